@@ -1,0 +1,87 @@
+/* From rows to a factor: Householder QR, and the choice between it and the other routes. */
+#include "factor.h"
+#include "parallel.h"
+
+/* Below this many multiply-adds, Householder is as fast as Cholesky QR with its set-up. */
+static const double SMALL_WORK = 1.5e5;
+
+typedef struct {
+    lm_factor part;
+    lm_workspace space;
+} desk;
+
+typedef struct {
+    const lm_rows *rows;
+    int64_t first;
+    lm_cut cut;
+    desk *desks;
+    /* Level l holds 2^l tasks, as in a binary counter, so that rounding grows with log n. */
+    lm_factor *levels;
+} householder;
+
+static lm_status factor_task(void *context, int64_t task, const lm_exec *self) {
+    householder *job = context;
+    desk *desk = &job->desks[self->worker];
+    lm_factor_clear(desk->part);
+    return lm_factor_add_rows(desk->part, job->rows, job->first + task * job->cut.step,
+                              job->first + lm_task_end(job->cut, task), &desk->space, self);
+}
+
+static lm_status carry_task(void *context, int64_t task, const lm_exec *self) {
+    householder *job = context;
+    desk *desk = &job->desks[self->worker];
+    int level = 0;
+    for (; task >> level & 1; level++)
+        LM_TRY(lm_factor_merge(desk->part, job->levels[level], &desk->space, self));
+    lm_factor_copy(job->levels[level], desk->part);
+    return LM_OK;
+}
+
+static lm_status householder_qr(lm_factor out, const lm_rows *rows, int64_t first, int64_t end,
+                                const lm_exec *exec) {
+    int m = rows->columns, capacity = lm_block_rows(m), depth = 1;
+    householder job = {rows, first, lm_cut_rows(end - first, capacity), NULL, NULL};
+    int workers = lm_workers(exec, job.cut.tasks, 4.0 * (double)(end - first) * m * m);
+    while (job.cut.tasks >> depth) depth++;
+    lm_arena arena = {0};
+    job.desks = lm_take(&arena, workers, sizeof(desk));
+    job.levels = lm_take(&arena, depth, sizeof(lm_factor));
+    for (int w = 0; !arena.failed && w < workers; w++)
+        job.desks[w] = (desk){lm_factor_new(&arena, m, m), lm_workspace_new(&arena, m, capacity)};
+    for (int l = 0; !arena.failed && l < depth; l++) job.levels[l] = lm_factor_new(&arena, m, m);
+    lm_job work = {job.cut.tasks, workers, &job, factor_task, carry_task};
+    lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
+    for (int l = 0; status == LM_OK && l < depth; l++) {
+        if (job.cut.tasks >> l & 1)
+            status = lm_factor_merge(out, job.levels[l], &job.desks->space, exec);
+    }
+    return lm_release(&arena, status);
+}
+
+static lm_status small_qr(lm_factor out, const lm_rows *rows, int64_t first, int64_t end,
+                          lm_workspace *space, const lm_exec *exec) {
+    if (space) return lm_factor_add_rows(out, rows, first, end, space, exec);
+    lm_arena arena = {0};
+    lm_workspace own = lm_workspace_new(&arena, rows->columns, (int)lm_min(end - first, 256));
+    return lm_release(&arena,
+                      arena.failed ? LM_NO_MEMORY : small_qr(out, rows, first, end, &own, exec));
+}
+
+lm_status lm_factor_rows(lm_factor out, const lm_rows *rows, int64_t first, int64_t end,
+                         lm_workspace *space, const lm_exec *exec) {
+    double n = (double)(end - first), m = rows->columns;
+    if (n * m * (m + 8) <= SMALL_WORK || n <= m) {
+        LM_TRY(small_qr(out, rows, first, end, space, exec));
+    } else {
+        bool done = false;
+        LM_TRY(lm_cholesky_qr(out, rows, first, end, &done, exec));
+        if (!done) LM_TRY(householder_qr(out, rows, first, end, exec));
+    }
+    return lm_factor_is_finite(out) ? LM_OK : LM_OVERFLOW;
+}
+
+lm_status lm_accumulate(const lm_rows *rows, const lm_factors *out, const lm_exec *exec) {
+    lm_factor factor = lm_factor_at(out->data, out->columns, out->depth);
+    return out->depth == out->columns ? lm_factor_rows(factor, rows, 0, rows->count, NULL, exec)
+                                      : lm_centre_rows(factor, rows, exec);
+}

@@ -1,0 +1,133 @@
+/* Householder updates of a factor. With weights Wa and Wb, and means that differ by d, the root of
+ * two sets of rows is the triangle of [Ra; Rb; sqrt(Wa Wb / (Wa + Wb)) d']. */
+#include "factor.h"
+
+#include "parallel.h"
+
+static int64_t size_of(lm_factor factor) {
+    return lm_record_size(factor.root.columns, (int)factor.root.stride);
+}
+
+lm_factor lm_factor_new(lm_arena *arena, int columns, int depth) {
+    double *record = lm_zeros(arena, lm_record_size(columns, depth));
+    return record ? lm_factor_at(record, columns, depth) : (lm_factor){0};
+}
+
+void lm_factor_clear(lm_factor factor) {
+    lm_zero(factor.counts, size_of(factor));
+}
+
+void lm_factor_copy(lm_factor to, lm_factor from) {
+    lm_copy(to.counts, from.counts, size_of(from));
+}
+
+bool lm_factor_is_finite(lm_factor factor) {
+    return lm_kernel->norm(factor.counts, size_of(factor)) < LM_LARGEST_NORM;
+}
+
+/* Copies a record between two layouts. The zeros under a triangle are neither read nor written, so
+ * a large batch never has pages for them. */
+static void transfer(const lm_factors *shape, double *to, ptrdiff_t to_step, const double *from,
+                     ptrdiff_t from_step) {
+    ptrdiff_t m = shape->columns, depth = shape->depth, root = LM_COUNTS + 2 * m;
+    for (ptrdiff_t e = 0; e < root; e++) to[e * to_step] = from[e * from_step];
+    for (ptrdiff_t j = 0; j < m; j++, root += depth) {
+        for (ptrdiff_t e = root; e < root + (depth == m ? j + 1 : depth); e++)
+            to[e * to_step] = from[e * from_step];
+    }
+}
+
+lm_factor lm_member_room(lm_arena *arena, const lm_factors *batch) {
+    return batch->members == 1 ? lm_factor_at(batch->data, batch->columns, batch->depth)
+                               : lm_factor_new(arena, batch->columns, batch->depth);
+}
+
+void lm_member_get(const lm_factors *batch, int64_t member, lm_factor room) {
+    if (batch->members > 1) transfer(batch, room.counts, 1, batch->data + member, batch->members);
+}
+
+void lm_member_put(const lm_factors *batch, int64_t member, lm_factor room) {
+    if (batch->members > 1) transfer(batch, batch->data + member, batch->members, room.counts, 1);
+}
+
+lm_workspace lm_workspace_new(lm_arena *arena, int columns, int capacity) {
+    double *hi = lm_doubles(arena, 2 * (int64_t)columns);
+    return (lm_workspace){lm_block_new(arena, columns, capacity), hi, hi ? hi + columns : NULL};
+}
+
+void lm_factor_pool(lm_factor self, const double *counts, const double *hi, const double *lo,
+                    lm_panel row) {
+    double ours = self.counts[LM_WEIGHT], theirs = counts[LM_WEIGHT];
+    for (int c = 0; c < LM_COUNTS; c++) self.counts[c] += counts[c];
+    double total = ours + theirs, share = total > 0 ? lm_lesser(ours, theirs) / total : 0;
+    double scale = sqrt(share * lm_greater(ours, theirs));
+    for (int j = 0; j < row.columns; j++) {
+        double gap = (hi[j] - self.hi[j]) + (lo[j] - self.lo[j]);
+        *lm_column(row, j) = scale * gap;
+        /* Stepping from the heavier side's mean keeps the step, and so its error, small. */
+        double high = ours < theirs ? hi[j] : self.hi[j], low = ours < theirs ? lo[j] : self.lo[j];
+        lm_add_exactly(&high, &low, (ours < theirs ? -share : share) * gap);
+        self.lo[j] = 0;
+        lm_add_exactly(&high, &self.lo[j], low);
+        self.hi[j] = high;
+    }
+}
+
+lm_status lm_factor_add_rows(lm_factor self, const lm_rows *rows, int64_t first, int64_t end,
+                             lm_workspace *space, const lm_exec *exec) {
+    lm_block *block = &space->block;
+    for (int64_t row = first; row < end; row += block->count) {
+        if (row > first) LM_TRY(lm_check(exec));
+        LM_TRY(lm_block_load(block, rows, row, end, NULL, true));
+        double weight = block->counts[LM_WEIGHT];
+        if (weight == 0) {
+            self.counts[LM_DROPPED] += block->counts[LM_DROPPED];
+            continue;
+        }
+        lm_panel data = lm_block_data(block);
+        lm_kernel->centre(data, block->padded, block->panel.data, weight, space->hi, space->lo);
+        int padded = block->padded;
+        if (block->count == padded && self.counts[LM_WEIGHT] > 0) {
+            for (int j = 0; j < data.columns; j++) lm_zero(lm_column(data, j) + padded, LM_PAD);
+            padded += LM_PAD;
+        }
+        lm_factor_pool(self, block->counts, space->hi, space->lo, lm_below(data, block->count));
+        lm_kernel->absorb(self.root, data, padded);
+    }
+    return LM_OK;
+}
+
+lm_status lm_root_add(lm_panel root, lm_panel other, const int64_t *picks, const double *top,
+                      lm_workspace *space, const lm_exec *exec) {
+    int m = root.columns, depth = (int)other.stride, extra = top != NULL;
+    lm_panel data = lm_columns(space->block.panel, 1, m);
+    for (int first = 0; first < depth || extra; first += space->block.capacity, extra = 0) {
+        if (first > 0) LM_TRY(lm_check(exec));
+        int count = (int)lm_min(space->block.capacity, depth - first);
+        int padded = (int)lm_padded(count + extra);
+        /* These rows of a triangle are 0 to the left of column `first`. */
+        int skip = !picks && depth == m ? first : 0;
+        for (int j = skip; j < m; j++) {
+            double *to = lm_column(data, j);
+            lm_zero(to + padded - LM_PAD, LM_PAD);
+            lm_copy(to, lm_column(other, picks ? (int)picks[j] : j) + first, count);
+            if (extra) to[count] = top[j];
+        }
+        lm_kernel->absorb(lm_below(lm_columns(root, skip, m - skip), skip),
+                          lm_columns(data, skip, m - skip), padded);
+    }
+    return LM_OK;
+}
+
+lm_status lm_factor_merge(lm_factor self, lm_factor other, lm_workspace *space,
+                          const lm_exec *exec) {
+    int m = self.root.columns;
+    bool fresh = self.counts[LM_WEIGHT] == 0;
+    lm_factor_pool(self, other.counts, other.hi, other.lo, (lm_panel){space->hi, 1, m});
+    if (other.counts[LM_WEIGHT] == 0) return LM_OK;
+    if (fresh && other.root.stride == m) {
+        lm_copy(self.root.data, other.root.data, (int64_t)m * m);
+        return LM_OK;
+    }
+    return lm_root_add(self.root, other.root, NULL, space->hi, space, exec);
+}

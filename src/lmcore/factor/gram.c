@@ -1,0 +1,259 @@
+/* Preconditioned Cholesky QR: Householder's accuracy for half of its arithmetic.
+ *
+ * Let A = sqrt(w) [1, rows - shift], and Q = A U^-1 for a unit triangle U. If Q is well conditioned
+ * then R = chol(Q'Q) U is a backward stable factor of A. A pilot factor, from a sample of the rows,
+ * gives the shift and U. Most columns of U can be the identity's, and those cost nothing. The
+ * condition of Q'Q is checked afterwards, and a factor that fails is the next pilot: the check
+ * makes the result right, and the pilot only makes it fast. */
+#include "cholesky.h"
+#include "factor.h"
+#include "parallel.h"
+
+/* The most that Q'Q may magnify rounding: in the result, in a pilot, and as the pilot predicts. */
+static const double RESULT_LIMIT = 256, PILOT_LIMIT = 1e8, PREDICTED_LIMIT = 64;
+/* A column is reduced by the earlier ones if they leave less than this share of its length. */
+static const double REDUCE_BELOW = 0.25;
+/* Shares of a column's length: one that the rank rule could never keep, and one that may be noise.
+ */
+static const double NEGLIGIBLE = 64 * LM_EPSILON, NOISE = 1024 * LM_EPSILON;
+enum { MOST_PASSES = 5, SHIFT_ROWS = 32 };
+
+typedef struct {
+    lm_block block;
+    lm_panel gram;
+    double counts[LM_COUNTS];
+} desk;
+
+typedef struct {
+    int size; /* columns, with the constant */
+    double *shift;
+    lm_panel mix; /* -U above the diagonal, in the columns marked `reduced` */
+    bool *reduced;
+    lm_panel gram, root; /* Q'Q and then its factor; the sums' low parts and then R */
+    double counts[LM_COUNTS];
+    double *norms, *lost, *work;
+    int workers;
+    desk *desks;
+    /* The pass under way. */
+    const lm_rows *rows;
+    int64_t first;
+    lm_cut cut;
+} state;
+
+static void precondition(const state *s, const lm_block *block) {
+    lm_panel q = block->panel;
+    for (int j = 1, width; j < s->size; j += width) {
+        width = 1;
+        if (!s->reduced[j]) continue;
+        while (width < 4 && j + width < s->size && s->reduced[j + width]) width++;
+        lm_kernel->multiply(lm_columns(q, 0, j), lm_columns(s->mix, j, width), block->padded, true,
+                            lm_columns(q, j, width));
+        for (int k = 1; k < width; k++) {
+            lm_panel within = {lm_column(s->mix, j + k) + j, s->mix.stride, 1};
+            lm_kernel->multiply(lm_columns(q, j, k), within, block->padded, true,
+                                lm_columns(q, j + k, 1));
+        }
+    }
+}
+
+static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
+    state *s = context;
+    desk *desk = &s->desks[self->worker];
+    lm_block *block = &desk->block;
+    for (int j = 0; j < s->size; j++) lm_zero(lm_column(desk->gram, j), lm_padded(j + 1));
+    lm_zero(desk->counts, LM_COUNTS);
+    int64_t end = s->first + lm_task_end(s->cut, task);
+    for (int64_t row = s->first + task * s->cut.step; row < end; row += block->count) {
+        if (s->size > 256) LM_TRY(lm_check(self));
+        LM_TRY(lm_block_load(block, s->rows, row, end, s->shift, s->rows->drop));
+        lm_block_weigh(block);
+        precondition(s, block);
+        lm_kernel->cross(block->panel, block->panel, block->padded, 1, desk->gram);
+        for (int c = 0; c < LM_COUNTS; c++) desk->counts[c] += block->counts[c];
+        /* A column whose squares all underflow must not pass for a constant. */
+        for (int j = 1; j < s->size; j++) {
+            double *square = lm_column(desk->gram, j) + j;
+            if (*square == 0 && lm_kernel->norm(lm_column(block->panel, j), block->padded) > 0)
+                *square = 1e-300;
+        }
+    }
+    return LM_OK;
+}
+
+static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
+    state *s = context;
+    const desk *desk = &s->desks[self->worker];
+    for (int c = 0; c < LM_COUNTS; c++) s->counts[c] = (task ? s->counts[c] : 0) + desk->counts[c];
+    for (int j = 0; j < s->size; j++) {
+        double *restrict hi = lm_column(s->gram, j), *restrict lo = lm_column(s->root, j);
+        const double *restrict part = lm_column(desk->gram, j);
+        if (task == 0) {
+            lm_copy(hi, part, lm_padded(j + 1));
+            lm_zero(lo, s->size);
+        } else {
+            for (int i = 0; i <= j; i++) lm_add_exactly(hi + i, lo + i, part[i]);
+        }
+    }
+    return LM_OK;
+}
+
+/* Forms Q'Q. LM_OVERFLOW means that it is of no use: the data are not finite, or too large or too
+ * small to square. */
+static lm_status sum_rows(state *s, const lm_rows *rows, int64_t first, int64_t end,
+                          const lm_exec *exec) {
+    s->rows = rows;
+    s->first = first;
+    s->cut = lm_cut_rows(end - first, s->desks->block.capacity);
+    double work = (double)(end - first) * s->size * (s->size / 2 + LM_READ_COST);
+    int workers = (int)lm_min(s->workers, lm_workers(exec, s->cut.tasks, work));
+    LM_TRY(lm_run(&(lm_job){s->cut.tasks, workers, s, sum_task, add_task}, exec));
+    for (int j = 0; j < s->size; j++) {
+        double *column = lm_column(s->gram, j);
+        lm_kernel->add_scaled(column, 1, lm_column(s->root, j), j + 1);
+        if (column[j] != 0 && !(column[j] > 1e-240 && column[j] < 1e240)) return LM_OVERFLOW;
+        s->norms[j] = sqrt(column[j]);
+    }
+    return LM_OK;
+}
+
+/* Finds R from Q'Q, and how much that magnified rounding. */
+static lm_status factorise(state *s, double *magnification, const lm_exec *exec) {
+    LM_TRY(lm_cholesky(s->gram, s->lost, exec));
+    *magnification = lm_magnification(s->gram, s->norms, s->work);
+    for (int j = 0; j < s->size; j++) {
+        double *column = lm_column(s->root, j);
+        lm_copy(column, lm_column(s->gram, j), j + 1);
+        for (int i = 0; s->reduced[j] && i < j; i++)
+            lm_kernel->add_scaled(column, -lm_column(s->mix, j)[i], lm_column(s->gram, i), i + 1);
+        if (s->lost[j] > 0 && s->lost[j] > NEGLIGIBLE * lm_kernel->norm(column, j))
+            *magnification = INFINITY;
+    }
+    return LM_OK;
+}
+
+/* Moves the shift to the mean, and returns what a double could not hold of it. */
+static double recentre(state *s, int j) {
+    double low = 0, total = s->root.data[0];
+    if (total > 0) lm_add_exactly(&s->shift[j - 1], &low, lm_column(s->root, j)[0] / total);
+    return low;
+}
+
+/* Writes the factor that Q would have on the pilot's rows to `gram`. */
+static void predict(state *s, bool reduce_all) {
+    for (int j = 0; j < s->size; j++) {
+        const double *column = lm_column(s->root, j);
+        double *to = lm_column(s->gram, j), length = lm_kernel->norm(column, j + 1);
+        s->reduced[j] = j > 0 && length > 0 && (reduce_all || column[j] < REDUCE_BELOW * length);
+        lm_copy(to, column, j + 1);
+        if (s->reduced[j]) lm_zero(to, j);
+        /* Noise differs in the next pass, so it can explain nothing. */
+        if (column[j] <= NOISE * length) to[j] = 0;
+        s->norms[j] = s->reduced[j] ? to[j] : length;
+    }
+}
+
+/* Takes R as the pilot for the next pass. */
+static void plan(state *s, bool reduce_all) {
+    for (int j = 1; j < s->size; j++) lm_column(s->root, j)[0] = recentre(s, j) * s->root.data[0];
+    predict(s, reduce_all);
+    if (!reduce_all && lm_magnification(s->gram, s->norms, s->work) > PREDICTED_LIMIT)
+        predict(s, true);
+    for (int j = 1; j < s->size; j++) {
+        if (!s->reduced[j]) continue;
+        double *mix = lm_column(s->mix, j);
+        for (int i = 0; i < j; i++) mix[i] = -lm_column(s->root, j)[i];
+        lm_back_substitute(s->gram, j, mix);
+    }
+}
+
+/* Passes over the rows until the factor is within `limit`. */
+static lm_status refine(state *s, const lm_rows *rows, int64_t first, int64_t end, double limit,
+                        bool *done, const lm_exec *exec) {
+    for (int pass = 0; pass < MOST_PASSES; pass++) {
+        if (pass > 0) plan(s, pass > 1);
+        double magnification;
+        LM_TRY(sum_rows(s, rows, first, end, exec));
+        LM_TRY(factorise(s, &magnification, exec));
+        if ((*done = magnification <= limit)) break;
+    }
+    return LM_OK;
+}
+
+/* `count` rows, one from each of as many equal stretches. The place in each varies, so that
+ * periodic data are not sampled in one phase. */
+static lm_rows sample(const lm_rows *rows, int64_t first, int64_t end, int64_t count,
+                      int64_t *index) {
+    double stretch = (double)(end - first) / (double)count;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t hash = (uint64_t)(i * i + 1) * 0x9e3779b97f4a7c15u;
+        double place = ((double)i + (double)(hash >> 40) * 0x1p-24) * stretch;
+        int64_t row = lm_min(first + (int64_t)place, end - 1);
+        index[i] = rows->index ? rows->index[row] : row;
+    }
+    lm_rows part = *rows;
+    part.count = count;
+    part.index = index;
+    return part;
+}
+
+static lm_status find_factor(state *s, const lm_rows *rows, int64_t first, int64_t end,
+                             lm_arena *arena, bool *done, const lm_exec *exec) {
+    int64_t n = end - first, m = rows->columns;
+    int64_t pilot = lm_max(2 * m + SHIFT_ROWS, lm_min(n / 64, 16 * m + 256));
+    int64_t *index = lm_take(arena, pilot, sizeof *index);
+    if (arena->failed) return LM_NO_MEMORY;
+
+    lm_block *block = &s->desks->block;
+    lm_rows few = sample(rows, first, end, lm_min(n, SHIFT_ROWS), index);
+    LM_TRY(lm_block_load(block, &few, 0, few.count, NULL, true));
+    if (block->counts[LM_WEIGHT] > 0)
+        lm_kernel->centre(lm_block_data(block), block->padded, block->panel.data,
+                          block->counts[LM_WEIGHT], s->shift, s->work);
+    if (pilot <= n / 4) {
+        few = sample(rows, first, end, pilot, index);
+        lm_exec quiet = *exec;
+        quiet.nested = true;
+        LM_TRY(refine(s, &few, 0, pilot, PILOT_LIMIT, done, &quiet));
+        plan(s, false);
+    }
+    return refine(s, rows, first, end, RESULT_LIMIT, done, exec);
+}
+
+static lm_panel square_new(lm_arena *arena, int size) {
+    ptrdiff_t stride = lm_padded(size) | LM_PAD;
+    return (lm_panel){lm_doubles(arena, stride * size), stride, size};
+}
+
+lm_status lm_cholesky_qr(lm_factor out, const lm_rows *rows, int64_t first, int64_t end, bool *done,
+                         const lm_exec *exec) {
+    int m = rows->columns, size = m + 1, capacity = lm_block_rows(m);
+    double work = (double)(end - first) * size * (size / 2 + LM_READ_COST);
+    lm_arena arena = {0};
+    state s = {
+        .size = size,
+        .shift = lm_zeros(&arena, size),
+        .mix = square_new(&arena, size),
+        .reduced = lm_take_zeroed(&arena, size, sizeof(bool)),
+        .gram = square_new(&arena, size),
+        .root = square_new(&arena, size),
+        .norms = lm_doubles(&arena, size),
+        .lost = lm_doubles(&arena, size),
+        .work = lm_doubles(&arena, size),
+        .workers = lm_workers(exec, lm_cut_rows(end - first, capacity).tasks, work),
+    };
+    s.desks = lm_take(&arena, s.workers, sizeof(desk));
+    for (int w = 0; s.desks && w < s.workers; w++)
+        s.desks[w] = (desk){lm_block_new(&arena, m, capacity), square_new(&arena, size), {0}};
+
+    lm_status status = find_factor(&s, rows, first, end, &arena, done, exec);
+    *done = *done && status == LM_OK;
+    if (*done) {
+        lm_copy(out.counts, s.counts, LM_COUNTS);
+        for (int j = 0; j < m; j++) {
+            out.lo[j] = recentre(&s, j + 1);
+            out.hi[j] = s.shift[j];
+            lm_copy(lm_column(out.root, j), lm_column(s.root, j + 1) + 1, j + 1);
+        }
+    }
+    return lm_release(&arena, status == LM_OVERFLOW ? LM_OK : status);
+}

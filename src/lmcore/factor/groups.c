@@ -1,0 +1,83 @@
+/* A factor for each member of a batch, each from rows or columns of its own. */
+#include "factor.h"
+#include "parallel.h"
+
+typedef struct {
+    lm_factor factor;
+    lm_workspace space;
+    lm_array *arrays;
+} desk;
+
+typedef struct {
+    const lm_rows *rows;
+    const lm_factors *out;
+    const int64_t *starts; /* of groups; or else: */
+    const int64_t *picks;
+    int64_t step;
+    int64_t long_rows; /* a member with more is worth all the threads */
+    desk *desks;
+} job;
+
+static int64_t length_of(const job *job, int64_t member) {
+    return job->starts ? job->starts[member + 1] - job->starts[member] : job->rows->count;
+}
+
+static lm_status factor_member(const job *job, desk *desk, int64_t member, const lm_exec *exec) {
+    lm_rows rows = *job->rows;
+    if (job->picks) {
+        rows = lm_rows_bare(job->rows);
+        lm_rows_append(&rows, desk->arrays, job->rows, 0, job->out->columns - 1);
+        lm_rows_append(&rows, desk->arrays, job->rows, (int)job->picks[member], 1);
+    }
+    int64_t first = job->starts ? job->starts[member] : 0;
+    lm_factor_clear(desk->factor);
+    LM_TRY(lm_factor_rows(desk->factor, &rows, first, first + length_of(job, member), &desk->space,
+                          exec));
+    lm_member_put(job->out, member, desk->factor);
+    return LM_OK;
+}
+
+static lm_status factor_short_members(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    for (int64_t i = task * job->step; i < lm_min(job->out->members, (task + 1) * job->step); i++) {
+        if (length_of(job, i) <= job->long_rows)
+            LM_TRY(factor_member(job, &job->desks[self->worker], i, self));
+    }
+    return LM_OK;
+}
+
+static lm_status factor_members(job *job, double total_rows, const lm_exec *exec) {
+    int m = job->out->columns;
+    int64_t members = job->out->members;
+    double per_row = m * (m / 2 + 2.0 * LM_READ_COST);
+    job->step = lm_members_per_task(per_row * (total_rows / (double)members + m + 50));
+    job->long_rows = (int64_t)(1e8 / per_row);
+    int64_t tasks = lm_ceil_div(members, job->step);
+    int workers = lm_workers(exec, tasks, per_row * total_rows);
+
+    lm_arena arena = {0};
+    job->desks = lm_take(&arena, workers, sizeof(desk));
+    for (int w = 0; job->desks && w < workers; w++)
+        job->desks[w] = (desk){lm_member_room(&arena, job->out), lm_workspace_new(&arena, m, 256),
+                               lm_take(&arena, m, sizeof(lm_array))};
+    lm_job work = {tasks, workers, job, factor_short_members, NULL};
+    lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
+    for (int64_t i = 0; status == LM_OK && i < members; i++) {
+        if (length_of(job, i) > job->long_rows) status = factor_member(job, job->desks, i, exec);
+    }
+    return lm_release(&arena, status);
+}
+
+lm_status lm_accumulate_groups(const lm_rows *rows, const int64_t *starts, const lm_factors *out,
+                               const lm_exec *exec) {
+    if (out->members == 0) return LM_OK;
+    job job = {.rows = rows, .out = out, .starts = starts};
+    return factor_members(&job, (double)rows->count, exec);
+}
+
+lm_status lm_accumulate_each(const lm_rows *rows, const int64_t *picks, const lm_factors *out,
+                             const lm_exec *exec) {
+    if (out->members == 0) return LM_OK;
+    job job = {.rows = rows, .out = out, .picks = picks};
+    return factor_members(&job, (double)rows->count * (double)out->members, exec);
+}

@@ -1,0 +1,88 @@
+#include "rank.h"
+
+#include "cholesky.h"
+
+lm_lengths lm_scaled_column(lm_factor factor, int j, double roundoff, double *out) {
+    const double *column = lm_column(factor.root, j);
+    ptrdiff_t depth = factor.root.stride;
+    double length = lm_kernel->norm(column, depth), scale = length > 0 ? lm_unit_scale(length) : 1;
+    for (ptrdiff_t i = 0; i < depth; i++) out[i] = column[i] * scale;
+    double centred = length * scale;
+    double offset = sqrt(factor.counts[LM_WEIGHT]) * fabs(factor.hi[j] * scale);
+    double uncentred = offset < 1e100 ? sqrt(centred * centred + offset * offset) : offset;
+    return (lm_lengths){scale, centred, uncentred, roundoff};
+}
+
+lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity) {
+    int64_t room = lm_min(depth, capacity);
+    double *data = lm_doubles(arena, room * (depth + room + 2));
+    lm_qr qr = {.depth = depth,
+                .capacity = (int)room,
+                .reaches = lm_take(arena, room, sizeof(int)),
+                .lengths = lm_take(arena, room, sizeof(lm_lengths))};
+    if (data) {
+        qr.columns = (lm_panel){data, depth, qr.capacity};
+        qr.inverse = (lm_panel){data + room * depth, room, qr.capacity};
+        qr.taus = qr.inverse.data + room * room;
+        qr.coef = qr.taus + room;
+    }
+    return qr;
+}
+
+void lm_qr_start(lm_qr *qr, const lm_problem *problem, double nobs) {
+    qr->rank = 0;
+    qr->tol = problem->tol;
+    qr->limit = (int)lm_greater(0, lm_lesser(qr->capacity, nobs - problem->intercept));
+}
+
+void lm_qr_rotate(const lm_qr *qr, int first, lm_panel x) {
+    for (int i = first; i < qr->rank; i++) {
+        if (qr->taus[i] == 0) continue;
+        lm_kernel->reflect(qr->taus[i], lm_column(qr->columns, i) + i + 1, qr->reaches[i] - i - 1,
+                           (lm_panel){x.data + i, x.stride, x.columns});
+    }
+}
+
+/* The rule's threshold for the column whose coefficients are in qr->coef. */
+static double rounding_level(const lm_qr *qr, lm_lengths x, bool is_response) {
+    double stored = 0, arithmetic = x.centred * x.centred;
+    for (int i = 0; i < qr->rank; i++) {
+        lm_lengths kept = qr->lengths[i];
+        stored +=
+            lm_square(qr->coef[i] * (is_response ? LM_EPSILON : kept.roundoff) * kept.uncentred);
+        arithmetic += lm_square(qr->coef[i] * kept.centred);
+    }
+    double inherited = LM_STORED_MARGIN * sqrt(stored) + LM_ARITHMETIC_NOISE * sqrt(arithmetic);
+    double cap = (is_response ? LM_EXACT_CAP : LM_ALIAS_CAP) * x.centred;
+    return LM_STORED_MARGIN * x.roundoff * x.uncentred + lm_lesser(inherited, cap);
+}
+
+bool lm_qr_push(lm_qr *qr, const double *column, lm_lengths lengths) {
+    int k = qr->rank, reach = qr->depth;
+    while (reach > k && column[reach - 1] == 0) reach--;
+    lm_zero(qr->coef, k);
+    for (int i = 0; i < k; i++)
+        lm_kernel->add_scaled(qr->coef, column[i], lm_column(qr->inverse, i), i + 1);
+    qr->noise = lm_greater(rounding_level(qr, lengths, false), qr->tol * lengths.centred);
+    if (k == qr->limit || !(lm_kernel->norm(column + k, reach - k) > qr->noise)) return false;
+
+    double *kept = lm_column(qr->columns, k), *inverse = lm_column(qr->inverse, k);
+    lm_copy(kept, column, reach);
+    qr->taus[k] =
+        reach > k + 1 ? lm_kernel->make_reflection(kept + k, kept + k + 1, reach - k - 1) : 0;
+    qr->reaches[k] = reach;
+    qr->lengths[k] = lengths;
+    double unit = inverse[k] = 1 / kept[k];
+    for (int i = 0; i < k; i++) inverse[i] = -qr->coef[i] * unit;
+    qr->rank++;
+    return true;
+}
+
+double lm_qr_fit(lm_qr *qr, const double *response, lm_lengths lengths) {
+    int k = qr->rank;
+    lm_copy(qr->coef, response, k);
+    lm_back_substitute(qr->columns, k, qr->coef);
+    qr->noise = rounding_level(qr, lengths, true);
+    double residual = lm_kernel->norm(response + k, qr->depth - k);
+    return residual > qr->noise ? residual : 0;
+}

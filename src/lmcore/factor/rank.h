@@ -1,0 +1,63 @@
+/* The rank rule, and a QR factorisation that applies it as columns arrive.
+ *
+ * Let r be the length of what the kept columns leave of a new one, c the coefficients of that fit,
+ * s the centred lengths, and u a the uncentred lengths times the columns' roundoff. The column is
+ * aliased if  r <= 4 u a + min(cap s, 4 |c_i u_i a_i| + 1024 eps |(c_i s_i, s)|).
+ * A response is fitted exactly if it passes the same test with every u = eps. */
+#ifndef LM_RANK_H
+#define LM_RANK_H
+
+#include "factor.h"
+
+#define LM_STORED_MARGIN 4.0
+#define LM_ARITHMETIC_NOISE (1024 * LM_EPSILON)
+#define LM_ALIAS_CAP 1e-3
+#define LM_EXACT_CAP 1e-7
+
+/* Columns are scaled to a length near 1, by a power of two, so that units cannot matter. */
+typedef struct {
+    double scale, centred, uncentred, roundoff;
+} lm_lengths;
+
+/* Writes column j of the factor's root, scaled, to `out`. */
+lm_lengths lm_scaled_column(lm_factor factor, int j, double roundoff, double *out);
+
+/* A length under which a column is aliased, whatever the columns before it are. */
+static inline double lm_least_noise(lm_lengths x) {
+    return LM_STORED_MARGIN * x.roundoff * x.uncentred + LM_ARITHMETIC_NOISE * x.centred;
+}
+
+/* A length over which it is kept, whatever they are. */
+static inline double lm_most_noise(lm_lengths x) {
+    return LM_STORED_MARGIN * x.roundoff * x.uncentred + LM_ALIAS_CAP * x.centred;
+}
+
+typedef struct {
+    int depth, capacity;
+    int rank;  /* lowering it takes the latest columns out again */
+    int limit; /* the most columns that the rows can tell apart */
+    double tol;
+    lm_panel columns; /* R, with each reflection's vector under its diagonal entry */
+    lm_panel inverse; /* of R */
+    double *taus;
+    int *reaches; /* the rows below which each reflection does nothing */
+    lm_lengths *lengths;
+    double *coef; /* of the column last pushed or fitted, on the scaled columns */
+    double noise; /* the threshold that it was held to */
+} lm_qr;
+
+lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity);
+
+/* Empties it, for the columns of a factor with `nobs` rows. */
+void lm_qr_start(lm_qr *qr, const lm_problem *problem, double nobs);
+
+/* Applies the reflections of the kept columns `first` and later to each column of x. */
+void lm_qr_rotate(const lm_qr *qr, int first, lm_panel x);
+
+/* Keeps a rotated column, unless it is aliased. */
+bool lm_qr_push(lm_qr *qr, const double *column, lm_lengths lengths);
+
+/* Fits a rotated response, and returns the length of its residual: 0 if the fit is exact. */
+double lm_qr_fit(lm_qr *qr, const double *response, lm_lengths lengths);
+
+#endif

@@ -1,0 +1,174 @@
+/* Least-squares solutions of factors. */
+#include "parallel.h"
+#include "rank.h"
+
+/* Up to this many columns, a vector of members fits in cache. */
+enum { MOST_LANE_COLUMNS = 48, RESPONSES_PER_TASK = 512 };
+
+typedef struct {
+    lm_factor factor;
+    lm_qr qr;
+    int *kept;       /* the predictor behind each direction */
+    double *column;  /* the one being worked on */
+    double *spreads; /* intercept first */
+    double *lanes;
+} desk;
+
+typedef struct {
+    const lm_problem *problem;
+    double *solutions;
+    int64_t count, step;
+    const lm_geometry *geometry;
+    desk *desks;
+} job;
+
+static lm_lengths rotated_column(desk *desk, int j, double roundoff) {
+    lm_lengths lengths = lm_scaled_column(desk->factor, j, roundoff, desk->column);
+    lm_qr_rotate(&desk->qr, 0, (lm_panel){desk->column, 0, 1});
+    return lengths;
+}
+
+static void describe_column(const job *job, const desk *desk, int64_t member, int j,
+                            const double *coordinates, double scale) {
+    if (!job->geometry) return;
+    int64_t at = member * job->problem->factors.columns + j;
+    double *to = job->geometry->reduced + at * desk->qr.capacity;
+    for (int i = 0; i < desk->qr.rank; i++) to[i] = coordinates[i] / scale;
+    job->geometry->noise[at] = desk->qr.noise / scale;
+}
+
+static void find_spreads(desk *desk, int p) {
+    const lm_qr *qr = &desk->qr;
+    double *squares = desk->column, *means = qr->coef;
+    double at_zero = 1 / desk->factor.counts[LM_WEIGHT];
+    for (int k = 0; k < qr->rank; k++) {
+        const double *inverse = lm_column(qr->inverse, k);
+        squares[k] = 0;
+        for (int i = 0; i <= k; i++) squares[i] += inverse[i] * inverse[i];
+        means[k] = desk->factor.hi[desk->kept[k]] * qr->lengths[k].scale;
+        at_zero += lm_square(lm_kernel->dot(inverse, means, k + 1));
+    }
+    desk->spreads[0] = desk->factor.counts[LM_WEIGHT] > 0 ? sqrt(at_zero) : NAN;
+    for (int j = 1; j <= p; j++) desk->spreads[j] = NAN;
+    for (int k = 0; k < qr->rank; k++)
+        desk->spreads[1 + desk->kept[k]] = sqrt(squares[k]) * qr->lengths[k].scale;
+}
+
+static lm_status solve_design(const job *job, desk *desk, int64_t member, const lm_exec *exec) {
+    const lm_problem *problem = job->problem;
+    int p = problem->predictors;
+    lm_qr *qr = &desk->qr;
+    lm_member_get(&problem->factors, member, desk->factor);
+    lm_qr_start(qr, problem, desk->factor.counts[LM_NOBS]);
+    for (int j = 0; j < p; j++) {
+        if (j % 64 == 63) LM_TRY(lm_check(exec));
+        lm_lengths lengths = rotated_column(desk, j, problem->roundoff[j]);
+        bool kept = lm_qr_push(qr, desk->column, lengths);
+        if (kept) desk->kept[qr->rank - 1] = j;
+        describe_column(job, desk, member, j,
+                        kept ? lm_column(qr->columns, qr->rank - 1) : desk->column, lengths.scale);
+    }
+    find_spreads(desk, p);
+    for (int i = 0; job->geometry && i < qr->rank; i++) {
+        double *to = job->geometry->whitener + (member * p + desk->kept[i]) * qr->capacity;
+        for (int k = i; k < qr->rank; k++)
+            to[k] = lm_column(qr->inverse, k)[i] * qr->lengths[i].scale;
+    }
+    return LM_OK;
+}
+
+static lm_status solve_response(const job *job, desk *desk, int64_t member, int j, int64_t slot) {
+    lm_qr *qr = &desk->qr;
+    lm_factor factor = desk->factor;
+    ptrdiff_t p = job->problem->predictors, step = job->count;
+    lm_lengths lengths = rotated_column(desk, j, LM_EPSILON);
+    double residual = lm_qr_fit(qr, desk->column, lengths), unit = 1 / lengths.scale;
+    describe_column(job, desk, member, j, desk->column, lengths.scale);
+
+    /* What is only rounding in a constant response explains nothing. */
+    bool constant = lengths.centred <= LM_STORED_MARGIN * LM_EPSILON * lengths.uncentred;
+    bool saturated = qr->rank + job->problem->intercept >= factor.counts[LM_NOBS];
+    double *out = job->solutions + slot, *coef = out + LM_COEF * step;
+    out[LM_RANK * step] = qr->rank;
+    out[LM_RESIDUAL * step] = saturated ? 0 : residual * unit;
+    out[LM_EXPLAINED * step] = constant ? 0 : lm_kernel->norm(desk->column, qr->rank) * unit;
+    for (ptrdiff_t i = 0; i <= p; i++) {
+        coef[i * step] = NAN;
+        coef[(p + 1 + i) * step] = desk->spreads[i];
+    }
+    double high = factor.hi[j], low = factor.lo[j];
+    for (int k = 0; k < qr->rank; k++) {
+        double slope = constant ? 0 : qr->coef[k] * (qr->lengths[k].scale * unit);
+        coef[(1 + desk->kept[k]) * step] = slope;
+        high -= slope * factor.hi[desk->kept[k]];
+        low -= slope * factor.lo[desk->kept[k]];
+    }
+    if (factor.counts[LM_WEIGHT] > 0) coef[0] = high + low;
+    return isfinite(high) ? LM_OK : LM_OVERFLOW;
+}
+
+static lm_status solve_members(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    desk *desk = &job->desks[self->worker];
+    int lanes = lm_kernel->lanes;
+    int64_t end = lm_min(job->count, (task + 1) * job->step);
+    for (int64_t first = task * job->step; first < end; first += lanes) {
+        unsigned left = ~0u;
+        if (desk->lanes && first + lanes <= end)
+            left = lm_kernel->solve_plain(job->problem, first, job->solutions, desk->lanes);
+        for (int64_t i = first; left && i < lm_min(first + lanes, end); i++, left >>= 1) {
+            if (!(left & 1)) continue;
+            LM_TRY(solve_design(job, desk, i, self));
+            LM_TRY(solve_response(job, desk, i, job->problem->predictors, i));
+        }
+    }
+    return LM_OK;
+}
+
+static lm_status solve_responses(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    desk *desk = &job->desks[self->worker];
+    for (int64_t i = task * job->step; i < lm_min(job->count, (task + 1) * job->step); i++)
+        LM_TRY(solve_response(job, desk, 0, job->problem->predictors + (int)i, i));
+    return LM_OK;
+}
+
+lm_status lm_solve(const lm_problem *problem, double *solutions, const lm_geometry *geometry,
+                   const lm_exec *exec) {
+    const lm_factors *factors = &problem->factors;
+    int p = problem->predictors, depth = factors->depth;
+    bool shared = factors->members == 1;
+    bool by_lanes = !shared && !geometry && depth == p + 1 && depth <= MOST_LANE_COLUMNS;
+    double each = (p + 20.0) * (p + 20.0) * (shared ? 4 : p / 4 + 2);
+    job job = {problem,
+               solutions,
+               shared ? factors->columns - p : factors->members,
+               shared ? RESPONSES_PER_TASK : lm_members_per_task(each),
+               geometry,
+               NULL};
+    int64_t tasks = lm_ceil_div(job.count, job.step);
+    int workers = lm_workers(exec, tasks, each * (double)job.count);
+
+    lm_arena arena = {0};
+    job.desks = lm_take(&arena, workers, sizeof(desk));
+    lm_status status = LM_OK;
+    for (int w = 0; !arena.failed && status == LM_OK && w < workers; w++) {
+        desk *desk = &job.desks[w];
+        if (shared && w > 0) {
+            *desk = job.desks[0];
+            desk->qr.coef = lm_doubles(&arena, p);
+            desk->column = lm_doubles(&arena, depth);
+            continue;
+        }
+        desk->factor = lm_member_room(&arena, factors);
+        desk->qr = lm_qr_new(&arena, depth, p);
+        desk->kept = lm_take(&arena, desk->qr.capacity, sizeof(int));
+        desk->column = lm_doubles(&arena, depth);
+        desk->spreads = lm_doubles(&arena, p + 1);
+        desk->lanes = by_lanes ? lm_doubles(&arena, depth * depth * LM_PAD) : NULL;
+        if (shared && !arena.failed) status = solve_design(&job, desk, 0, exec);
+    }
+    lm_job work = {tasks, workers, &job, shared ? solve_responses : solve_members, NULL};
+    if (!arena.failed && status == LM_OK) status = lm_run(&work, exec);
+    return lm_release(&arena, status);
+}

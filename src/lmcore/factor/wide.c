@@ -1,0 +1,65 @@
+/* With no more rows than columns, the centred rows are the root. A reflection takes the direction
+ * of the mean to the last row, which then holds nothing and goes. */
+#include "factor.h"
+#include "parallel.h"
+
+enum { SLAB = 32 };
+
+typedef struct {
+    const lm_rows *rows;
+    lm_factor out;
+    double *roots;
+    lm_block *blocks;
+    lm_array *arrays;
+} job;
+
+static lm_status centre_slab(void *context, int64_t task, const lm_exec *self) {
+    job *job = context;
+    int n = (int)job->rows->count, first = (int)task * SLAB;
+    lm_rows slab = lm_rows_bare(job->rows);
+    slab.weights = slab.freq = NULL;
+    lm_rows_append(&slab, job->arrays + self->worker * SLAB, job->rows, first,
+                   (int)lm_min(SLAB, job->rows->columns - first));
+    lm_block *block = &job->blocks[self->worker];
+    LM_TRY(lm_block_load(block, &slab, 0, n, NULL, true));
+
+    double weight = job->out.counts[LM_WEIGHT];
+    if (weight == 0) return LM_OK;
+    lm_panel data = lm_block_data(block);
+    lm_kernel->centre(data, block->padded, job->roots, weight, job->out.hi + first,
+                      job->out.lo + first);
+    for (int j = 0; j < data.columns; j++) {
+        double *x = lm_column(data, j);
+        lm_kernel->add_scaled(x, -x[n - 1] / (sqrt(weight) + job->roots[n - 1]), job->roots, n - 1);
+        if (!(lm_kernel->norm(x, n) < LM_LARGEST_NORM)) return LM_OVERFLOW;
+        lm_copy(lm_column(job->out.root, first + j), x, n - 1);
+    }
+    return LM_OK;
+}
+
+/* Which rows count, and by how much, must be known before any column can be centred. */
+static lm_status find_weights(job *job, lm_arena *arena, const lm_exec *exec) {
+    lm_rows rows = job->rows->drop ? *job->rows : lm_rows_bare(job->rows);
+    lm_block block = lm_block_new(arena, rows.columns, LM_PAD);
+    if (arena->failed) return LM_NO_MEMORY;
+    for (int64_t row = 0; row < rows.count; row += block.count) {
+        if (rows.drop) LM_TRY(lm_check(exec));
+        LM_TRY(lm_block_load(&block, &rows, row, rows.count, NULL, true));
+        lm_copy(job->roots + row, block.panel.data, block.padded);
+        for (int c = 0; c < LM_COUNTS; c++) job->out.counts[c] += block.counts[c];
+    }
+    return isfinite(job->out.counts[LM_WEIGHT]) ? LM_OK : LM_OVERFLOW;
+}
+
+lm_status lm_centre_rows(lm_factor out, const lm_rows *rows, const lm_exec *exec) {
+    int n = (int)rows->count, m = rows->columns;
+    if (n == 0) return LM_OK;
+    int64_t tasks = lm_ceil_div(m, SLAB);
+    int workers = lm_workers(exec, tasks, 4.0 * LM_READ_COST * n * m);
+    lm_arena arena = {0};
+    job job = {rows, out, lm_doubles(&arena, lm_padded(n)), lm_blocks_new(&arena, workers, SLAB, n),
+               lm_take(&arena, workers * SLAB, sizeof(lm_array))};
+    lm_status status = find_weights(&job, &arena, exec);
+    if (status == LM_OK) status = lm_run(&(lm_job){tasks, workers, &job, centre_slab, NULL}, exec);
+    return lm_release(&arena, status);
+}

@@ -1,0 +1,106 @@
+/* The inner loops. Each instruction set has one table of them, built from the same source.
+ *
+ * "Padded" lengths are multiples of LM_PAD. No pointer need be aligned. */
+#ifndef LM_KERNELS_H
+#define LM_KERNELS_H
+
+#include "base.h"
+
+/* Columns `stride` doubles apart. */
+typedef struct {
+    double *data;
+    ptrdiff_t stride;
+    int columns;
+} lm_panel;
+
+static inline double *lm_column(lm_panel panel, int j) {
+    return panel.data + j * panel.stride;
+}
+
+static inline lm_panel lm_columns(lm_panel panel, int first, int count) {
+    return (lm_panel){lm_column(panel, first), panel.stride, count};
+}
+
+/* The same columns, without their first `row` entries. */
+static inline lm_panel lm_below(lm_panel panel, int64_t row) {
+    return (lm_panel){panel.data + row, panel.stride, panel.columns};
+}
+
+/* The rows of an array that a block holds: index[0 .. count), or else `count` from `first`. */
+typedef struct {
+    int64_t first;
+    const int64_t *index;
+    int count;
+} lm_span;
+
+/* Rows that only some of a vector of windows hold. Column 0 of `data` is the root of the weight,
+ * and `counts` has a column for each of a factor's counts. */
+typedef struct {
+    lm_panel data, counts;
+    int64_t first;
+    int count;
+} lm_fringe;
+
+struct lm_subtree;
+
+typedef struct {
+    const char *name;
+    int lanes; /* doubles in a vector */
+
+    /* out = the rows, widened, less `shift` (which may be NULL). The array has no chunks. */
+    void (*pack)(const lm_array *array, lm_span rows, const double *shift, lm_panel out);
+    /* Whether every value in the padded rows is finite. */
+    bool (*all_finite)(lm_panel block, int rows);
+    /* roots = sqrt(weights), over padded rows. Adds the weights, the number of positive ones and
+     * their logarithms to `counts`. False if any is not 0 or a positive, normal number. */
+    bool (*root_weights)(const double *weights, int rows, double *roots, double *counts);
+    /* Multiplies each of the padded rows by its factor. */
+    void (*scale_rows)(lm_panel block, int rows, const double *factors);
+    /* Each padded row's sum of squares. `sums` may be the block's first column. */
+    void (*row_squares)(lm_panel block, int rows, double *sums);
+    /* Finds each column's weighted mean, hi + lo, subtracts it, and applies the weights. */
+    void (*centre)(lm_panel block, int rows, const double *roots, double weight, double *hi,
+                   double *lo);
+
+    /* out += sign a'b, over padded rows. If a and b start together, only the upper triangle of
+     * `out` is meaningful afterwards. */
+    void (*cross)(lm_panel a, lm_panel b, int rows, double sign, lm_panel out);
+    /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block. */
+    void (*multiply)(lm_panel a, lm_panel b, int rows, bool add, lm_panel out);
+
+    double (*dot)(const double *x, const double *y, ptrdiff_t count);
+    /* y += factor x */
+    void (*add_scaled)(double *y, double factor, const double *x, ptrdiff_t count);
+    /* The Euclidean norm, free of overflow and underflow. */
+    double (*norm)(const double *x, ptrdiff_t count);
+
+    /* The reflection I - tau [1; v][1; v]' that takes [*head; tail] to [norm; 0], up to sign.
+     * Writes the signed norm to *head and v to `tail`, and returns tau. */
+    double (*make_reflection)(double *head, double *tail, ptrdiff_t count);
+    /* Applies it to each column of `x`, whose first entry is the head. */
+    void (*reflect)(double tau, const double *v, ptrdiff_t count, lm_panel x);
+    /* Householder QR of the upper triangle `root` stacked on the padded rows, which it destroys. */
+    void (*absorb)(lm_panel root, lm_panel block, int rows);
+
+    /* A vector of factors, one window to a lane, with entries `lanes` apart: start from one factor,
+     * then add the rows of the fringes that lie in each lane's window. A fringe has at most
+     * LM_FRINGE_ROWS rows. */
+    void (*spread_factor)(const double *record, int columns, double *factors);
+    void (*add_fringes)(const lm_fringe fringes[2], const int64_t *starts, const int64_t *ends,
+                        double *factors, double *scratch);
+    /* Writes the first `members.count` lanes to a batch. False if any value is not finite. */
+    bool (*store_factors)(const double *factors, lm_span members, const lm_factors *out);
+    /* Solves `lanes` members from `first`, and returns a bit for each one that is not plainly of
+     * full rank with a residual: those need the whole rank rule. Scratch: columns^2 vectors. */
+    unsigned (*solve_plain)(const lm_problem *problem, int64_t first, double *solutions,
+                            double *scratch);
+
+    /* Searches a subtree whose columns are well conditioned; see select/search.h. */
+    void (*search)(const struct lm_subtree *subtree);
+} lm_kernels;
+
+enum { LM_FRINGE_ROWS = 32 };
+
+extern const lm_kernels *lm_kernel;
+
+#endif

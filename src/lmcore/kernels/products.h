@@ -1,0 +1,129 @@
+/* Products of vectors and of panels. All run down the rows, so any number of columns fills the
+ * vectors. */
+#include "vector.h"
+
+static double dot(const double *x, const double *y, ptrdiff_t count) {
+    vec sums[4] = {{0}};
+    ptrdiff_t i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        UNROLL for (int k = 0; k < 4; k++) sums[k] +=
+            load(x + i + k * LANES) * load(y + i + k * LANES);
+    }
+    for (; i + LANES <= count; i += LANES) sums[0] += load(x + i) * load(y + i);
+    int rest = (int)(count - i);
+    if (rest) sums[1] += load_first(x + i, rest) * load_first(y + i, rest);
+    return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+static void add_scaled(double *y, double factor, const double *x, ptrdiff_t count) {
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) store(y + i, load(y + i) + factor * load(x + i));
+    int rest = (int)(count - i);
+    if (rest) store_first(y + i, load_first(y + i, rest) + factor * load_first(x + i, rest), rest);
+}
+
+/* Whether a sum of squares lost nothing to overflow or underflow. */
+INLINE bool in_safe_range(double squares) {
+    return squares > 1e-280 && squares < 1e280;
+}
+
+static double norm(const double *x, ptrdiff_t count) {
+    double squares = dot(x, x, count), largest = 0;
+    if (in_safe_range(squares) || isnan(squares)) return sqrt(squares);
+    mask bits = {0};
+    ptrdiff_t whole = count - count % LANES;
+    for (ptrdiff_t i = 0; i < whole; i += LANES) bits |= (mask)load(x + i);
+    bits |= (mask)load_first(x + whole, (int)(count - whole));
+    if (!bits_of((bits & INT64_MAX) != 0)) return 0;
+    for (ptrdiff_t i = 0; i < count; i++) largest = lm_greater(largest, fabs(x[i]));
+    double scale = lm_unit_scale(largest);
+    squares = 0;
+    for (ptrdiff_t i = 0; i < count; i++) squares += lm_square(x[i] * scale);
+    return sqrt(squares) / scale;
+}
+
+/* Adds a[:, i .. i + 4)' b[:, j .. j + width) to `out`. Past a panel's edge, its last column
+ * stands in. On the diagonal the two sides share their loads. */
+INLINE void cross_tile(lm_panel a, int i, lm_panel b, int j, int rows, double sign, lm_panel out,
+                       int width, bool diagonal) {
+    const double *left[4], *right[TILE];
+    UNROLL for (int k = 0; k < 4; k++) left[k] = lm_column(a, (int)lm_min(i + k, a.columns - 1));
+    UNROLL for (int k = 0; k < width; k++) right[k] =
+        diagonal ? left[k] : lm_column(b, (int)lm_min(j + k, b.columns - 1));
+    vec sums[4 * TILE] = {{0}};
+    for (int row = 0; row < rows; row += LANES) {
+        vec x[4];
+        UNROLL for (int k = 0; k < 4; k++) x[k] = load(left[k] + row);
+        UNROLL for (int c = 0; c < width; c++) {
+            vec y = diagonal ? x[c] : load(right[c] + row);
+            UNROLL for (int k = 0; k < 4; k++) {
+                if (!diagonal || k <= c) sums[4 * c + k] += x[k] * y;
+            }
+        }
+    }
+    double totals[4 * TILE];
+    UNROLL for (int k = 0; k < 4 * width; k += LANES) store(totals + k, sign * sum_each(sums + k));
+    UNROLL for (int c = 0; c < width; c++) {
+        if (j + c >= b.columns) break;
+        double *restrict to = lm_column(out, j + c) + i;
+        if (i + 4 <= a.columns) {
+            UNROLL for (int k = 0; k < 4; k++) to[k] += totals[4 * c + k];
+        } else {
+            for (int k = 0; i + k < a.columns; k++) to[k] += totals[4 * c + k];
+        }
+    }
+}
+
+static void cross(lm_panel a, lm_panel b, int rows, double sign, lm_panel out) {
+    enum { CACHED_DOUBLES = 32768 }; /* a band of `a` stays in the second-level cache */
+    bool symmetric = a.data == b.data;
+    int band = (int)lm_max(4, CACHED_DOUBLES / (rows + 1) / 4 * 4);
+    for (int first = 0; first < a.columns; first += band) {
+        for (int j = symmetric ? first : 0; j < b.columns; j += TILE) {
+            int64_t end = lm_min(lm_min(first + band, a.columns), symmetric ? j + TILE : a.columns);
+            for (int i = first; i < end; i += 4) {
+                if (symmetric && i == j && j + TILE <= a.columns)
+                    cross_tile(a, i, b, j, rows, sign, out, TILE, true);
+                else if (b.columns - j <= 2)
+                    cross_tile(a, i, b, j, rows, sign, out, 2, false);
+                else
+                    cross_tile(a, i, b, j, rows, sign, out, TILE, false);
+            }
+        }
+    }
+}
+
+/* `height` vectors of rows, from `row`, of `width` output columns, from `j`. */
+INLINE void multiply_tile(lm_panel a, lm_panel b, int row, int j, bool add, lm_panel out,
+                          int height, int width) {
+    vec sums[4][4];
+    UNROLL for (int c = 0; c < width; c++) {
+        UNROLL for (int k = 0; k < height; k++) sums[c][k] =
+            add ? load(lm_column(out, j + c) + row + k * LANES) : (vec){0};
+    }
+    for (int i = 0; i < a.columns; i++) {
+        vec x[4];
+        UNROLL for (int k = 0; k < height; k++) x[k] = load(lm_column(a, i) + row + k * LANES);
+        UNROLL for (int c = 0; c < width; c++) {
+            double factor = lm_column(b, j + c)[i];
+            UNROLL for (int k = 0; k < height; k++) sums[c][k] += x[k] * factor;
+        }
+    }
+    UNROLL for (int c = 0; c < width; c++) {
+        UNROLL for (int k = 0; k < height; k++)
+            store(lm_column(out, j + c) + row + k * LANES, sums[c][k]);
+    }
+}
+
+INLINE void multiply_rows(lm_panel a, lm_panel b, int row, bool add, lm_panel out, int height) {
+    int j = 0;
+    for (; j + 4 <= out.columns; j += 4) multiply_tile(a, b, row, j, add, out, height, 4);
+    for (; j < out.columns; j++) multiply_tile(a, b, row, j, add, out, height, 1);
+}
+
+static void multiply(lm_panel a, lm_panel b, int rows, bool add, lm_panel out) {
+    int row = 0;
+    for (; row + TILE * LANES <= rows; row += TILE * LANES)
+        multiply_rows(a, b, row, add, out, TILE);
+    for (; row < rows; row += LANES) multiply_rows(a, b, row, add, out, 1);
+}

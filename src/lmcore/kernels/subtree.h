@@ -1,0 +1,283 @@
+/* Search nodes in inverse form; select/search.h has the outline.
+ *
+ * A node has the free columns' cross products H and c = X'y, given the columns that are in, and
+ * also S = H^-1 and b = S c. Taking a column in is one elimination step on H, and leaving it out is
+ * one on S. With a diagonal D >= S, which stays valid below the node, any set T of free columns
+ *     takes at most   the sum over T of c^2 D   off the RSS when it comes in alone, and
+ *     adds at least   the sum over T of b^2 / D   when it goes out alone.
+ * The first bound prunes the small subsets, and the second the large. */
+#include "select/search.h"
+#include "vector.h"
+
+#include <stdlib.h>
+static double tune[8];
+#define TUNE_A tune[0]
+#define TUNE_B tune[1]
+#define TUNE_C tune[2]
+__attribute__((constructor)) static void tune_init(void) {
+    char *s = getenv("TUNE");
+    if (!s) s = "6 4 0";
+    for (int i = 0; i < 8; i++) tune[i] = strtod(s, &s);
+}
+/* One direction of the problem: H and c, or S and b. */
+typedef struct {
+    double *matrix, *vector, *diagonal;
+    double rss; /* with none of the free columns, or with all */
+} side;
+
+enum { FORWARD, BACKWARD };
+
+typedef struct {
+    int free, size;
+    ptrdiff_t stride;
+    side sides[2];
+    double *ceiling;    /* D */
+    double *terms;      /* as doubles, to be moved like the other vectors */
+    double *changes[2]; /* what each column alone does to each side's RSS */
+    double *end;
+    const double *limits;
+    int since_ceiling;
+} branch;
+
+INLINE branch branch_at(double *memory, int free) {
+    ptrdiff_t stride = lm_padded(free + 1);
+    branch made = {.free = free, .stride = stride};
+    for (int s = 0; s < 2; s++) {
+        made.sides[s] = (side){memory + 3 * stride, memory, memory + stride, 0};
+        made.changes[s] = memory + 2 * stride;
+        memory += (3 + free) * stride;
+    }
+    made.ceiling = memory;
+    made.terms = memory + stride;
+    made.end = memory + 2 * stride;
+    return made;
+}
+
+INLINE vec lane_numbers(void) {
+    vec numbers;
+    UNROLL for (int l = 0; l < LANES; l++) numbers[l] = l;
+    return numbers;
+}
+
+/* to = from - factor * step, without entry j, whose place the last entry takes. */
+INLINE void copy_without(double *to, const double *from, double factor, const double *step, int j,
+                         int last, bool eliminate) {
+    vec moved = splat(eliminate ? from[last] - factor * step[last] : from[last]);
+    for (int i = 0; i < last; i += LANES) {
+        vec value = eliminate ? load(from + i) - factor * load(step + i) : load(from + i);
+        store(to + i, choose((mask)(lane_numbers() == (double)(j - i)), moved, value));
+    }
+}
+
+INLINE void shrink_vectors(const branch *parent, branch *child, int s, int j, bool eliminate) {
+    const side *from = &parent->sides[s];
+    side *to = &child->sides[s];
+    int last = child->free;
+    const double *pivots = from->matrix + j * parent->stride;
+    double unit = eliminate ? 1 / from->diagonal[j] : 0;
+    to->rss = from->rss + (!eliminate     ? 0
+                           : s == FORWARD ? -parent->changes[s][j]
+                                          : parent->changes[s][j]);
+    copy_without(to->vector, from->vector, from->vector[j] * unit, pivots, j, last, eliminate);
+    double *squares = child->end;
+    for (int i = 0; eliminate && i <= last; i += LANES)
+        store(squares + i, load(pivots + i) * load(pivots + i));
+    copy_without(to->diagonal, from->diagonal, unit, squares, j, last, eliminate);
+}
+
+INLINE void shrink_matrix(const branch *parent, branch *child, int s, int j, bool eliminate) {
+    const double *from = parent->sides[s].matrix, *pivots = from + j * parent->stride;
+    double *to = child->sides[s].matrix, unit = 1 / parent->sides[s].diagonal[j];
+    int last = child->free;
+    for (int k = 0; k < last; k++, to += child->stride) {
+        int source = k == j ? last : k;
+        const double *column = from + source * parent->stride;
+        double factor = pivots[source] * unit;
+        for (int i = 0; i < last; i += LANES)
+            store(to + i,
+                  eliminate ? load(column + i) - factor * load(pivots + i) : load(column + i));
+        to[j] = eliminate ? column[last] - factor * pivots[last] : column[last];
+    }
+}
+
+/* Sets D to diag(S) times a bound on the largest eigenvalue of S scaled to a unit diagonal: the
+ * Frobenius norm of a high power, got by squaring. */
+static void find_ceiling(branch *at) {
+    enum { SQUARINGS = 4 };
+    int f = at->free, rows = (int)lm_padded(f);
+    const side *inverse = &at->sides[BACKWARD];
+    lm_panel power = {at->end, rows, f}, square = {at->end + rows * f, rows, f};
+    double *units = at->ceiling;
+    for (int i = 0; i < f; i++) units[i] = 1 / __builtin_sqrt(inverse->diagonal[i]);
+    for (int j = 0; j < f; j++) {
+        double *column = lm_column(power, j);
+        for (int i = 0; i < rows; i++)
+            column[i] = i < f ? inverse->matrix[j * at->stride + i] * units[i] * units[j] : 0;
+    }
+    for (int round = 0; round < SQUARINGS; round++) {
+        multiply(power, power, rows, false, square);
+        lm_panel spare = power;
+        power = square;
+        square = spare;
+    }
+    double largest = dot(power.data, power.data, rows * f);
+    for (int round = 0; round <= SQUARINGS; round++) largest = __builtin_sqrt(largest);
+    for (int i = 0; i < f; i++) at->ceiling[i] = largest * inverse->diagonal[i];
+    at->since_ceiling = 0;
+}
+
+/* sums[k] = the sum of the k smallest values, which are not negative. Ranks come from counting. */
+INLINE void sum_smallest(double *values, int count, double *sums) {
+    for (int i = 0; i < count; i += LANES) {
+        mask places = __builtin_convertvector(lane_numbers(), mask) + i;
+        store(values + i, (vec)(((mask)load(values + i) & ~(int64_t)255) | places)); /* no ties */
+    }
+    for (int i = 0; i < count; i += LANES) {
+        mask ranks = {0}, own = (mask)load(values + i);
+        for (int k = 0; k < count; k++) ranks -= (mask)splat(values[k]) < own;
+        for (int l = 0; l < LANES && i + l < count; l++) sums[1 + ranks[l]] = values[i + l];
+    }
+    double total = sums[0] = 0;
+    for (int k = 1; k <= count; k++) sums[k] = total += sums[k];
+}
+
+/* Offers the subset of no free column (FORWARD) or all (BACKWARD), but for column j. */
+static void offer(const lm_subtree *tree, const branch *at, int s, int j) {
+    uint8_t *states = tree->walker->states;
+    int size = at->size;
+    for (int i = 0; i < at->free; i++)
+        size += states[(int)at->terms[i]] = (s == BACKWARD) != (i == j);
+    lm_offer(tree->walker, size);
+    for (int i = 0; i < at->free; i++) states[(int)at->terms[i]] = LM_FREE;
+}
+
+/* The subsets one step from a side's end are measured directly. */
+INLINE void offer_neighbours(const lm_subtree *tree, const branch *at, int s) {
+    const double *limit = at->limits + (s == FORWARD ? 1 : at->free - 1);
+    double sign = s == FORWARD ? -1 : 1, base = at->sides[s].rss - tree->margin;
+    for (int i = 0; i < at->free; i += LANES) {
+        unsigned hits = bits_of((mask)(base + sign * load(at->changes[s] + i) <= *limit));
+        for (; hits; hits &= hits - 1) {
+            int j = i + __builtin_ctz(hits);
+            if (j < at->free && base + sign * at->changes[s][j] <= *limit) offer(tree, at, s, j);
+        }
+    }
+}
+
+INLINE int count_at_most(const double *values, int count, double limit) {
+    int found = 0;
+    for (int i = 0; i < count; i += LANES) {
+        mask inside = (mask)(lane_numbers() < (double)(count - i));
+        found += __builtin_popcount(bits_of(inside & (mask)(load(values + i) <= limit)));
+    }
+    return found;
+}
+
+/* Narrows the numbers of free columns that are worth taking. False if none is left. */
+INLINE bool narrow(const lm_subtree *tree, branch *at, int *fewest, int *most) {
+    int f = at->free, low = *fewest, high = *most;
+    const side *forward = &at->sides[FORWARD], *backward = &at->sides[BACKWARD];
+    double least = backward->rss - tree->margin, none = forward->rss - tree->margin;
+    double *gains = at->end, *costs = gains + at->stride, *gained = costs + at->stride;
+    double *lost = gained + at->stride;
+    for (int i = 0; i < f; i += LANES) {
+        vec c = load(forward->vector + i), b = load(backward->vector + i),
+            ceiling = load(at->ceiling + i);
+        store(at->changes[FORWARD] + i, c * c / load(forward->diagonal + i));
+        store(at->changes[BACKWARD] + i, b * b / load(backward->diagonal + i));
+        store(gains + i, c * c * ceiling);
+        store(costs + i, b * b / ceiling);
+    }
+    if (high == f && least <= at->limits[high--]) offer(tree, at, BACKWARD, -1);
+    if (low <= high && high == f - 1) offer_neighbours(tree, at, BACKWARD), high--;
+    if (low <= high && low == 1) offer_neighbours(tree, at, FORWARD), low++;
+    /* Dropping several columns costs at least as much as dropping the dearest of them. */
+    while (low <= high &&
+           count_at_most(at->changes[BACKWARD], f, at->limits[high] - least) < f - high)
+        high--;
+    if (low > high) return false;
+
+    sum_smallest(gains, f, gained);
+    sum_smallest(costs, f, lost);
+    *fewest = f;
+    *most = 0;
+    for (int t = low; t <= high; t++) {
+        double bound = lm_greater(least + lost[f - t], none - (gained[f] - gained[f - t]));
+        if (bound > at->limits[t]) continue;
+        *fewest = (int)lm_min(*fewest, t);
+        *most = t;
+        double *left = tree->walker->bounds + at->size + t;
+        if (tree->walker->stopped) *left = lm_lesser(*left, bound);
+    }
+    return *fewest <= *most && !tree->walker->stopped;
+}
+
+static void split(const lm_subtree *tree, branch *at, int fewest, int most);
+
+INLINE void follow(const lm_subtree *tree, const branch *at, int j, int fewest, int most, bool in) {
+    branch child = branch_at(at->end, at->free - 1);
+    child.size = at->size + in;
+    child.limits = at->limits + in;
+    child.since_ceiling = at->since_ceiling + 1;
+    fewest -= in;
+    most -= in;
+    shrink_vectors(at, &child, FORWARD, j, in);
+    shrink_vectors(at, &child, BACKWARD, j, !in);
+    copy_without(child.ceiling, at->ceiling, 0, NULL, j, child.free, false);
+    copy_without(child.terms, at->terms, 0, NULL, j, child.free, false);
+    if (!narrow(tree, &child, &fewest, &most)) return;
+    shrink_matrix(at, &child, FORWARD, j, in);
+    shrink_matrix(at, &child, BACKWARD, j, !in);
+    if (child.since_ceiling >= TUNE_A && most - fewest >= TUNE_B) {
+        find_ceiling(&child);
+        if (!narrow(tree, &child, &fewest, &most)) return;
+    }
+    split(tree, &child, fewest, most);
+}
+
+static void split(const lm_subtree *tree, branch *at, int fewest, int most) {
+    lm_walker *walker = tree->walker;
+    if (--walker->countdown <= 0) lm_look_up(walker);
+    int j = 0;
+    double best = -1;
+    for (int i = 0; i < at->free; i++) {
+        double worth = at->changes[BACKWARD][i] + TUNE_C * at->changes[FORWARD][i];
+        j = worth > best ? i : j;
+        best = lm_greater(best, worth);
+    }
+    int term = (int)at->terms[j];
+    lm_turn *turn = &walker->turns[walker->depth++];
+    *turn = (lm_turn){term, true};
+    walker->states[term] = LM_IN;
+    follow(tree, at, j, fewest, most, true);
+    if (turn->pending) {
+        turn->pending = false;
+        walker->states[term] = LM_OUT;
+        follow(tree, at, j, fewest, most, false);
+    }
+    walker->states[term] = LM_FREE;
+    walker->depth--;
+}
+
+static void search(const lm_subtree *tree) {
+    int f = tree->free, rows = (int)lm_padded(f), fewest = tree->fewest, most = tree->most;
+    branch at = branch_at(tree->scratch, f);
+    lm_zero(tree->scratch, at.end - tree->scratch);
+    at.size = tree->size;
+    at.limits = tree->limits;
+    for (int s = 0; s < 2; s++) {
+        side *side = &at.sides[s];
+        lm_panel half = s == FORWARD ? tree->root : tree->inverse;
+        cross(half, half, rows, 1, (lm_panel){side->matrix, at.stride, f});
+        for (int j = 0; j < f; j++) {
+            for (int i = 0; i < j; i++)
+                side->matrix[i * at.stride + j] = side->matrix[j * at.stride + i];
+            side->diagonal[j] = side->matrix[j * at.stride + j];
+            side->vector[j] = dot(lm_column(half, j), tree->effects, f);
+            at.terms[j] = tree->terms[j];
+        }
+        side->rss = tree->rss + (s == FORWARD ? dot(tree->effects, tree->effects, f) : 0);
+    }
+    find_ceiling(&at);
+    if (narrow(tree, &at, &fewest, &most)) split(tree, &at, fewest, most);
+}

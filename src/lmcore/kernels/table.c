@@ -1,0 +1,32 @@
+/* Compiled once for each instruction set, with LM_TABLE and LM_NAME naming the result. */
+#include "members.h"
+#include "pack.h"
+#include "products.h"
+#include "weigh.h"
+
+#include "householder.h"
+#include "subtree.h"
+
+const lm_kernels LM_TABLE = {
+    .name = LM_NAME,
+    .lanes = LANES,
+    .pack = pack,
+    .all_finite = all_finite,
+    .root_weights = root_weights,
+    .scale_rows = scale_rows,
+    .row_squares = row_squares,
+    .centre = centre,
+    .cross = cross,
+    .multiply = multiply,
+    .dot = dot,
+    .add_scaled = add_scaled,
+    .norm = norm,
+    .make_reflection = make_reflection,
+    .reflect = reflect,
+    .absorb = absorb,
+    .spread_factor = spread_factor,
+    .add_fringes = add_fringes,
+    .store_factors = store_factors,
+    .solve_plain = solve_plain,
+    .search = search,
+};

@@ -1,0 +1,305 @@
+/* lmcore: least squares from one pass over the rows.
+ *
+ * Matrices are column-major. The caller allocates every output. No function writes to its input,
+ * and every result has the same bits at any thread count. */
+#ifndef LMCORE_H
+#define LMCORE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    LM_OK,
+    LM_NO_MEMORY,
+    LM_STOPPED,   /* the watch's poll asked for it */
+    LM_BAD_VALUE, /* lm_find_bad_value tells where */
+    LM_OVERFLOW,  /* finite data whose sums leave the range of a double */
+    LM_CYCLING,   /* the lasso path met a tie that it could not resolve */
+} lm_status;
+
+/* ---- Kernels ---- */
+
+/* The name of the index-th kernel set that this CPU can run, slowest first; NULL past the end. */
+const char *lm_kernel_name(int index);
+
+/* Uses that set from now on, in place of the baseline. No other call may be running. */
+void lm_use_kernel(int index);
+
+/* ---- Threads and interruption ---- */
+
+/* Zero it, then set `poll` and `context`. `poll` runs on the calling thread about ten times a
+ * second, and stops the work by returning true. `total` is 0 where the amount is unknown. */
+typedef struct {
+    bool (*poll)(void *context, int64_t done, int64_t total);
+    void *context;
+    double next_poll;
+    _Atomic int64_t done, total;
+    atomic_bool stop;
+} lm_watch;
+
+/* What a call may use. Callers set `threads` and `watch` (which may be NULL), and zero the rest. */
+typedef struct {
+    int threads;
+    lm_watch *watch;
+    int worker;     /* inside a job: whose scratch to use */
+    bool nested;    /* inside a job, which reports the progress */
+    bool is_helper; /* not on the caller's thread, so it must not poll */
+} lm_exec;
+
+/* ---- Rows ---- */
+
+typedef enum {
+    LM_F64,
+    LM_F32,
+    LM_I8,
+    LM_U8,
+    LM_I16,
+    LM_U16,
+    LM_I32,
+    LM_U32,
+    LM_I64,
+    LM_U64,
+    LM_F16,
+    LM_LONG_DOUBLE,
+} lm_type;
+
+/* One or more columns in the user's memory. Strides are in bytes; nothing need be aligned. */
+typedef struct lm_array {
+    const char *data;
+    int64_t length;
+    int width;
+    ptrdiff_t row_stride, column_stride;
+    lm_type type;
+    bool swapped; /* stored in the other byte order */
+    bool has_gap; /* the value `gap` means "missing" */
+    double gap;
+    const double *table; /* if not NULL, one column whose values are places in this table */
+    int64_t start;       /* of a chunk: its first row in the whole column */
+    int chunk_count;
+    const struct lm_array *chunks; /* if not NULL, one column stored in these non-empty pieces */
+} lm_array;
+
+/* A table of `count` rows, whose columns are those of `arrays` side by side. */
+typedef struct {
+    int64_t count;
+    int columns, array_count;
+    const lm_array *arrays;
+    const lm_array *weights, *freq; /* either may be NULL */
+    const int64_t *index;           /* if not NULL, row i is row index[i] of the arrays */
+    bool drop;                      /* NaN leaves a row out, and is no error */
+} lm_rows;
+
+/* The first value that makes a pass fail. Columns `columns` and `columns + 1` are weights and
+ * freq. Returns LM_BAD_VALUE if there is one. */
+lm_status lm_find_bad_value(const lm_rows *rows, int64_t *row, int *column, double *value,
+                            const lm_exec *exec);
+
+/* Numbers `count` keys of `size` bytes in order of appearance: `codes` gets each one's number, and
+ * `firsts` the first row of each of the `*distinct` numbers. */
+lm_status lm_number_keys(const char *keys, int64_t count, size_t size, int64_t *codes,
+                         int64_t *firsts, int64_t *distinct);
+
+/* Stable counting sort. Group g's rows are order[starts[g] .. starts[g + 1]). Rows with a negative
+ * code are in no group. If the rows are in order already, returns false and leaves `order`. */
+bool lm_sort_groups(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts,
+                    int64_t *order);
+
+/* ---- Factors ---- */
+
+/* A factor is a record of doubles: these counts; the columns' means as `columns` high parts and
+ * then the low parts; and a root, `depth` x `columns`, whose cross product is that of the centred,
+ * weighted rows. A square root is upper triangular. All zeros is the factor of no rows. */
+enum { LM_NOBS, LM_DROPPED, LM_WEIGHT, LM_LOG_WEIGHT, LM_COUNTS };
+
+/* Entry e of member i is data[e * members + i], so that neighbouring members fill a vector. */
+typedef struct {
+    int columns, depth;
+    int64_t members;
+    double *data;
+} lm_factors;
+
+/* Below, outputs of this type come zeroed. */
+
+/* The factor of all the rows. `out` is square, or has depth max(count - 1, 0). O(n m^2). */
+lm_status lm_accumulate(const lm_rows *rows, const lm_factors *out, const lm_exec *exec);
+
+/* Member g is the square factor of rows starts[g] .. starts[g + 1]. */
+lm_status lm_accumulate_groups(const lm_rows *rows, const int64_t *starts, const lm_factors *out,
+                               const lm_exec *exec);
+
+/* The square factor of rows starts[i] .. ends[i], for each row i, as member index[i]. Neither
+ * bound ever decreases. No row is subtracted, so none leaves a trace once it is out. */
+lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, const int64_t *ends,
+                                const lm_factors *out, const lm_exec *exec);
+
+/* One factor that is right for the first depth - 1 columns together with any one of the rest. Needs
+ * at least `depth` rows, and fewer than 2^31. If rows->drop is set, a later column that is not
+ * finite gets a NaN mean. O(n depth) for each later column. */
+lm_status lm_accumulate_responses(const lm_rows *rows, const lm_factors *out, const lm_exec *exec);
+
+/* Member i is the square factor of the first depth - 1 columns and column picks[i], on the rows
+ * where all of those are present. */
+lm_status lm_accumulate_each(const lm_rows *rows, const int64_t *picks, const lm_factors *out,
+                             const lm_exec *exec);
+
+/* The factors of a's rows with b's. `out` is square, or has depth a->depth + b->depth + 1. */
+lm_status lm_merge(const lm_factors *a, const lm_factors *b, const lm_factors *out,
+                   const lm_exec *exec);
+
+/* The factors of the columns picks[0 .. out->columns). With `uncentre`, the root is that of the raw
+ * rows and the means are 0. `out` is square, or has depth in->depth + uncentre. */
+lm_status lm_select(const lm_factors *in, const int64_t *picks, bool uncentre,
+                    const lm_factors *out, const lm_exec *exec);
+
+/* ---- Least squares ---- */
+
+/* The first `predictors` columns of a factor explain the others. */
+typedef struct {
+    lm_factors factors;
+    int predictors;
+    bool intercept;         /* if false, the factors are uncentred */
+    const double *roundoff; /* of each predictor as it was stored */
+    double tol;             /* a column is also aliased if at most this share of it is left */
+} lm_problem;
+
+/* A solution is a record, laid out like a factor's: these entries, the intercept and the slopes
+ * (NaN if aliased), and then their standard errors for a noise of 1. The rank leaves out the
+ * intercept. RESIDUAL and EXPLAINED are norms; RESIDUAL is 0 if only rounding is left. */
+enum { LM_RANK, LM_RESIDUAL, LM_EXPLAINED, LM_COEF };
+
+/* The geometry of each member's fit, one member after another, with d = min(depth, predictors).
+ * Direction i is what the i-th kept column adds to those before it. Comes zeroed. */
+typedef struct {
+    double *whitener; /* d x p: column j holds predictor j's share in each unit direction */
+    double *reduced;  /* d x columns: each column's coordinates along the directions */
+    double *noise;    /* columns: the most that rounding can leave of each */
+} lm_geometry;
+
+/* One solution for each member, or for each response of a lone factor. `geometry` may be NULL. */
+lm_status lm_solve(const lm_problem *problem, double *solutions, const lm_geometry *geometry,
+                   const lm_exec *exec);
+
+/* ---- Second passes ---- */
+
+/* Takes a row x to the `outputs` values [1, x - centre] * matrix. */
+typedef struct {
+    const double *centre, *matrix;
+    int outputs;
+} lm_map;
+
+/* Column j of `out` is output j, for j < `kept`. If there are more outputs, one more column holds
+ * the sum of their squares. Dropped rows get NaN. */
+lm_status lm_project(const lm_rows *rows, const lm_map *map, int kept, double *out,
+                     const lm_exec *exec);
+
+/* out[i] = sum over j of (x[i, j] - mean[j]) slopes[j], with the means and slopes of member
+ * owners[i] (or i, if that is NULL). Slopes are laid out like a factor's entries, and NaN counts as
+ * 0. If the rows include the response, out[i] is its deviation from its mean less that sum. Dropped
+ * rows, and rows whose owner is negative, get NaN. */
+lm_status lm_project_members(const lm_rows *rows, const lm_factors *factors, const double *slopes,
+                             const int64_t *owners, double *out, const lm_exec *exec);
+
+/* How to combine the rows' scores. Without clusters or lags, each is divided by
+ * (1 - leverage)^(leverage_power / 2). */
+typedef struct {
+    int leverage_power;
+    int64_t lags;     /* Bartlett weights; rows->freq must be NULL */
+    int64_t clusters; /* cluster g is rows starts[g] .. starts[g + 1] */
+    const int64_t *starts;
+} lm_sandwich;
+
+/* The upper triangle of the scores' cross product. The map's last output is the residual, and the
+ * others are orthonormal coordinates. `*unbounded` counts the rows that were left out because their
+ * leverage is 1. `meat` comes zeroed. */
+lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kind, double *meat,
+                  int64_t *unbounded, const lm_exec *exec);
+
+/* Models whose hat matrix is Z diag(filter) Z' plus the mean, where Z is the map's outputs but the
+ * last, which is the centred response. */
+typedef struct {
+    int models;
+    const double *filter;  /* directions x models */
+    const double *effects; /* Z'y */
+    double mean_leverage;  /* 1 / total weight, or 0 without an intercept */
+    /* For ridge on columns that each training set scales afresh; otherwise NULL. */
+    const double *penalties;
+    const double *scales;   /* that give each predictor a variance of 1 */
+    const double *axes;     /* the scaled predictors' right singular vectors, square */
+    const double *singular; /* their values, with zeros past the rank */
+    const double *slopes;   /* on the scaled predictors: predictors x models */
+    double weight;          /* of all the rows */
+} lm_smoother;
+
+/* Leave-one-out errors e. `sums` (zeroed, models x 3) gets the sums of weight e^2, e^2 and e^4.
+ * Rows for which the closed form is unsafe are left out, and marked in `refit` (zeroed). */
+lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoother *smoother,
+                           double *sums, uint8_t *refit, const lm_exec *exec);
+
+/* ---- Paths ---- */
+
+/* The least-squares problem |a diag(scales) b - y|. A column whose scale is 0 is left out. */
+typedef struct {
+    int depth, predictors;
+    const double *a, *scales, *y;
+} lm_scaled;
+
+/* A column per component: unit weights, unit scores, their loadings, and the rotations that take
+ * the scaled columns to the scores. */
+typedef struct {
+    int count; /* in: the most wanted; out: the number found */
+    double *weights, *scores, *loadings, *rotations;
+    double *effects;   /* of y on each score */
+    double *residuals; /* count + 1 norms */
+} lm_components;
+
+lm_status lm_pls(const lm_scaled *problem, lm_components *out, const lm_exec *exec);
+
+/* Calls `knot` at each knot of the path of |a b - y|^2 / 2 + penalty |b|_1, from the largest, until
+ * one is at or below `smallest`. `knot` returns false if it has run out of memory. */
+lm_status lm_lasso(const lm_scaled *problem, double smallest,
+                   bool (*knot)(void *context, double penalty, const double *slopes), void *context,
+                   const lm_exec *exec);
+
+/* ---- Subsets ---- */
+
+/* A choice among the terms of a problem with one member and one response. */
+typedef struct {
+    lm_problem problem;
+    int terms;
+    const int64_t *term_starts;             /* term t is columns term_starts[t] .. [t + 1] */
+    const int64_t *parent_starts, *parents; /* likewise: every term that t cannot go without */
+    const uint8_t *forced;                  /* closed under `parents` */
+    int max_size;                           /* in columns */
+    /* Models compete across sizes by gain[rank] rss / tss + cost[rank], where neither falls as the
+     * rank grows. If these are NULL, lm_best_subsets compares only models of one size. */
+    const double *gain, *cost;
+} lm_choice;
+
+typedef enum { LM_FORWARD, LM_BACKWARD, LM_BOTH } lm_direction;
+
+/* `moves` gets the terms that enter or leave, in turn, starting from the forced terms or, going
+ * backward, from all. `*count` is the room in `moves`, and then
+ * the number made. */
+lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, int64_t *moves, int *count,
+                      const lm_exec *exec);
+
+typedef struct {
+    int keep;
+    double seconds;  /* may be infinite */
+    uint8_t *models; /* a flag per term; room for `keep` models, or `keep` of each size */
+    int64_t count;
+    bool complete;
+    double *bounds; /* by size: no subset left unexamined has a smaller rss / tss */
+} lm_best;
+
+/* The best subsets, by branch and bound. Ties go to the smaller, then to the earlier terms. */
+lm_status lm_best_subsets(const lm_choice *choice, lm_best *best, const lm_exec *exec);
+
+/* The least-squares fit of each model, given as a flag per term. `fits` (zeroed) gets a column for
+ * each: the rank, the residual norm and the slopes. */
+lm_status lm_fit_subsets(const lm_choice *choice, const uint8_t *models, int64_t count,
+                         double *fits, const lm_exec *exec);
+
+#endif

@@ -1,0 +1,42 @@
+cc = meson.get_compiler('c')
+include = include_directories('.')
+system = [cc.find_library('m', required: false), dependency('threads')]
+
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+  }
+endif
+
+common_flags = cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math')
+kernel_flags = cc.get_supported_arguments('-ffp-contract=fast', '-fno-strict-aliasing')
+kernels = []
+foreach name, flags : instruction_sets
+  kernels += static_library(
+    'kernels_' + name,
+    'kernels/table.c',
+    c_args: common_flags + kernel_flags + flags + [
+      '-DLM_TABLE=lm_kernels_' + name, '-DLM_NAME="@0@"'.format(name),
+    ],
+    gnu_symbol_visibility: 'hidden',
+  )
+endforeach
+
+library = static_library(
+  'lmcore',
+  'arena.c', 'parallel.c', 'kernels/dispatch.c',
+  'factor/accumulate.c', 'factor/cholesky.c', 'factor/combine.c', 'factor/factor.c',
+  'factor/gram.c', 'factor/groups.c', 'factor/rank.c', 'factor/responses.c', 'factor/solve.c',
+  'factor/wide.c', 'factor/windows.c',
+  'rows/block.c', 'rows/keys.c', 'rows/leave_out.c', 'rows/mapped.c', 'rows/project.c',
+  'rows/sandwich.c',
+  'select/choice.c', 'select/lasso.c', 'select/nodes.c', 'select/pls.c', 'select/pool.c',
+  'select/search.c', 'select/stepwise.c',
+  c_args: common_flags,
+  link_with: kernels,
+  dependencies: system,
+  gnu_symbol_visibility: 'hidden',
+)
+lmcore = declare_dependency(link_with: library, include_directories: include, dependencies: system)

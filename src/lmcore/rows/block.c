@@ -1,0 +1,213 @@
+#include "block.h"
+
+#include "parallel.h"
+
+int lm_block_rows(int columns) {
+    return columns <= 32 ? 128 : 256;
+}
+
+lm_block lm_block_new(lm_arena *arena, int columns, int capacity) {
+    /* An odd number of cache lines between columns spreads them over the cache's sets. */
+    ptrdiff_t stride = lm_padded(capacity + 1) | LM_PAD;
+    double *data = lm_doubles(arena, stride * ((int64_t)columns + 4));
+    lm_block block = {.panel = {data, stride, columns + 1}, .capacity = capacity};
+    if (data) {
+        block.weights = lm_column(block.panel, columns + 1);
+        block.freq = block.weights + stride;
+        block.dropped = (uint8_t *)(block.freq + stride);
+    }
+    return block;
+}
+
+lm_block *lm_blocks_new(lm_arena *arena, int workers, int columns, int capacity) {
+    lm_block *blocks = lm_take(arena, workers, sizeof *blocks);
+    for (int w = 0; blocks && w < workers; w++) blocks[w] = lm_block_new(arena, columns, capacity);
+    return blocks;
+}
+
+static const lm_array *chunk_of(const lm_array *array, int64_t row) {
+    const lm_array *low = array->chunks, *high = low + array->chunk_count;
+    while (high - low > 1) {
+        const lm_array *middle = low + (high - low) / 2;
+        *(middle->start <= row ? &low : &high) = middle;
+    }
+    return low;
+}
+
+static void pack_chunks(const lm_array *array, lm_span span, const double *shift, lm_panel out) {
+    for (int done = 0, count; done < span.count; done += count, out.data += count) {
+        int64_t row = span.index ? span.index[done] : span.first + done;
+        const lm_array *chunk = chunk_of(array, row);
+        row -= chunk->start;
+        count = span.index ? 1 : (int)lm_min(span.count - done, chunk->length - row);
+        lm_kernel->pack(chunk, (lm_span){row, NULL, count}, shift, out);
+    }
+}
+
+static void pack_array(const lm_array *array, lm_span span, const double *shift, lm_panel out) {
+    if (array->table) {
+        lm_kernel->pack(array, span, NULL, out);
+        for (int i = 0; i < span.count; i++)
+            out.data[i] = array->table[(int)out.data[i]] - (shift ? *shift : 0);
+        return;
+    }
+    (array->chunks ? pack_chunks : lm_kernel->pack)(array, span, shift, out);
+    for (int j = 0; array->has_gap && j < array->width; j++) {
+        double *x = lm_column(out, j), gap = array->gap - (shift ? shift[j] : 0);
+        for (int i = 0; i < span.count; i++) x[i] = x[i] == gap ? NAN : x[i];
+    }
+}
+
+static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64_t end,
+                      const double *shift) {
+    int count = block->count = (int)lm_min(block->capacity, end - first);
+    block->padded = (int)lm_padded(count);
+    block->panel.columns = rows->columns + 1;
+    lm_span span = {first, rows->index ? rows->index + first : NULL, count};
+    if (count < block->padded) {
+        int last = block->padded - LM_PAD;
+        for (int j = 0; j <= rows->columns; j++) lm_zero(lm_column(block->panel, j) + last, LM_PAD);
+        lm_zero(block->weights + last, LM_PAD);
+    }
+    for (int a = 0, j = 0; a < rows->array_count; j += rows->arrays[a++].width)
+        pack_array(&rows->arrays[a], span, shift ? shift + j : NULL,
+                   lm_columns(block->panel, j + 1, rows->arrays[a].width));
+    if (rows->weights) pack_array(rows->weights, span, NULL, (lm_panel){block->weights, 0, 1});
+    if (rows->freq) pack_array(rows->freq, span, NULL, (lm_panel){block->freq, 0, 1});
+}
+
+static bool is_weight(double x) {
+    return x >= 0 && x < INFINITY;
+}
+static bool is_count(double x) {
+    return x >= 0 && x < 0x1p62 && x == (double)(int64_t)x;
+}
+
+/* Marks the rows that hold a value which is not finite. Infinity is never allowed. */
+static bool mark_missing(lm_block *block) {
+    int count = block->count;
+    uint8_t *restrict dropped = block->dropped;
+    for (int j = 1; j < block->panel.columns; j++) {
+        const double *x = lm_column(block->panel, j);
+        if (lm_kernel->all_finite(lm_columns(block->panel, j, 1), block->padded)) continue;
+        for (int i = 0; i < count; i++) {
+            if (fabs(x[i]) < INFINITY) continue;
+            if (!isnan(x[i])) return false;
+            dropped[i] = true;
+        }
+    }
+    return true;
+}
+
+/* Sets the weights and the counts a row at a time, which allows for anything. */
+static lm_status weigh_each(lm_block *block, const lm_rows *rows) {
+    double nobs = 0, total = 0, logs = 0;
+    for (int i = 0; i < block->count; i++) {
+        double weight = rows->weights ? block->weights[i] : 1,
+               freq = rows->freq ? block->freq[i] : 1;
+        if (!is_weight(weight) && !isnan(weight)) return LM_BAD_VALUE;
+        if (!is_count(freq) && !isnan(freq)) return LM_BAD_VALUE;
+        if (block->dropped[i] || isnan(weight) || isnan(freq)) {
+            if (!rows->drop) return LM_BAD_VALUE;
+            block->dropped[i] = true;
+            block->counts[LM_DROPPED]++;
+            for (int j = 1; j <= rows->columns; j++) lm_column(block->panel, j)[i] = 0;
+            weight = freq = block->freq[i] = 0;
+        }
+        double both = block->weights[i] = weight * freq;
+        block->panel.data[i] = both == 1 ? 1 : sqrt(both);
+        total += both;
+        if (both > 0) nobs += freq;
+        if (both > 0 && weight != 1) logs += freq * log(weight);
+    }
+    block->counts[LM_NOBS] = nobs;
+    block->counts[LM_WEIGHT] = total;
+    block->counts[LM_LOG_WEIGHT] = logs;
+    return LM_OK;
+}
+
+lm_status lm_block_load(lm_block *block, const lm_rows *rows, int64_t first, int64_t end,
+                        const double *shift, bool check) {
+    pack_rows(block, rows, first, end, shift);
+    int count = block->count;
+    double *roots = block->panel.data;
+    memset(block->dropped, 0, (size_t)block->padded);
+    lm_zero(block->counts, LM_COUNTS);
+    bool clean = !check || lm_kernel->all_finite(lm_block_data(block), block->padded);
+    block->weighted = !clean || rows->weights || rows->freq;
+    if (!block->weighted) {
+        for (int i = 0; i < count; i++) roots[i] = 1;
+        block->counts[LM_NOBS] = block->counts[LM_WEIGHT] = count;
+        return LM_OK;
+    }
+    if (clean && !rows->freq) {
+        if (lm_kernel->root_weights(block->weights, block->padded, roots, block->counts))
+            return LM_OK;
+    }
+    return clean || mark_missing(block) ? weigh_each(block, rows) : LM_BAD_VALUE;
+}
+
+void lm_block_weigh(lm_block *block) {
+    if (block->weighted)
+        lm_kernel->scale_rows(lm_block_data(block), block->padded, block->panel.data);
+}
+
+static bool find_in_block(const lm_block *block, const lm_rows *rows, int *i, int *j, double *x) {
+    int m = rows->columns;
+    for (*i = 0; *i < block->count; ++*i) {
+        for (*j = 0; *j < m + 2; ++*j) {
+            if ((*j == m && !rows->weights) || (*j == m + 1 && !rows->freq)) continue;
+            *x = lm_column(block->panel, *j + 1)[*i]; /* weights and freq follow the data */
+            bool good = *j < m ? isfinite(*x) : *j == m ? is_weight(*x) : is_count(*x);
+            if (!good && !(rows->drop && isnan(*x))) return true;
+        }
+    }
+    return false;
+}
+
+lm_status lm_find_bad_value(const lm_rows *rows, int64_t *row, int *column, double *value,
+                            const lm_exec *exec) {
+    lm_arena arena = {0};
+    lm_block block = lm_block_new(&arena, rows->columns, rows->columns > 4096 ? 8 : 128);
+    lm_status status = arena.failed ? LM_NO_MEMORY : LM_OK;
+    for (int64_t first = 0; status == LM_OK && first < rows->count; first += block.count) {
+        status = lm_check(exec);
+        if (lm_block_load(&block, rows, first, rows->count, NULL, true) == LM_OK) continue;
+        pack_rows(&block, rows, first, rows->count, NULL);
+        int i;
+        if (find_in_block(&block, rows, &i, column, value)) {
+            *row = rows->index ? rows->index[first + i] : first + i;
+            status = LM_BAD_VALUE;
+        }
+    }
+    return lm_release(&arena, status);
+}
+
+lm_rows lm_rows_bare(const lm_rows *rows) {
+    lm_rows bare = *rows;
+    bare.columns = bare.array_count = 0;
+    return bare;
+}
+
+void lm_rows_append(lm_rows *part, lm_array *room, const lm_rows *rows, int first, int count) {
+    part->arrays = room;
+    part->columns += count;
+    for (const lm_array *array = rows->arrays; count > 0; array++) {
+        if (first < array->width) {
+            lm_array *piece = &room[part->array_count++];
+            *piece = *array;
+            if (first > 0) piece->data += first * array->column_stride;
+            piece->width = (int)lm_min(count, array->width - first);
+            count -= piece->width;
+        }
+        first = (int)lm_max(0, first - array->width);
+    }
+}
+
+lm_cut lm_cut_rows(int64_t rows, int block_rows) {
+    /* Plain sums over more blocks than this would lose accuracy. */
+    enum { MOST_BLOCKS = 64, LEAST_BLOCKS = 4, WANTED_TASKS = 16 };
+    int64_t blocks = lm_ceil_div(lm_ceil_div(rows, block_rows), WANTED_TASKS);
+    int64_t step = block_rows * lm_max(LEAST_BLOCKS, lm_min(MOST_BLOCKS, blocks));
+    return (lm_cut){rows, step, lm_ceil_div(rows, step)};
+}

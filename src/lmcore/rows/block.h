@@ -1,0 +1,61 @@
+/* A block is a run of rows, packed, checked and small enough to stay in cache. Every pass over the
+ * user's data reads it through here. */
+#ifndef LM_BLOCK_H
+#define LM_BLOCK_H
+
+#include "kernels/kernels.h"
+
+typedef struct {
+    /* Column 0 is the root of weight times freq. The data follow, not yet weighted. In padding and
+     * in dropped rows, all are 0. */
+    lm_panel panel;
+    int capacity, count, padded;
+    double *weights; /* times freq; set only if `weighted` */
+    double *freq;    /* set only if the rows have one */
+    uint8_t *dropped;
+    bool weighted; /* false if every row's weight is 1 */
+    double counts[LM_COUNTS];
+} lm_block;
+
+/* A good capacity for this many columns. */
+int lm_block_rows(int columns);
+
+/* With room for one more row than `capacity`. */
+lm_block lm_block_new(lm_arena *arena, int columns, int capacity);
+
+/* One for each worker. */
+lm_block *lm_blocks_new(lm_arena *arena, int workers, int columns, int capacity);
+
+/* Loads up to `capacity` of the rows first .. end, less `shift` (which may be NULL). Without
+ * `check`, the caller must notice values that are not finite. */
+lm_status lm_block_load(lm_block *block, const lm_rows *rows, int64_t first, int64_t end,
+                        const double *shift, bool check);
+
+static inline lm_panel lm_block_data(const lm_block *block) {
+    return lm_columns(block->panel, 1, block->panel.columns - 1);
+}
+
+/* Multiplies the data by column 0. */
+void lm_block_weigh(lm_block *block);
+
+/* Appends columns first .. first + count of `rows` to `part`, whose arrays are `room`. */
+void lm_rows_append(lm_rows *part, lm_array *room, const lm_rows *rows, int first, int count);
+
+/* The same rows, weights and options, with no columns. */
+lm_rows lm_rows_bare(const lm_rows *rows);
+
+/* How a pass cuts rows into tasks: by their number alone, so that sums do not depend on threads. */
+typedef struct {
+    int64_t rows, step, tasks;
+} lm_cut;
+
+lm_cut lm_cut_rows(int64_t rows, int block_rows);
+
+static inline int64_t lm_task_end(lm_cut cut, int64_t task) {
+    return lm_min(cut.rows, (task + 1) * cut.step);
+}
+
+/* In multiply-adds, what it costs to read one value. */
+enum { LM_READ_COST = 24 };
+
+#endif

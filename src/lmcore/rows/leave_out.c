@@ -1,0 +1,224 @@
+/* Leave-one-out errors of linear smoothers: e / (1 - h), from residuals e and leverages h. */
+#include "mapped.h"
+#include "parallel.h"
+
+/* Where 1 - h is smaller, or a row holds more of a column's variance, the row is refitted. */
+static const double LEAST_ROOM = 1e-3, MOST_CHANGE = 0.2;
+static const double SERIES_TOLERANCE = 1e-12;
+
+typedef struct {
+    lm_mapped mapped;
+    lm_panel residuals, leverages; /* a column per model */
+    lm_panel changes, on_axes, first, latest, work;
+    double *shares, *steps, *sums;
+} desk;
+
+typedef struct {
+    const lm_rows *rows;
+    const lm_smoother *smoother;
+    lm_cut cut;
+    lm_panel to_residuals, filter, axes, from_axes;
+    double *sums;
+    uint8_t *refit;
+    desk *desks;
+} job;
+
+static double weight_of(const lm_block *block, int i) {
+    return i >= block->count ? 0 : block->weighted ? block->weights[i] : 1;
+}
+
+/* Leaving out a row lowers each scaled column's variance by D, and so turns the ridge matrix
+ * A = X'X + penalty I into A - penalty D. Finds D, and returns its largest entry. */
+static double find_changes(const job *job, desk *desk, uint8_t *refit) {
+    const lm_block *block = &desk->mapped.block;
+    double total = job->smoother->weight, largest = 0;
+    for (int i = 0; i < block->padded; i++) {
+        double weight = weight_of(block, i) * desk->shares[i], most = 0;
+        double unit = weight < total / 2 ? 1 / (total - weight) : 0;
+        for (int j = 0; j < desk->work.columns; j++) {
+            double x = lm_column(block->panel, j + 1)[i] * job->smoother->scales[j];
+            double change = (total * unit * x * x * desk->shares[i] - weight) * unit;
+            lm_column(desk->work, j)[i] = x;
+            lm_column(desk->changes, j)[i] = change;
+            most = lm_greater(most, fabs(change));
+        }
+        if (unit > 0 && most <= MOST_CHANGE) {
+            largest = lm_greater(largest, most);
+            continue;
+        }
+        if (weight > 0) refit[i] = true;
+        for (int j = 0; j < desk->work.columns; j++) lm_column(desk->changes, j)[i] = 0;
+    }
+    return largest;
+}
+
+/* out = A^-1 x, for each row's x given on the principal axes. Uses desk->work. */
+static void solve_ridge(const job *job, desk *desk, lm_panel on_axes, double penalty,
+                        lm_panel out) {
+    int rows = desk->mapped.block.padded;
+    for (int j = 0; j < on_axes.columns; j++) {
+        double *from = lm_column(on_axes, j), *to = lm_column(desk->work, j);
+        double unit = 1 / (lm_square(job->smoother->singular[j]) + penalty);
+        for (int i = 0; i < rows; i++) to[i] = from[i] * unit;
+    }
+    lm_kernel->multiply(desk->work, job->from_axes, rows, false, out);
+}
+
+/* Corrects one model's residuals and leverages by the Neumann series of (A - penalty D)^-1. */
+static void rescale(const job *job, desk *desk, int model, double largest_change) {
+    const lm_smoother *smoother = job->smoother;
+    int p = job->axes.columns, rows = desk->mapped.block.padded;
+    double penalty = smoother->penalties[model];
+    if (penalty == 0 || p == 0) return;
+    double rate = largest_change * penalty / (lm_square(smoother->singular[p - 1]) + penalty);
+    double *residuals = lm_column(desk->residuals, model);
+    lm_panel slopes = {(double *)smoother->slopes + (ptrdiff_t)model * p, p, 1};
+    solve_ridge(job, desk, desk->on_axes, penalty, desk->first);
+    for (lm_panel term = desk->first;; term = desk->latest) {
+        double *restrict steps = desk->steps;
+        lm_zero(steps, rows);
+        for (int j = 0; j < p; j++) {
+            const double *change = lm_column(desk->changes, j), *first = lm_column(desk->first, j);
+            double *from = lm_column(term, j), *to = lm_column(desk->latest, j);
+            for (int i = 0; i < rows; i++) {
+                to[i] = penalty * change[i] * from[i];
+                steps[i] += to[i] * first[i];
+            }
+        }
+        lm_kernel->add_scaled(lm_column(desk->leverages, model), 1, steps, rows);
+        double size = lm_kernel->norm(steps, rows) / sqrt(rows);
+        lm_kernel->multiply(desk->latest, slopes, rows, false, (lm_panel){steps, 0, 1});
+        lm_kernel->add_scaled(residuals, -1, steps, rows);
+        double scale = lm_kernel->norm(residuals, rows);
+        if (!(rate * (size * scale + lm_kernel->norm(steps, rows)) > SERIES_TOLERANCE * scale))
+            return;
+        lm_kernel->multiply(desk->latest, job->axes, rows, false, desk->work);
+        solve_ridge(job, desk, desk->work, penalty, desk->latest);
+    }
+}
+
+static lm_status find_errors(const job *job, desk *desk, uint8_t *refit, const lm_exec *exec) {
+    const lm_block *block = &desk->mapped.block;
+    lm_panel z = desk->mapped.out;
+    int rows = block->padded;
+    /* Only one of a row's repeats is left out. */
+    for (int i = 0; i < rows; i++)
+        desk->shares[i] = weight_of(block, i) == 0 ? 0 : job->rows->freq ? 1 / block->freq[i] : 1;
+    lm_kernel->multiply(z, job->to_residuals, rows, false, desk->residuals);
+    for (int j = 0; j < z.columns - 1; j++)
+        lm_kernel->scale_rows(lm_columns(z, j, 1), rows, lm_column(z, j));
+    for (int i = 0; i < rows; i++) lm_column(z, z.columns - 1)[i] = weight_of(block, i);
+    lm_kernel->multiply(z, job->filter, rows, false, desk->leverages);
+    if (job->smoother->penalties) {
+        double largest = find_changes(job, desk, refit);
+        lm_kernel->multiply(desk->work, job->axes, rows, false, desk->on_axes);
+        for (int model = 0; model < job->smoother->models; model++) {
+            LM_TRY(lm_check(exec));
+            rescale(job, desk, model, largest);
+        }
+    }
+    lm_kernel->scale_rows(desk->leverages, rows, desk->shares);
+    return LM_OK;
+}
+
+static void add_errors(const job *job, desk *desk, uint8_t *refit) {
+    const lm_block *block = &desk->mapped.block;
+    int models = job->smoother->models, rows = block->count;
+    double *restrict most = desk->steps, *restrict units = desk->shares;
+    lm_zero(most, rows);
+    for (int model = 0; model < models; model++) {
+        const double *leverages = lm_column(desk->leverages, model);
+        for (int i = 0; i < rows; i++) most[i] = lm_greater(most[i], leverages[i]);
+    }
+    double *restrict counts = most;
+    for (int i = 0; i < rows; i++) {
+        refit[i] |= most[i] > 1 - LEAST_ROOM;
+        counts[i] = refit[i] || desk->shares[i] == 0 ? 0 : 1 / desk->shares[i];
+        units[i] = counts[i] == 0 ? 0 : 1 / weight_of(block, i);
+    }
+    for (int model = 0; model < models; model++) {
+        double *restrict squares = lm_column(desk->residuals, model);
+        double *restrict counted = lm_column(desk->leverages, model);
+        for (int i = 0; i < rows; i++) {
+            squares[i] = lm_square(squares[i] / lm_greater(1 - counted[i], LEAST_ROOM)) * units[i];
+            counted[i] = squares[i] * counts[i];
+        }
+        double total = lm_kernel->dot(squares, counts, rows);
+        desk->sums[model] +=
+            block->weighted ? lm_kernel->dot(squares, block->weights, rows) : total;
+        desk->sums[models + model] += total;
+        desk->sums[2 * models + model] += lm_kernel->dot(squares, counted, rows);
+    }
+}
+
+static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    desk *desk = &job->desks[self->worker];
+    lm_zero(desk->sums, 3 * job->smoother->models);
+    int64_t end = lm_task_end(job->cut, task);
+    for (int64_t row = task * job->cut.step; row < end; row += desk->mapped.block.count) {
+        LM_TRY(lm_check(self));
+        LM_TRY(lm_mapped_load(&desk->mapped, job->rows, row, end));
+        LM_TRY(find_errors(job, desk, job->refit + row, self));
+        add_errors(job, desk, job->refit + row);
+    }
+    return LM_OK;
+}
+
+static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
+    (void)task;
+    const job *job = context;
+    lm_kernel->add_scaled(job->sums, 1, job->desks[self->worker].sums, 3 * job->smoother->models);
+    return LM_OK;
+}
+
+/* Lays out the matrices that act on the map's outputs, and on their squares. */
+static void prepare(job *job, int outputs, int p, lm_arena *arena) {
+    const lm_smoother *smoother = job->smoother;
+    int d = outputs - 1, models = smoother->models;
+    job->to_residuals = (lm_panel){lm_doubles(arena, (int64_t)outputs * models), outputs, models};
+    job->filter = (lm_panel){lm_doubles(arena, (int64_t)outputs * models), outputs, models};
+    job->axes = (lm_panel){(double *)smoother->axes, p, p};
+    job->from_axes = (lm_panel){lm_doubles(arena, (int64_t)p * p), p, p};
+    if (arena->failed) return;
+    for (int model = 0; model < models; model++) {
+        for (int i = 0; i < d; i++) {
+            double share = lm_column(job->filter, model)[i] =
+                smoother->filter[(ptrdiff_t)model * d + i];
+            lm_column(job->to_residuals, model)[i] = -share * smoother->effects[i];
+        }
+        lm_column(job->to_residuals, model)[d] = 1;
+        lm_column(job->filter, model)[d] = smoother->mean_leverage;
+    }
+    for (int j = 0; j < p; j++) {
+        for (int i = 0; i < p; i++) lm_column(job->from_axes, j)[i] = lm_column(job->axes, i)[j];
+    }
+}
+
+lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoother *smoother,
+                           double *sums, uint8_t *refit, const lm_exec *exec) {
+    int models = smoother->models, p = smoother->penalties ? rows->columns - 1 : 0;
+    job job = {.rows = rows,
+               .smoother = smoother,
+               .cut = lm_cut_rows(rows->count, 256),
+               .sums = sums,
+               .refit = refit};
+    double extra = models * (2.0 * map->outputs + LM_READ_COST + (double)p * p);
+    int workers = lm_mapped_workers(rows, map, job.cut.tasks, extra, exec);
+    lm_arena arena = {0};
+    prepare(&job, map->outputs, p, &arena);
+    job.desks = lm_take(&arena, workers, sizeof(desk));
+    for (int w = 0; job.desks && w < workers; w++) {
+        desk *desk = &job.desks[w];
+        desk->mapped = lm_mapped_new(&arena, rows, map);
+        lm_panel *panels[] = {&desk->residuals, &desk->leverages, &desk->changes, &desk->on_axes,
+                              &desk->first,     &desk->latest,    &desk->work};
+        for (int i = 0; i < 7; i++)
+            *panels[i] = lm_mapped_panel(&arena, &desk->mapped, i < 2 ? models : p);
+        desk->shares = lm_mapped_panel(&arena, &desk->mapped, 1).data;
+        desk->steps = lm_mapped_panel(&arena, &desk->mapped, 1).data;
+        desk->sums = lm_doubles(&arena, 3 * models);
+    }
+    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
+}

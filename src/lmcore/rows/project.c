@@ -1,0 +1,97 @@
+/* Per-row outputs: predictions, residuals, scores and leverages. */
+#include "factor/factor.h"
+#include "mapped.h"
+#include "parallel.h"
+
+typedef struct {
+    const lm_rows *rows;
+    lm_cut cut;
+    double *out;
+    /* Through one map: */
+    int kept;
+    lm_mapped *desks;
+    /* Or each row by its own member: */
+    const lm_factors *factors;
+    const double *slopes;
+    const int64_t *owners;
+    lm_block *blocks;
+} job;
+
+static void blank_dropped(const lm_block *block, double *out) {
+    for (int i = 0; block->counts[LM_DROPPED] > 0 && i < block->count; i++) {
+        if (block->dropped[i]) out[i] = NAN;
+    }
+}
+
+static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    lm_mapped *desk = &job->desks[self->worker];
+    int outputs = desk->out.columns, kept = job->kept;
+    int64_t end = lm_task_end(job->cut, task);
+    for (int64_t row = task * job->cut.step; row < end; row += desk->block.count) {
+        if (outputs > 64) LM_TRY(lm_check(self));
+        LM_TRY(lm_mapped_load(desk, job->rows, row, end));
+        if (kept < outputs) lm_mapped_squares(desk, kept, outputs, lm_column(desk->out, kept));
+        for (int j = 0; j < lm_min(kept + 1, outputs); j++) {
+            double *to = job->out + j * job->rows->count + row;
+            lm_copy(to, lm_column(desk->out, j), desk->block.count);
+            blank_dropped(&desk->block, to);
+        }
+    }
+    return LM_OK;
+}
+
+lm_status lm_project(const lm_rows *rows, const lm_map *map, int kept, double *out,
+                     const lm_exec *exec) {
+    job job = {.rows = rows, .cut = lm_cut_rows(rows->count, 256), .out = out, .kept = kept};
+    int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0, exec);
+    lm_arena arena = {0};
+    job.desks = lm_take(&arena, workers, sizeof *job.desks);
+    for (int w = 0; job.desks && w < workers; w++) job.desks[w] = lm_mapped_new(&arena, rows, map);
+    lm_job work = {job.cut.tasks, workers, &job, map_task, NULL};
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
+}
+
+static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    lm_block *block = &job->blocks[self->worker];
+    int64_t end = lm_task_end(job->cut, task), members = job->factors->members;
+    for (int64_t row = task * job->cut.step; row < end; row += block->count) {
+        LM_TRY(lm_block_load(block, job->rows, row, end, NULL, true));
+        double *restrict out = job->out + row;
+        const int64_t *owners = job->owners ? job->owners + row : NULL;
+        for (int i = 0; i < block->count; i++) out[i] = owners && owners[i] < 0 ? NAN : 0;
+        for (int j = 0; j < job->rows->columns; j++) {
+            const double *x = lm_column(block->panel, j + 1), *slopes = job->slopes + j * members;
+            const double *hi = job->factors->data + (LM_COUNTS + j) * members;
+            const double *lo = hi + job->factors->columns * members;
+            bool is_response = j == job->factors->columns - 1;
+            for (int i = 0; i < block->count; i++) {
+                int64_t at = owners ? lm_max(owners[i], 0) : row + i;
+                double deviation = x[i] - hi[at] - lo[at];
+                if (is_response)
+                    out[i] = deviation - out[i];
+                else if (!isnan(slopes[at]))
+                    out[i] += deviation * slopes[at];
+            }
+        }
+        blank_dropped(block, out);
+    }
+    return LM_OK;
+}
+
+lm_status lm_project_members(const lm_rows *rows, const lm_factors *factors, const double *slopes,
+                             const int64_t *owners, double *out, const lm_exec *exec) {
+    job job = {.rows = rows,
+               .cut = lm_cut_rows(rows->count, 256),
+               .out = out,
+               .factors = factors,
+               .slopes = slopes,
+               .owners = owners};
+    double work = 4.0 * LM_READ_COST * (double)rows->count * rows->columns;
+    int workers = lm_workers(exec, job.cut.tasks, work);
+    lm_arena arena = {0};
+    job.blocks = lm_blocks_new(&arena, workers, rows->columns, 256);
+    lm_job pass = {job.cut.tasks, workers, &job, member_task, NULL};
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&pass, exec));
+}

@@ -1,0 +1,182 @@
+/* The middle of the robust covariance estimators. A row's score is its orthonormal coordinates
+ * times its residual, and every estimator is a cross product of sums of scores: of one row, of a
+ * cluster, or (for Bartlett's weights) of each run of lags + 1 rows. */
+#include "mapped.h"
+#include "parallel.h"
+
+/* A leverage this close to 1 is 1, and the row's residual is only rounding. */
+static const double FULL_LEVERAGE = 1e-10;
+
+typedef struct {
+    lm_mapped mapped;
+    lm_panel meat, sums;
+    double *running;
+    int64_t unbounded;
+} desk;
+
+typedef struct {
+    const lm_rows *rows;
+    const lm_sandwich *kind;
+    lm_cut cut;
+    lm_panel meat;
+    int64_t unbounded;
+    desk *desks;
+} job;
+
+/* Leaves the scores of a block of rows first .. end in desk->mapped.out. Where each row stands
+ * `alone`, its repeats are separate terms, and so count under the square. */
+static lm_status load_scores(const job *job, desk *desk, int64_t first, int64_t end, bool alone) {
+    lm_block *block = &desk->mapped.block;
+    LM_TRY(lm_mapped_load(&desk->mapped, job->rows, first, end));
+    int k = job->meat.columns, power = job->kind->leverage_power;
+    double *residuals = lm_column(desk->mapped.out, k), *leverages = desk->sums.data;
+    if (power) lm_mapped_squares(&desk->mapped, 0, k, leverages);
+    for (int i = 0; alone && job->rows->freq && i < block->count; i++) {
+        if (block->freq[i] == 0) continue;
+        residuals[i] /= sqrt(block->freq[i]);
+        if (power) leverages[i] /= block->freq[i];
+    }
+    for (int i = 0; power && i < block->count; i++) {
+        double room = 1 - leverages[i];
+        desk->unbounded += room < FULL_LEVERAGE;
+        residuals[i] = room < FULL_LEVERAGE ? 0 : residuals[i] / (power == 1 ? sqrt(room) : room);
+    }
+    lm_kernel->scale_rows(lm_columns(desk->mapped.out, 0, k), block->padded, residuals);
+    return LM_OK;
+}
+
+static void add_products(desk *desk, lm_panel terms, int count) {
+    int padded = (int)lm_padded(count);
+    terms.columns = desk->meat.columns;
+    for (int j = 0; j < terms.columns; j++) lm_zero(lm_column(terms, j) + count, padded - count);
+    lm_kernel->cross(terms, terms, padded, 1, desk->meat);
+}
+
+static lm_status sum_rows(const job *job, desk *desk, int64_t row, int64_t end,
+                          const lm_exec *exec) {
+    for (; row < end; row += desk->mapped.block.count) {
+        LM_TRY(lm_check(exec));
+        LM_TRY(load_scores(job, desk, row, end, true));
+        add_products(desk, desk->mapped.out, desk->mapped.block.count);
+    }
+    return LM_OK;
+}
+
+/* The first cluster that starts at or after `row`. */
+static int64_t cluster_from(const lm_sandwich *kind, int64_t row) {
+    int64_t low = 0, high = kind->clusters;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (kind->starts[middle] < row)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The clusters that start in rows first .. end. */
+static lm_status sum_clusters(const job *job, desk *desk, int64_t first, int64_t end,
+                              const lm_exec *exec) {
+    const int64_t *starts = job->kind->starts;
+    int64_t cluster = cluster_from(job->kind, first), last = starts[cluster_from(job->kind, end)];
+    lm_block *block = &desk->mapped.block;
+    for (int64_t row = starts[cluster]; row < last; row += block->count) {
+        LM_TRY(lm_check(exec));
+        LM_TRY(load_scores(job, desk, row, last, false));
+        int finished = 0;
+        for (int i = 0, stop; i < block->count; i = stop) {
+            while (starts[cluster + 1] <= row + i) cluster++;
+            stop = (int)lm_min(block->count, starts[cluster + 1] - row);
+            bool whole = row + stop == starts[cluster + 1];
+            for (int j = 0; j < desk->meat.columns; j++) {
+                double sum = desk->running[j], *scores = lm_column(desk->mapped.out, j);
+                for (int r = i; r < stop; r++) sum += scores[r];
+                lm_column(desk->sums, j)[finished] = sum;
+                desk->running[j] = whole ? 0 : sum;
+            }
+            finished += whole;
+        }
+        if (finished) add_products(desk, desk->sums, finished);
+    }
+    return LM_OK;
+}
+
+/* Adds `sign` times the scores of `count` rows from `first` to the sums. Rows outside the data, and
+ * those before `oldest`, have none. */
+static lm_status add_scores(const job *job, desk *desk, int64_t first, int count, int64_t oldest,
+                            double sign) {
+    int64_t from = lm_max(first, oldest), to = lm_min(first + count, job->rows->count);
+    if (from >= to) return LM_OK;
+    LM_TRY(load_scores(job, desk, from, to, false));
+    for (int j = 0; j < desk->meat.columns; j++)
+        lm_kernel->add_scaled(lm_column(desk->sums, j) + (from - first), sign,
+                              lm_column(desk->mapped.out, j), to - from);
+    return LM_OK;
+}
+
+/* The runs that end in rows first .. end, which go past the data's end. */
+static lm_status sum_runs(const job *job, desk *desk, int64_t first, int64_t end,
+                          const lm_exec *exec) {
+    int64_t lags = job->kind->lags, oldest = lm_max(0, first - lags);
+    for (int64_t row = oldest, count; row < end; row += count) {
+        LM_TRY(lm_check(exec));
+        count = lm_min(desk->mapped.block.capacity, (row < first ? first : end) - row);
+        lm_zero(desk->sums.data, desk->sums.stride * desk->sums.columns);
+        LM_TRY(add_scores(job, desk, row, (int)count, oldest, 1));
+        LM_TRY(add_scores(job, desk, row - lags - 1, (int)count, oldest, -1));
+        for (int j = 0; j < desk->meat.columns; j++) {
+            double *steps = lm_column(desk->sums, j), sum = desk->running[j];
+            for (int i = 0; i < count; i++) steps[i] = sum += steps[i];
+            desk->running[j] = sum;
+        }
+        if (row >= first) add_products(desk, desk->sums, (int)count);
+    }
+    return LM_OK;
+}
+
+static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
+    const job *job = context;
+    desk *desk = &job->desks[self->worker];
+    lm_zero(desk->meat.data, desk->meat.stride * desk->meat.columns);
+    lm_zero(desk->running, desk->meat.columns);
+    desk->unbounded = 0;
+    return (job->kind->starts ? sum_clusters
+            : job->kind->lags
+                ? sum_runs
+                : sum_rows)(job, desk, task * job->cut.step, lm_task_end(job->cut, task), self);
+}
+
+static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
+    (void)task;
+    job *job = context;
+    const desk *desk = &job->desks[self->worker];
+    for (int j = 0; j < job->meat.columns; j++)
+        lm_kernel->add_scaled(lm_column(job->meat, j), 1 / (1.0 + (double)job->kind->lags),
+                              lm_column(desk->meat, j), j + 1);
+    job->unbounded += desk->unbounded;
+    return LM_OK;
+}
+
+lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kind, double *meat,
+                  int64_t *unbounded, const lm_exec *exec) {
+    int k = map->outputs - 1;
+    job job = {rows, kind, lm_cut_rows(rows->count + kind->lags, 256), {meat, k, k}, 0, NULL};
+    /* A task first works through the `lags` rows before it. */
+    job.cut.step = lm_max(job.cut.step, 4 * kind->lags);
+    job.cut.tasks = lm_ceil_div(job.cut.rows, job.cut.step);
+    int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0.5 * k * k, exec);
+    lm_arena arena = {0};
+    job.desks = lm_take(&arena, workers, sizeof(desk));
+    for (int w = 0; job.desks && w < workers; w++) {
+        desk *desk = &job.desks[w];
+        desk->mapped = lm_mapped_new(&arena, rows, map);
+        desk->meat = (lm_panel){lm_doubles(&arena, (int64_t)k * k), k, k};
+        desk->sums = lm_mapped_panel(&arena, &desk->mapped, k + 1);
+        desk->running = lm_doubles(&arena, k);
+    }
+    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
+    lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
+    *unbounded = job.unbounded;
+    return lm_release(&arena, status);
+}

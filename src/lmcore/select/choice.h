@@ -1,0 +1,45 @@
+/* What the searches share: the scaled columns, and the one way in which a subset is measured. */
+#ifndef LM_CHOICE_H
+#define LM_CHOICE_H
+
+#include "factor/rank.h"
+
+typedef struct {
+    const lm_choice *choice;
+    int p, depth;
+    lm_panel columns; /* scaled, with y last */
+    lm_lengths *lengths;
+    double nobs;
+    double unit; /* turns a squared residual into rss / tss */
+} lm_scaled_choice;
+
+lm_scaled_choice lm_choice_scale(lm_arena *arena, const lm_choice *choice);
+
+static inline int lm_term_first(const lm_choice *choice, int t) {
+    return (int)choice->term_starts[t];
+}
+
+static inline int lm_term_width(const lm_choice *choice, int t) {
+    return (int)(choice->term_starts[t + 1] - choice->term_starts[t]);
+}
+
+/* Whether term t cannot go without `parent`. */
+bool lm_term_needs(const lm_choice *choice, int t, int parent);
+
+typedef struct {
+    lm_qr qr;
+    lm_panel work;
+    int *kept; /* the column behind each of qr's */
+} lm_fitter;
+
+/* For subsets of up to `most` columns. */
+lm_fitter lm_fitter_new(lm_arena *arena, const lm_scaled_choice *scaled, int most);
+
+/* The residual length of the scaled response on the flagged terms, in their given order. */
+double lm_fit_subset(lm_fitter *fitter, const lm_scaled_choice *scaled, const uint8_t *model);
+
+/* What dropping qr's columns first .. first + count adds to the squared residual. `effects` is the
+ * rotated response, and `work` holds count * rank values. */
+double lm_drop_cost(const lm_qr *qr, int first, int count, const double *effects, double *work);
+
+#endif

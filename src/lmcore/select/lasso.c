@@ -1,0 +1,151 @@
+/* The lasso by homotopy. The matrix is kept rotated so that the k active columns form a triangle R,
+ * with y = [y1; y2]. With s their signs and d = R^-T s, the slopes at penalty L are R^-1 (y1 - L
+ * d), and a column [a1; a2] has the correlation L a1'd + a2'y2. Each stretch of the path is found
+ * from these afresh, so errors do not gather along it. */
+#include "kernels/kernels.h"
+#include "parallel.h"
+
+/* Events this close, relatively, are one knot. */
+static const double TIE = 1e-11;
+/* A column with less left of it than this share depends on the active ones. */
+static const double DEPENDENT = 1e-11;
+/* Correlations under this share of |a| |y| are rounding. */
+static const double NO_CORRELATION = 16 * LM_EPSILON;
+
+typedef struct {
+    int depth, p, k;
+    lm_panel a; /* with y last */
+    double *lengths;
+    int *active;
+    double *signs; /* of each column: 0 unless it is active */
+    double *d, *at_zero, *rates, *slopes, *v;
+} path;
+
+typedef struct {
+    double penalty, sign; /* a sign of 0 means that the column leaves */
+    int column;
+} event;
+
+static void solve_active(const path *s, double *x) {
+    for (int i = s->k - 1; i >= 0; i--) {
+        const double *column = lm_column(s->a, s->active[i]);
+        x[i] /= column[i];
+        lm_kernel->add_scaled(x, -x[i], column, i);
+    }
+}
+
+/* The slopes are then at_zero - L rates. */
+static void find_stretch(path *s) {
+    for (int i = 0; i < s->k; i++) {
+        const double *column = lm_column(s->a, s->active[i]);
+        s->d[i] = (s->signs[s->active[i]] - lm_kernel->dot(column, s->d, i)) / column[i];
+    }
+    lm_copy(s->rates, s->d, s->k);
+    lm_copy(s->at_zero, lm_column(s->a, s->p), s->k);
+    solve_active(s, s->rates);
+    solve_active(s, s->at_zero);
+}
+
+/* Among tied events the first column goes first: Murty's rule, under which pivoting ends. */
+static void consider(event *next, double now, double penalty, double sign, int column) {
+    if (!(penalty > 0 && penalty < now * (1 - TIE))) penalty = now;
+    bool tied = penalty <= next->penalty * (1 + TIE) && penalty >= next->penalty * (1 - TIE);
+    if (tied ? column < next->column : penalty > next->penalty)
+        *next = (event){penalty, sign, column};
+}
+
+/* The first event at or under the penalty `now`. A column that is right at 0 is right all along. */
+static event next_event(const path *s, double now) {
+    event next = {0, 0, -1};
+    int k = s->k, below = s->depth - k;
+    const double *y = lm_column(s->a, s->p);
+    for (int i = 0; i < k; i++) {
+        int j = s->active[i];
+        double wrong_side = -s->signs[j] * s->at_zero[i] * fabs(lm_column(s->a, j)[i]);
+        if (wrong_side > NO_CORRELATION * s->lengths[s->p])
+            consider(&next, now, s->at_zero[i] / s->rates[i], 0, j);
+    }
+    for (int j = 0; j < s->p; j++) {
+        if (s->signs[j] != 0) continue;
+        const double *column = lm_column(s->a, j);
+        double at_zero = lm_kernel->dot(column + k, y + k, below), sign = copysign(1, at_zero);
+        double room = 1 - sign * lm_kernel->dot(column, s->d, k), penalty = fabs(at_zero) / room;
+        if (at_zero == 0 || (room > 0 && penalty < next.penalty * (1 - TIE))) continue;
+        double left = lm_kernel->norm(column + k, below);
+        double noise = left * s->lengths[s->p] + s->lengths[j] * lm_kernel->norm(y + k, below);
+        if (left > DEPENDENT * s->lengths[j] && fabs(at_zero) > NO_CORRELATION * noise)
+            consider(&next, now, penalty, sign, j);
+    }
+    return next;
+}
+
+/* Zeroes `count` entries of column j under row i, by a reflection of all the columns. */
+static void clear_below(path *s, int j, int i, int count) {
+    double *column = lm_column(s->a, j) + i, head = *column;
+    while (count > 0 && column[count] == 0) count--;
+    lm_copy(s->v, column + 1, count);
+    double tau = lm_kernel->make_reflection(&head, s->v, count);
+    lm_kernel->reflect(tau, s->v, count, lm_below(s->a, i));
+    *column = head;
+    lm_zero(column + 1, count);
+}
+
+static void apply(path *s, event event) {
+    s->signs[event.column] = event.sign;
+    if (event.sign != 0) {
+        clear_below(s, event.column, s->k, s->depth - s->k - 1);
+        s->active[s->k++] = event.column;
+        return;
+    }
+    int i = 0;
+    while (s->active[i] != event.column) i++;
+    for (s->k--; i < s->k; i++) clear_below(s, s->active[i] = s->active[i + 1], i, 1);
+}
+
+static lm_status follow(path *s, double smallest,
+                        bool (*knot)(void *context, double penalty, const double *slopes),
+                        void *context, const lm_exec *exec) {
+    double now = INFINITY;
+    for (int64_t pivots = 0; pivots < 1000 + 50 * (int64_t)s->p; pivots++) {
+        lm_report(exec, s->k, lm_min(s->p, s->depth));
+        LM_TRY(lm_check(exec));
+        find_stretch(s);
+        event next = next_event(s, now);
+        if (!isfinite(next.penalty)) return LM_OVERFLOW;
+        if (next.penalty < now) {
+            now = next.penalty;
+            pivots = 0;
+            lm_zero(s->slopes, s->p);
+            for (int i = 0; i < s->k; i++) {
+                int j = s->active[i];
+                double slope = s->at_zero[i] - now * s->rates[i];
+                double noise = 4 * TIE * fabs(s->at_zero[i]) +
+                               NO_CORRELATION * s->lengths[s->p] / s->lengths[j];
+                s->slopes[j] = j != next.column && slope * s->signs[j] > noise ? slope : 0;
+            }
+            if (!knot(context, now, s->slopes)) return LM_NO_MEMORY;
+            if (now <= smallest) return LM_OK;
+        }
+        apply(s, next);
+    }
+    return LM_CYCLING;
+}
+
+lm_status lm_lasso(const lm_scaled *problem, double smallest,
+                   bool (*knot)(void *context, double penalty, const double *slopes), void *context,
+                   const lm_exec *exec) {
+    int p = problem->predictors, depth = problem->depth;
+    lm_arena arena = {0};
+    path s = {.depth = depth, .p = p};
+    s.a = (lm_panel){lm_zeros(&arena, depth * ((int64_t)p + 1)), depth, p + 1};
+    s.active = lm_take(&arena, p, sizeof(int));
+    double **vectors[] = {&s.lengths, &s.signs, &s.d, &s.at_zero, &s.rates, &s.slopes, &s.v};
+    for (int i = 0; i < 7; i++) *vectors[i] = lm_zeros(&arena, lm_max(p, depth) + 1);
+    if (arena.failed) return lm_release(&arena, LM_NO_MEMORY);
+    for (int j = 0; j <= p; j++) {
+        lm_kernel->add_scaled(lm_column(s.a, j), j < p ? problem->scales[j] : 1,
+                              j < p ? problem->a + (ptrdiff_t)j * depth : problem->y, depth);
+        s.lengths[j] = lm_kernel->norm(lm_column(s.a, j), depth);
+    }
+    return lm_release(&arena, follow(&s, smallest, knot, context, exec));
+}

@@ -1,0 +1,122 @@
+/* PLS as Golub-Kahan bidiagonalisation, reorthogonalised: Bjorck, "Stability of two direct methods
+ * for bidiagonalization and partial least squares" (2014). The matrix is never deflated, and each
+ * component reads it once. */
+#include "kernels/kernels.h"
+#include "parallel.h"
+
+/* A new direction this much shorter than the longest so far is rounding: none is left. */
+static const double EXHAUSTED = 1024 * LM_EPSILON;
+enum { VALUES_PER_TASK = 131072 };
+
+typedef struct {
+    const lm_scaled *problem;
+    const double *score, *last_weight;
+    double last_length;
+    double *loading, *weight, *image; /* A'score; the next weight, not yet unit; A weight */
+    double *parts;                    /* of the image, one for each worker */
+    int64_t step;
+} pass;
+
+static lm_status read_columns(void *context, int64_t task, const lm_exec *self) {
+    const pass *pass = context;
+    const lm_scaled *problem = pass->problem;
+    int depth = problem->depth;
+    double *part = pass->parts + self->worker * lm_padded(depth);
+    lm_zero(part, depth);
+    for (int64_t j = task * pass->step; j < lm_min(problem->predictors, (task + 1) * pass->step);
+         j++) {
+        const double *column = problem->a + j * depth;
+        double loading = pass->loading[j] =
+            problem->scales[j] * lm_kernel->dot(column, pass->score, depth);
+        pass->weight[j] =
+            pass->last_weight ? pass->last_length * pass->last_weight[j] - loading : loading;
+        lm_kernel->add_scaled(part, problem->scales[j] * pass->weight[j], column, depth);
+    }
+    return LM_OK;
+}
+
+static lm_status add_part(void *context, int64_t task, const lm_exec *self) {
+    const pass *pass = context;
+    int depth = pass->problem->depth;
+    if (task == 0) lm_zero(pass->image, depth);
+    lm_kernel->add_scaled(pass->image, 1, pass->parts + self->worker * lm_padded(depth), depth);
+    return LM_OK;
+}
+
+/* Makes x orthogonal to `count` unit columns, and returns its length. */
+static double orthogonalise(double *x, const double *basis, ptrdiff_t length, int count) {
+    for (int round = 0; round < 2; round++) {
+        for (int i = count - 1; i >= 0; i--) {
+            const double *column = basis + i * length;
+            lm_kernel->add_scaled(x, -lm_kernel->dot(column, x, length), column, length);
+        }
+    }
+    return lm_kernel->norm(x, length);
+}
+
+static void divide(double *to, const double *from, double divisor, ptrdiff_t count) {
+    double unit = 1 / divisor;
+    for (ptrdiff_t i = 0; i < count; i++) to[i] = from[i] * unit;
+}
+
+static lm_status find_components(pass *pass, lm_job *job, double *residual, lm_components *out,
+                                 const lm_exec *exec) {
+    ptrdiff_t p = pass->problem->predictors, depth = pass->problem->depth;
+    int wanted = out->count;
+    lm_exec quiet = *exec;
+    quiet.nested = true;
+    lm_copy(residual, pass->problem->y, depth);
+    out->residuals[0] = lm_kernel->norm(residual, depth);
+    double longest = 0, slope = 1; /* |A'residual| is `slope` times the next weight's length */
+    for (int k = out->count = 0;; out->count = ++k) {
+        lm_report(exec, k, wanted);
+        LM_TRY(lm_check(exec));
+        LM_TRY(lm_run(job, &quiet));
+        if (k == wanted) return LM_OK;
+        double reach = orthogonalise(pass->weight, out->weights, p, k);
+        if (!(reach > EXHAUSTED * longest)) return LM_OK;
+        double length = orthogonalise(pass->image, out->scores, depth, k) / reach;
+        if (!isfinite(length)) return LM_OVERFLOW;
+        if (!(length > EXHAUSTED * longest)) return LM_OK;
+        longest = lm_greater(longest, length);
+
+        double *weight = out->weights + k * p, *score = out->scores + k * depth;
+        double *rotation = out->rotations + k * p;
+        divide(weight, pass->weight, reach, p);
+        divide(score, pass->image, reach * length, depth);
+        lm_copy(rotation, weight, p);
+        for (int i = 0; i < k; i++)
+            lm_kernel->add_scaled(rotation, -lm_kernel->dot(out->loadings + i * p, weight, p),
+                                  out->rotations + i * p, p);
+        divide(rotation, rotation, length, p);
+
+        /* Past least squares an effect is rounding, which aliased columns would magnify. */
+        bool converged = slope * reach < 0.01 * LM_EPSILON * length * out->residuals[k];
+        slope *= reach / length;
+        out->effects[k] = converged ? 0 : lm_kernel->dot(score, residual, depth);
+        lm_kernel->add_scaled(residual, -out->effects[k], score, depth);
+        out->residuals[k + 1] = lm_kernel->norm(residual, depth);
+        pass->score = score;
+        pass->last_weight = weight;
+        pass->last_length = length;
+        pass->loading = out->loadings + k * p;
+    }
+}
+
+lm_status lm_pls(const lm_scaled *problem, lm_components *out, const lm_exec *exec) {
+    int p = problem->predictors, depth = problem->depth;
+    int64_t step = lm_padded(1 + VALUES_PER_TASK / (depth + 1)), tasks = lm_ceil_div(p, step);
+    int workers = lm_workers(exec, tasks, 16.0 * p * depth);
+    lm_arena arena = {0};
+    pass pass = {.problem = problem,
+                 .score = problem->y,
+                 .loading = lm_doubles(&arena, p),
+                 .weight = lm_doubles(&arena, p),
+                 .image = lm_doubles(&arena, depth),
+                 .parts = lm_doubles(&arena, workers * lm_padded(depth)),
+                 .step = step};
+    double *residual = lm_doubles(&arena, depth);
+    lm_job job = {tasks, workers, &pass, read_columns, add_part};
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY
+                                           : find_components(&pass, &job, residual, out, exec));
+}

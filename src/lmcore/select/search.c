@@ -1,0 +1,184 @@
+/* Shares the tree among threads: a busy walker gives its highest unvisited branch to an idle one.
+ */
+#include "search.h"
+
+#include "parallel.h"
+
+void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state) {
+    states[term] = (uint8_t)state;
+    if (state == LM_IN) {
+        for (int64_t i = choice->parent_starts[term]; i < choice->parent_starts[term + 1]; i++)
+            states[choice->parents[i]] = LM_IN;
+    } else if (choice->parent_starts[choice->terms] > 0) {
+        for (int t = 0; t < choice->terms; t++) {
+            if (lm_term_needs(choice, t, term)) states[t] = LM_OUT;
+        }
+    }
+}
+
+static void read_pool(lm_walker *walker) {
+    lm_pool *pool = &walker->search->pool;
+    int version = pool->version;
+    if (walker->version != version) lm_pool_limits(pool, walker->limits);
+    walker->version = version;
+}
+
+void lm_offer(lm_walker *walker, int size) {
+    lm_search *search = walker->search;
+    for (int t = 0; t < search->scaled.choice->terms; t++)
+        walker->model[t] = walker->states[t] == LM_IN;
+    lm_pool_offer(&search->pool, &walker->fitter, walker->model, size);
+    read_pool(walker);
+    walker->countdown = 0;
+}
+
+static void share(lm_walker *walker) {
+    lm_search *search = walker->search;
+    const lm_choice *choice = search->scaled.choice;
+    int at = 0;
+    while (at < walker->depth && !walker->turns[at].pending) at++;
+    lm_lock(&search->lock);
+    if (at < walker->depth && search->queued < search->idle) {
+        uint8_t *states = search->queue + (ptrdiff_t)search->queued++ * choice->terms;
+        memcpy(states, walker->start, (size_t)choice->terms);
+        for (int i = 0; i <= at; i++) {
+            int term = walker->turns[i].term;
+            lm_settle(choice, states, term, walker->states[term] ^ (i == at));
+        }
+        walker->turns[at].pending = false;
+    }
+    lm_unlock(&search->lock);
+}
+
+void lm_look_up(lm_walker *walker) {
+    lm_search *search = walker->search;
+    walker->countdown = LM_NODES_PER_LOOK;
+    read_pool(walker);
+    if (!walker->exec->is_helper) lm_report(&search->reporter, ++search->looks, 0);
+    if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
+    if (search->deadline < INFINITY && lm_now() > search->deadline) search->expired = true;
+    walker->stopped = search->expired || search->status != LM_OK;
+    if (!walker->stopped && search->queued < search->idle) share(walker);
+}
+
+/* Waits for a node. False when none is left anywhere. */
+static bool take_node(lm_walker *walker, bool was_active) {
+    lm_search *search = walker->search;
+    size_t terms = (size_t)search->scaled.choice->terms;
+    lm_lock(&search->lock);
+    search->active -= was_active;
+    search->idle++;
+    for (int turns = 0; search->queued == 0 && search->active > 0; lm_lock(&search->lock)) {
+        lm_unlock(&search->lock);
+        if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
+        lm_wait(&turns);
+    }
+    bool found = search->queued > 0;
+    if (found) memcpy(walker->start, search->queue + (size_t)--search->queued * terms, terms);
+    search->active += found;
+    search->idle--;
+    lm_unlock(&search->lock);
+    return found;
+}
+
+static lm_status run_walker(void *context, int64_t task, const lm_exec *self) {
+    lm_search *search = context;
+    lm_walker walker = search->walkers[task];
+    walker.exec = self;
+    for (bool active = false; take_node(&walker, active); active = true) lm_walk(&walker);
+    return (lm_status)search->status;
+}
+
+static lm_walker walker_new(lm_arena *arena, lm_search *search) {
+    const lm_choice *choice = search->scaled.choice;
+    lm_walker walker = {
+        .search = search,
+        .states = lm_take(arena, choice->terms, 1),
+        .start = lm_take(arena, choice->terms, 1),
+        .turns = lm_take(arena, choice->terms, sizeof(lm_turn)),
+        .limits = lm_doubles(arena, choice->max_size + 1),
+        .bounds = lm_doubles(arena, choice->max_size + 1),
+        .fitter = lm_fitter_new(arena, &search->scaled, choice->max_size),
+        .model = lm_take(arena, choice->terms, 1),
+        .levels = lm_levels_new(arena, &search->scaled),
+    };
+    for (int k = 0; walker.bounds && k <= choice->max_size; k++) walker.bounds[k] = INFINITY;
+    return walker;
+}
+
+/* Starts the pool with the forward path, so that bounds bite at once, and so that a search that is
+ * cut short has a model of each size. */
+static lm_status seed(lm_search *search, lm_arena *arena, const lm_exec *exec) {
+    lm_choice greedy = *search->scaled.choice;
+    int count = greedy.terms, size = 0;
+    int64_t *moves = lm_take(arena, count, sizeof *moves);
+    double *ones = lm_doubles(arena, search->scaled.p + 1),
+           *zeros = lm_zeros(arena, search->scaled.p + 1);
+    if (arena->failed) return LM_NO_MEMORY;
+    for (int k = 0; k <= search->scaled.p; k++) ones[k] = 1;
+    bool every_size = !greedy.gain;
+    if (every_size) greedy.gain = ones, greedy.cost = zeros;
+    LM_TRY(lm_stepwise(&greedy, every_size ? LM_FORWARD : LM_BOTH, moves, &count, exec));
+
+    lm_walker *walker = search->walkers;
+    memcpy(walker->model, greedy.forced, (size_t)greedy.terms);
+    for (int t = 0; t < greedy.terms; t++) size += greedy.forced[t] * lm_term_width(&greedy, t);
+    for (int i = 0;; i++) {
+        LM_TRY(lm_check(exec));
+        if (every_size || i == count)
+            lm_pool_offer(&search->pool, &walker->fitter, walker->model, size);
+        if (i == count) return LM_OK;
+        size += ((walker->model[moves[i]] ^= 1) ? 1 : -1) * lm_term_width(&greedy, (int)moves[i]);
+    }
+}
+
+static double floor_of(const lm_scaled_choice *scaled, lm_arena *arena) {
+    if (scaled->depth <= scaled->p) return 0;
+    lm_fitter fitter = lm_fitter_new(arena, scaled, scaled->p);
+    uint8_t *all = lm_take(arena, scaled->choice->terms, 1);
+    if (arena->failed) return 0;
+    memset(all, 1, (size_t)scaled->choice->terms);
+    return lm_square(lm_fit_subset(&fitter, scaled, all)) * scaled->unit;
+}
+
+static void report(const lm_search *search, int workers, lm_best *best) {
+    const lm_choice *choice = search->scaled.choice;
+    best->count = 0;
+    for (int64_t i = 0; i < (int64_t)search->pool.lists * best->keep; i++) {
+        lm_entry entry = search->pool.entries[i];
+        if (entry.score < INFINITY)
+            memcpy(best->models + best->count++ * choice->terms, entry.model,
+                   (size_t)choice->terms);
+    }
+    best->complete = true;
+    for (int k = 0; k <= choice->max_size; k++) {
+        best->bounds[k] = INFINITY;
+        for (int w = 0; w < workers; w++)
+            best->bounds[k] = lm_lesser(best->bounds[k], search->walkers[w].bounds[k]);
+        best->complete &= best->bounds[k] == INFINITY;
+    }
+}
+
+lm_status lm_best_subsets(const lm_choice *choice, lm_best *best, const lm_exec *exec) {
+    enum { FEWEST_TERMS_TO_SHARE = 24 };
+    lm_arena arena = {0};
+    lm_search search = {.deadline = lm_now() + best->seconds, .reporter = *exec, .queued = 1};
+    search.scaled = lm_choice_scale(&arena, choice);
+    if (arena.failed) return lm_release(&arena, LM_NO_MEMORY);
+    int workers = choice->terms < FEWEST_TERMS_TO_SHARE ? 1 : lm_workers(exec, 256, INFINITY);
+    search.pool = lm_pool_new(&arena, &search.scaled, best->keep, floor_of(&search.scaled, &arena));
+    search.queue = lm_take(&arena, (int64_t)workers * choice->terms, 1);
+    search.walkers = lm_take(&arena, workers, sizeof(lm_walker));
+    for (int w = 0; search.walkers && w < workers; w++)
+        search.walkers[w] = walker_new(&arena, &search);
+
+    lm_status status = arena.failed ? LM_NO_MEMORY : seed(&search, &arena, exec);
+    if (status == LM_OK) {
+        for (int t = 0; t < choice->terms; t++)
+            search.queue[t] = choice->forced[t] ? LM_IN : LM_FREE;
+        status = lm_run(&(lm_job){workers, workers, &search, run_walker, NULL}, exec);
+        for (int w = 0; w < workers; w++) lm_levels_release(search.walkers[w].levels);
+    }
+    if (status == LM_OK) report(&search, workers, best);
+    return lm_release(&arena, status);
+}

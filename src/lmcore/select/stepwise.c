@@ -1,0 +1,206 @@
+/* Stepwise selection. All the columns are kept rotated so that the model's form a triangle; what
+ * lies under it is what the model leaves of each of the others. */
+#include "choice.h"
+#include "parallel.h"
+
+/* Scores this close, relatively, are tied. */
+static const double TIE = 1e-12;
+
+typedef struct {
+    lm_scaled_choice scaled;
+    const lm_choice *choice;
+    lm_qr qr, spare_qr;
+    lm_panel spare;
+    uint8_t *in;
+    int *order, count; /* the model's terms, as they entered */
+    int *ranks;        /* before each of those */
+    int size;
+    double rss;
+} search;
+
+typedef struct {
+    int term, rank;
+    double score;
+} move;
+
+static double *response(const search *s) {
+    return lm_column(s->scaled.columns, s->scaled.p);
+}
+
+static move move_to(const search *s, int term, int rank, double rss) {
+    return (move){term, rank, s->choice->gain[rank] * rss * s->scaled.unit + s->choice->cost[rank]};
+}
+
+/* Pushes term t, whose columns start at `at` in `columns`, and rotates all of those. */
+static void push_term(const search *s, lm_qr *qr, lm_panel columns, int t, int at) {
+    for (int c = 0; c < lm_term_width(s->choice, t); c++) {
+        double *column = lm_column(columns, at + c);
+        if (!lm_qr_push(qr, column, s->scaled.lengths[lm_term_first(s->choice, t) + c])) continue;
+        lm_qr_rotate(qr, qr->rank - 1, columns);
+        lm_zero(column + qr->rank, qr->depth - qr->rank);
+    }
+}
+
+static double rss_of(const search *s, lm_qr *qr, const double *y) {
+    return lm_square(lm_qr_fit(qr, y, s->scaled.lengths[s->scaled.p]));
+}
+
+/* Factors the model's terms again, from place `from` on. */
+static void refactor(search *s, int from) {
+    s->qr.rank = s->ranks[from];
+    for (int i = from; i < s->count; i++) {
+        push_term(s, &s->qr, s->scaled.columns, s->order[i], lm_term_first(s->choice, s->order[i]));
+        s->ranks[i + 1] = s->qr.rank;
+    }
+    s->rss = rss_of(s, &s->qr, response(s));
+}
+
+/* Puts a term in or takes it out, and returns the first place in the order that has changed. */
+static int toggle(search *s, int t) {
+    int place = s->count;
+    if ((s->in[t] ^= 1)) {
+        s->order[s->count++] = t;
+    } else {
+        for (place = 0; s->order[place] != t;) place++;
+        memmove(s->order + place, s->order + place + 1, (size_t)(--s->count - place) * sizeof(int));
+    }
+    s->size += (s->in[t] ? 1 : -1) * lm_term_width(s->choice, t);
+    return place;
+}
+
+static move try_adding(search *s, int t) {
+    int k = s->qr.rank, depth = s->scaled.depth;
+    int first = lm_term_first(s->choice, t), width = lm_term_width(s->choice, t);
+    const double *x = lm_column(s->scaled.columns, first);
+    if (width == 1 && k < s->qr.limit) {
+        double left = lm_kernel->norm(x + k, depth - k);
+        if (left > lm_most_noise(s->scaled.lengths[first])) {
+            double rss =
+                s->rss - lm_square(lm_kernel->dot(x + k, response(s) + k, depth - k) / left);
+            if (rss > 1e-4 * s->rss || s->rss == 0) return move_to(s, t, k + 1, lm_greater(rss, 0));
+        }
+    }
+    lm_panel trial = lm_columns(s->spare, 0, width + 1);
+    lm_copy(trial.data, x, (int64_t)width * depth);
+    lm_copy(lm_column(trial, width), response(s), depth);
+    push_term(s, &s->qr, trial, t, 0);
+    move made = move_to(s, t, s->qr.rank, rss_of(s, &s->qr, lm_column(trial, width)));
+    s->qr.rank = k;
+    return made;
+}
+
+static move try_dropping(search *s, int place) {
+    int t = s->order[place], first = s->ranks[place], count = s->ranks[place + 1] - first;
+    if (count == 0 || s->qr.rank == s->size) {
+        double cost = lm_drop_cost(&s->qr, first, count, response(s), s->spare.data);
+        bool stays_exact = s->rss == 0 && cost <= lm_square(s->qr.noise);
+        return move_to(s, t, s->qr.rank - count, stays_exact ? 0 : s->rss + cost);
+    }
+    /* An aliased column may take the term's place. */
+    lm_copy(s->spare.data, s->scaled.columns.data, (int64_t)s->scaled.depth * s->spare.columns);
+    lm_qr_start(&s->spare_qr, &s->choice->problem, s->scaled.nobs);
+    for (int i = 0; i < s->count; i++) {
+        if (i != place)
+            push_term(s, &s->spare_qr, s->spare, s->order[i],
+                      lm_term_first(s->choice, s->order[i]));
+    }
+    return move_to(s, t, s->spare_qr.rank,
+                   rss_of(s, &s->spare_qr, lm_column(s->spare, s->scaled.p)));
+}
+
+static bool beats(double score, double other) {
+    return score < other - TIE * fabs(other);
+}
+
+static bool may_add(const search *s, int t) {
+    const lm_choice *choice = s->choice;
+    if (s->in[t] || s->size + lm_term_width(choice, t) > choice->max_size) return false;
+    for (int64_t i = choice->parent_starts[t]; i < choice->parent_starts[t + 1]; i++) {
+        if (!s->in[choice->parents[i]]) return false;
+    }
+    return true;
+}
+
+static bool may_drop(const search *s, int t) {
+    bool nested = s->choice->parent_starts[s->choice->terms] > 0;
+    for (int i = 0; nested && i < s->count; i++) {
+        if (lm_term_needs(s->choice, s->order[i], t)) return false;
+    }
+    return !s->choice->forced[t];
+}
+
+/* Aliased terms enter last. */
+static move best_addition(search *s) {
+    move best = {.term = -1};
+    for (int t = 0;
+         t < s->choice->terms && s->qr.rank + s->choice->problem.intercept < s->scaled.nobs; t++) {
+        if (!may_add(s, t)) continue;
+        move made = try_adding(s, t);
+        bool idle = made.rank == s->qr.rank, best_idle = best.rank == s->qr.rank;
+        if (best.term < 0 || (idle == best_idle ? beats(made.score, best.score) : best_idle))
+            best = made;
+    }
+    return best;
+}
+
+/* Aliased terms leave first. */
+static lm_status best_removal(search *s, move *best, const lm_exec *exec) {
+    *best = (move){.term = -1};
+    rss_of(s, &s->qr, response(s)); /* for qr.noise */
+    for (int place = s->count - 1; place >= 0; place--) {
+        if (s->ranks[place + 1] > s->ranks[place] || !may_drop(s, s->order[place])) continue;
+        *best = try_dropping(s, place);
+        return LM_OK;
+    }
+    for (int place = s->count - 1; place >= 0; place--) {
+        if (!may_drop(s, s->order[place])) continue;
+        if (s->qr.rank < s->size) LM_TRY(lm_check(exec));
+        move made = try_dropping(s, place);
+        if (best->term < 0 || beats(made.score, best->score)) *best = made;
+    }
+    return LM_OK;
+}
+
+static lm_status walk(search *s, lm_direction direction, int64_t *moves, int *count,
+                      const lm_exec *exec) {
+    lm_qr_start(&s->qr, &s->choice->problem, s->scaled.nobs);
+    for (int t = 0; t < s->choice->terms; t++) {
+        if (s->choice->forced[t] || direction == LM_BACKWARD) toggle(s, t);
+    }
+    refactor(s, 0);
+    int room = *count;
+    for (*count = 0; *count < room; ++*count) {
+        lm_report(exec, *count, direction == LM_BOTH ? 0 : s->choice->terms);
+        LM_TRY(lm_check(exec));
+        move best = direction == LM_BACKWARD ? (move){.term = -1} : best_addition(s), removal;
+        if (direction != LM_FORWARD) {
+            LM_TRY(best_removal(s, &removal, exec));
+            if (best.term < 0 || (removal.term >= 0 && !beats(best.score, removal.score)))
+                best = removal;
+        }
+        if (best.term < 0) break;
+        if (direction == LM_BOTH) {
+            /* A tie goes to the smaller model. */
+            double now = move_to(s, -1, s->qr.rank, s->rss).score;
+            if (s->in[best.term] ? beats(now, best.score) : !beats(best.score, now)) break;
+        }
+        refactor(s, toggle(s, best.term));
+        moves[*count] = best.term;
+    }
+    return LM_OK;
+}
+
+lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, int64_t *moves, int *count,
+                      const lm_exec *exec) {
+    lm_arena arena = {0};
+    search s = {.scaled = lm_choice_scale(&arena, choice), .choice = choice};
+    int p = s.scaled.p, depth = s.scaled.depth;
+    s.qr = lm_qr_new(&arena, depth, p);
+    s.spare_qr = lm_qr_new(&arena, depth, p);
+    s.spare = (lm_panel){lm_doubles(&arena, depth * ((int64_t)p + 1)), depth, p + 1};
+    s.in = lm_take_zeroed(&arena, choice->terms, 1);
+    s.order = lm_take(&arena, choice->terms, sizeof(int));
+    s.ranks = lm_take_zeroed(&arena, choice->terms + 1, sizeof(int));
+    return lm_release(&arena,
+                      arena.failed ? LM_NO_MEMORY : walk(&s, direction, moves, count, exec));
+}
