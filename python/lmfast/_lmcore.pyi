@@ -1,0 +1,82 @@
+from typing import Any
+
+from lmfast.factor import Factor
+from lmfast.inputs.rows import Rows
+from lmfast.numerics import AnyArray, BoolArray, FloatArray, IntArray
+from lmfast.problem import Problem
+from lmfast.selection.choice import Choice
+from lmfast.selection.models import Rescaling
+
+VERSION: str
+
+def kernels() -> list[str]: ...
+def use_kernel(name: str) -> None: ...
+def check(rows: Rows) -> None: ...
+def number_keys(keys: AnyArray, size: int, codes: IntArray, firsts: IntArray) -> int: ...
+def number_objects(keys: list[Any], codes: IntArray, firsts: IntArray) -> int: ...
+def sort_groups(codes: IntArray, starts: IntArray, order: IntArray) -> bool: ...
+def accumulate(
+    rows: Rows,
+    out: Factor,
+    starts: IntArray | None = None,
+    ends: IntArray | None = None,
+    picks: IntArray | None = None,
+    project: bool = False,
+) -> None: ...
+def merge(a: Factor, b: Factor, out: Factor, threads: int | None) -> None: ...
+def select(
+    factor: Factor, picks: IntArray, uncentre: bool, out: Factor, threads: int | None
+) -> None: ...
+def solve(
+    problem: Problem,
+    solutions: FloatArray,
+    whitener: FloatArray | None = None,
+    reduced: FloatArray | None = None,
+    noise: FloatArray | None = None,
+) -> None: ...
+def project(
+    rows: Rows, centre: FloatArray, matrix: FloatArray, kept: int, out: FloatArray
+) -> None: ...
+def project_members(
+    rows: Rows, factor: Factor, slopes: FloatArray, owners: IntArray | None, out: FloatArray
+) -> None: ...
+def meat(
+    rows: Rows,
+    centre: FloatArray,
+    matrix: FloatArray,
+    leverage_power: int,
+    lags: int,
+    starts: IntArray | None,
+    out: FloatArray,
+) -> int: ...
+def leave_one_out(
+    rows: Rows,
+    centre: FloatArray,
+    matrix: FloatArray,
+    filters: FloatArray,
+    effects: FloatArray,
+    mean_leverage: float,
+    rescaling: Rescaling | None,
+    sums: FloatArray,
+    refit: BoolArray,
+) -> None: ...
+def pls(
+    columns: FloatArray,
+    scales: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    scores: FloatArray,
+    loadings: FloatArray,
+    rotations: FloatArray,
+    effects: FloatArray,
+    residuals: FloatArray,
+    threads: int | None,
+) -> int: ...
+def lasso(
+    columns: FloatArray, scales: FloatArray, y: FloatArray, smallest: float
+) -> tuple[list[float], bytearray]: ...
+def stepwise(choice: Choice, direction: str, moves: IntArray) -> int: ...
+def best_subsets(
+    choice: Choice, keep: int, seconds: float, models: BoolArray, bounds: FloatArray
+) -> tuple[int, bool]: ...
+def fit_subsets(choice: Choice, models: BoolArray, fits: FloatArray) -> None: ...

@@ -1,0 +1,1 @@
+"""One model: its estimates, tests and diagnostics."""

@@ -1,0 +1,112 @@
+"""What each row does to a fit, in closed form."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lmfast.inputs.columns import as_floats
+from lmfast.inputs.read import Data, weigh
+from lmfast.numerics import FloatArray, norm, prepend, quietly
+from lmfast.report.table import Table
+from lmfast.runtime import check_memory
+
+if TYPE_CHECKING:
+    from lmfast.inference.fit import Fit
+
+_FULL_LEVERAGE = 1e-10
+
+
+class Influence:
+    """The fit's own rows. With ``freq``, it is one repeat of a row that is left out."""
+
+    def __init__(self, fit: "Fit", X: Data, y: Data, weights: Data, freq: Data) -> None:
+        if fit._keys is not None:
+            raise ValueError(
+                "Diagnostics are for one fit at a time. Take a member of the batch, and pass its rows."
+            )
+        self.fit, problem = fit, fit._problem
+        self.applied = applied = fit._apply(X, y, response=True)
+        rows = applied.rows
+        weigh(rows, fit._side("weights", weights, rows), fit._side("freq", freq, rows))
+        if rows.weighting != fit._stats._weighting:
+            raise ValueError(
+                f"The fit has {fit._stats._weighting or 'no weights'}. Pass the same weights= and freq= as it had."
+            )
+        deviations, self.leverage = applied.map(
+            np.column_stack([prepend(0, np.nan_to_num(problem.slopes)), problem.coordinates]),
+            kept=1,
+        )
+        self.weights = 1.0 if rows.weights is None else as_floats(rows.weights)
+        repeats = 1.0 if rows.freq is None else as_floats(rows.freq)
+        self.fitted, self.residual = applied.fitted(deviations), applied.residuals(deviations)
+        with quietly():
+            self.leverage *= self.weights * (repeats > 0)
+            weighted = self.residual * np.sqrt(self.weights * repeats)
+        dropped = np.isnan(weighted)
+        if (
+            fit._reading.dropped is not None
+            and len(dropped) > fit._reading.dropped[-1]
+            and (~dropped * repeats).sum() > fit.nobs
+        ):
+            dropped[fit._reading.dropped] = True
+        counts = ~dropped & (self.weights * repeats > 0)
+        self._check_rows(
+            np.where(counts, repeats, 0).sum() if rows.weighting else counts.sum(),
+            weighted[counts] if dropped.any() else weighted,
+        )
+        if dropped.any():
+            self.fitted[dropped] = self.residual[dropped] = self.leverage[dropped] = np.nan
+        if rows.weighting:
+            self.weights = self.weights * counts
+            self.fitted = applied.blank_inestimable(self.fitted)
+            self.residual[np.isnan(self.fitted)] = np.nan
+
+        with quietly():
+            self.room = 1 - self.leverage
+            if (full := self.room < _FULL_LEVERAGE).any():
+                self.leverage[full], self.room[full] = 1, np.nan
+            self.scaled = self.residual * (np.sqrt(self.weights) / (fit._sigma or np.nan))
+            self.standardized = self.scaled / np.sqrt(self.room)
+            df = problem.df_resid
+            # sigma over its estimate without the row
+            self.inflation = np.sqrt((df - 1 or np.nan) / np.maximum(df - self.standardized**2, 0))
+
+    def _check_rows(self, nobs: float, residuals: FloatArray) -> None:
+        problem = self.fit._problem
+        slack = 1e-6 * problem.residual + 4 * problem.geometry.noise_y
+        if nobs != problem.nobs or (
+            problem.df_resid and not abs(norm(residuals) - problem.residual) <= slack
+        ):
+            raise ValueError(
+                "These are not the rows and weights that were fitted. For new rows, use predict or residuals."
+            )
+
+    def table(self) -> Table:
+        with quietly():
+            studentized, odds = self.standardized * self.inflation, self.leverage / self.room
+            columns = {
+                "fitted": self.fitted,
+                "residual": self.residual,
+                "leverage": self.leverage,
+                "standardized": self.standardized,
+                "studentized": studentized,
+                "cooks_d": self.standardized**2 * odds / self.fit.rank,
+                "dffits": studentized * np.sqrt(odds),
+                "loo_residual": self.residual / self.room,
+            }
+        return Table(
+            columns,
+            f"Diagnostics: {self.fit._design.response}",
+            self.fit._notes(covariance=False),
+            figure="diagnostics",
+        )
+
+    def dfbetas(self) -> FloatArray:
+        problem = self.fit._problem
+        check_memory(len(self.room) * len(problem.coef), "dfbetas")
+        with quietly():
+            directions = np.nan_to_num(problem.coef_coordinates / problem.spreads[:, None])
+            changes = self.applied.map(problem.coordinates @ directions.T)
+            changes *= self.scaled * np.sqrt(self.weights) * self.inflation / self.room
+        changes[np.isnan(problem.coef)] = np.nan
+        return changes.T

@@ -1,0 +1,526 @@
+"""A least-squares fit, or a batch of them."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from lmfast.distributions import f_pvalue, t_multiple
+from lmfast.errors import check_choice
+from lmfast.frozen import lazy, quiet_lazy
+from lmfast.inference import hypotheses
+from lmfast.inference.anova import anova
+from lmfast.inference.diagnostics import Influence
+from lmfast.inference.estimates import Estimates, TStatistics
+from lmfast.inference.ftest import FTest
+from lmfast.inference.rank import status_of
+from lmfast.inference.robust import Robust, wald
+from lmfast.inputs.columns import as_floats, numeric
+from lmfast.inputs.design import INTERCEPT, Design, labels
+from lmfast.inputs.read import Data, Missing
+from lmfast.inputs.rows import Rows
+from lmfast.numerics import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    norm,
+    quietly,
+    ratio,
+    transposed,
+    unit_of,
+    where,
+)
+from lmfast.prediction import Application
+from lmfast.problem import Problem, is_estimable
+from lmfast.report import fits
+from lmfast.report.table import Table
+from lmfast.result import Batchable, counted, stacked
+from lmfast.runtime import check_memory
+from lmfast.scores import Scores
+from lmfast.stats import SufficientStats
+
+
+class Reading(NamedTuple):
+    """How the rows were read, so that they can be read in the same way again."""
+
+    missing: Missing = "raise"
+    columns: Mapping[str, str] = {}  # that `weights` and `freq` named
+    dropped: IntArray | None = None  # rows whose cluster was missing
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Reading":
+        columns = {
+            name: options[name]
+            for name in ("weights", "freq")
+            if isinstance(options.get(name), str)
+        }
+        return cls(options.get("missing", "raise"), columns)
+
+
+class Fit(TStatistics, Scores, Batchable):
+    """The result of ``ols`` or ``rolling``.
+
+    Per-coefficient attributes have length k, with the intercept first. In a batch, every attribute
+    but ``names`` has one more leading axis, labelled by ``keys``; ``len(fits)``, ``fits[i]`` and
+    ``fits.get(key)`` give the members.
+    """
+
+    _stats: SufficientStats
+    _design: Design
+    _robust: Robust | None = None
+    _reading = Reading()
+    _selected = False
+    _last_residual: PerMember = None
+
+    def __init__(self, stats: SufficientStats, problem: Problem, **extras: object) -> None:
+        self.__dict__.update(
+            extras, _stats=stats, _design=stats._design, _keys=stats._keys, _problem=problem
+        )
+
+    def _member(self, index: int) -> Self:
+        stats = self._stats._member(index)
+        last = None if self._last_residual is None else self._last_residual[index]
+        robust = self._robust and self._robust.member(index)
+        reading = self._reading._replace(dropped=None)
+        return type(self)(
+            stats,
+            self._problem.on(stats._factor),
+            _robust=robust,
+            _reading=reading,
+            _selected=self._selected,
+            _last_residual=last,
+        )
+
+    # Counts
+
+    @lazy
+    def names(self) -> AnyArray:
+        """Of the coefficients."""
+        return self._design.coef_names(self._problem.intercept)
+
+    @property
+    def nobs(self) -> PerMember:
+        """The number of rows that count: repeats included, rows of weight 0 not."""
+        return self._stats.nobs
+
+    @property
+    def n_dropped(self) -> PerMember:
+        """The number of rows left out for a missing value."""
+        return self._stats.n_dropped
+
+    @lazy
+    def rank(self) -> PerMember:
+        """The number of coefficients that are not aliased."""
+        return counted(self._df)
+
+    @lazy
+    def df_model(self) -> PerMember:
+        """The rank, less 1 if the fit is ``centered``."""
+        return counted(self._df_model)
+
+    @lazy
+    def df_resid(self) -> PerMember:
+        """``nobs - rank``."""
+        return counted(self._df_resid)
+
+    @lazy
+    def _df_resid(self) -> PerMember:
+        return self._problem.df_resid
+
+    @property
+    def _df(self) -> PerMember:  # type: ignore[override]
+        return self._problem.nobs - self._df_resid
+
+    @property
+    def _df_model(self) -> PerMember:
+        problem = self._problem
+        return problem.rank if problem.intercept else problem.rank - problem.spans_constant
+
+    @property
+    def _df_tests(self) -> PerMember:
+        return self._df_resid if self._robust is None else self._robust.df
+
+    @property
+    def _t_df(self) -> Any:  # type: ignore[override]
+        return along(self._df_tests)
+
+    # Coefficients
+
+    @lazy
+    def coef(self) -> FloatArray:  # type: ignore[override]
+        """NaN where a column is aliased."""
+        return self._problem.coef
+
+    @lazy
+    def _sigma(self) -> PerMember:
+        return ratio(self._problem.residual, self._df_resid**0.5)
+
+    def _spread(self, coordinates: FloatArray) -> FloatArray:
+        """A root of the covariance of combinations with these coordinates, for a noise of 1."""
+        return coordinates if self._robust is None else coordinates @ self._robust_root
+
+    @lazy
+    def _robust_root(self) -> FloatArray:
+        assert self._robust is not None
+        # A member of a batch may have fewer directions than the batch had room for.
+        size, root = self._problem.coordinates.shape[-1], self._robust.root
+        return np.pad(
+            root, [(0, 0)] * (root.ndim - 2) + [(0, max(0, size - root.shape[-2])), (0, 0)]
+        )[..., :size, :]
+
+    @lazy
+    def stderr(self) -> FloatArray:  # type: ignore[override]
+        """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated."""
+        spreads = self._problem.spreads
+        if self._robust is not None:
+            spreads = np.where(
+                self.aliased, np.nan, norm(self._spread(self._problem.coef_coordinates))
+            )
+        stderr: FloatArray = spreads * along(self._sigma)
+        return stderr
+
+    @quiet_lazy
+    def vcov(self) -> FloatArray:
+        """The k × k covariance of the coefficients, with NaN for the aliased ones."""
+        check_memory(2 * self.coef.size * len(self.names), "vcov")
+        root = self._spread(self._problem.coef_coordinates) * along(along(self._sigma))
+        root[self.aliased] = np.nan
+        return root @ transposed(root)
+
+    @lazy
+    def aliased(self) -> BoolArray:
+        """Whether only rounding is left of each column, after the earlier ones."""
+        return np.isnan(self.coef)
+
+    @quiet_lazy
+    def estimable(self) -> BoolArray:
+        """Whether each coefficient would be the same whichever aliased column was left out."""
+        problem = self._problem
+        if not problem.any_aliased:
+            return ~self.aliased
+        return ~self.aliased & is_estimable(problem.coef_probes(), problem.spreads)
+
+    @quiet_lazy
+    def condition_number(self) -> PerMember:
+        """Of the centred, unit-length columns (not centred without an intercept). Infinite if any
+        is aliased."""
+        problem = self._problem
+        factor = problem.factor
+        if not factor.predictors:
+            return where(problem.nobs > 0, 1.0, np.nan)
+        unit = factor.x_part(factor.root / unit_of(problem.lengths)[..., None, :])
+        singular = np.linalg.svd(unit, compute_uv=False) if factor.depth else np.zeros(1)
+        condition = where(
+            problem.rank < factor.predictors, np.inf, singular[..., 0] / singular[..., -1]
+        )
+        return where(problem.nobs > 0, condition, np.nan)
+
+    # Sums of squares
+
+    @lazy
+    def _residual(self) -> PerMember:  # type: ignore[override]
+        residual = self._problem.residual
+        return (
+            residual if self._keys is None else np.where(self._problem.nobs > 0, residual, np.nan)
+        )
+
+    @lazy
+    def _explained(self) -> PerMember:
+        problem = self._problem
+        explained = problem.explained
+        if not problem.intercept:
+            explained = where(problem.spans_constant, problem.centred_twin.explained, explained)
+        return explained if self._keys is None else np.where(problem.nobs > 0, explained, np.nan)
+
+    @lazy
+    def _total(self) -> PerMember:  # type: ignore[override]
+        return np.hypot(self._explained, self._residual)
+
+    @quiet_lazy
+    def ss_reg(self) -> PerMember:
+        """The regression sum of squares, ``tss - rss``, found without that subtraction."""
+        return self._explained**2
+
+    @quiet_lazy
+    def tss(self) -> PerMember:
+        """The total sum of squares: about the mean if the fit is ``centered``, else about zero."""
+        return self._total**2
+
+    @quiet_lazy
+    def sigma2(self) -> PerMember:
+        """``rss / df_resid``."""
+        return self._sigma**2
+
+    @lazy
+    def centered(self) -> PerMember:
+        """Whether the columns span a constant, so that R² and F compare the fit with the mean."""
+        spans = self._problem.spans_constant
+        return bool(spans) if self._keys is None else np.broadcast_to(spans, len(self))
+
+    @lazy
+    def multiple_r(self) -> PerMember:
+        """The root of ``r2``."""
+        return ratio(self._explained, self._total)
+
+    @lazy
+    def r2(self) -> PerMember:  # type: ignore[override]
+        """``ss_reg / tss``."""
+        return self.multiple_r**2
+
+    @lazy
+    def fvalue(self) -> PerMember:
+        """The F statistic that all the slopes are 0; infinite for an exact fit."""
+        if self._robust is not None:
+            return self._f_test(hypotheses.slopes_vanish(self._problem, self._df_model)).fvalue
+        return ratio(ratio(self._explained, self._sigma) ** 2, self._df_model)
+
+    @lazy
+    def f_pvalue(self) -> PerMember:
+        """The p-value of ``fvalue``."""
+        return f_pvalue(self.fvalue, self._df_model, self._df_tests)
+
+    @lazy
+    def status(self) -> PerMember:
+        """The first that holds of ``"empty"``, ``"saturated"`` (no residual degrees of freedom),
+        ``"aliased"``, ``"exact"`` and ``"ok"``."""
+        return status_of(self._problem)
+
+    @property
+    def last_residual(self) -> PerMember:
+        """For a rolling fit: the residual of the row at which each window ends."""
+        if self._last_residual is None:
+            raise AttributeError("Only a rolling fit has last_residual.")
+        return self._last_residual
+
+    # Rows
+
+    def _apply(
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        response: bool = False,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> Application:
+        return Application(
+            self._problem,
+            self._design,
+            self._keys,
+            X,
+            y,
+            response=response,
+            by=by,
+            missing=missing or self._reading.missing,
+        )
+
+    def _side(self, name: str, given: Data, rows: Rows) -> Data:
+        """An argument, or else the column that it named in the fit, if the rows have that."""
+        column = self._reading.columns.get(name)
+        return (
+            column
+            if given is None and column and rows.frame is not None and column in rows.frame
+            else given
+        )
+
+    def predict(self, X: Data, *, by: Data = None, missing: Missing | None = None) -> FloatArray:
+        """The fitted mean for each row of ``X``.
+
+        Frames are matched by column name, and arrays by position. A batch of responses gives a
+        column for each. In a batch of groups, ``by`` sends each row to its own group's fit, and in
+        a rolling fit row i goes to member i. ``missing`` defaults to the fit's; a dropped row gets
+        NaN. So, with a ``RankWarning``, does one that depends on which aliased column was left out.
+        """
+        applied = self._apply(X, by=by, missing=missing)
+        return applied.fitted(applied.blank_inestimable(applied.deviations(self._problem.slopes)))
+
+    def residuals(
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        weights: Data = None,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> FloatArray:
+        """``y - predict(X)``, not multiplied by any weight. A formula fit takes the frame alone.
+
+        A row whose entry in ``weights`` is missing counts as missing.
+        """
+        applied = self._apply(X, y, response=True, by=by, missing=missing)
+        residuals = applied.residuals(
+            applied.blank_inestimable(applied.deviations(self._problem.slopes))
+        )
+        if (weights := self._side("weights", weights, applied.rows)) is not None:
+            residuals[np.isnan(applied.rows.new_weights(weights))] = np.nan
+        return residuals
+
+    def predict_interval(
+        self,
+        X: Data,
+        level: float = 0.95,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        *,
+        weights: Data = None,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> Table:
+        """Intervals for a new observation, or with ``kind="confidence"`` for its mean.
+
+        The ``Table`` has ``mean``, the ``stderr`` that the interval uses, ``lower`` and ``upper``.
+        A new observation's variance is ``sigma2 / weights``, with a default weight of 1.
+        """
+        check_choice("kind", kind, ("prediction", "confidence"))
+        applied = self._apply(X, by=by, missing=missing)
+        mean = applied.fitted(applied.blank_inestimable(applied.deviations(self._problem.slopes)))
+        variance = applied.squares(self._spread(self._problem.coordinates))
+        with quietly():
+            if kind == "prediction":
+                weights = self._side("weights", weights, applied.rows)
+                noise = 1.0 if weights is None else 1 / applied.rows.new_weights(weights)
+                variance = (variance.T + noise).T
+            stderr = np.where(np.isnan(mean), np.nan, np.sqrt(variance) * applied.each(self._sigma))
+            reach = applied.each(t_multiple(level, self._df_tests)) * stderr
+        columns = {"mean": mean, "stderr": stderr, "lower": mean - reach, "upper": mean + reach}
+        if mean.ndim == 2:
+            columns = stacked(
+                self._keys,
+                {
+                    "row": np.arange(len(mean)),
+                    **{name: values.T for name, values in columns.items()},
+                },
+            )
+        return Table(
+            columns, f"{100 * level:g}% {kind} intervals: {self._design.response}", self._notes()
+        )
+
+    def diagnostics(
+        self, X: Data, y: Data = None, *, weights: Data = None, freq: Data = None
+    ) -> Table:
+        """Each fitted row's residuals and influence. ``.plot()`` draws the four usual plots.
+
+        The ``Table`` has ``fitted``, ``residual``, ``leverage``, ``standardized``, ``studentized``,
+        ``cooks_d``, ``dffits`` and ``loo_residual``, with NaN in dropped rows. Pass the rows and
+        weights of the fit; a formula fit takes the frame alone.
+        """
+        return Influence(self, X, y, weights, freq).table()
+
+    def dfbetas(
+        self, X: Data, y: Data = None, *, weights: Data = None, freq: Data = None
+    ) -> FloatArray:
+        """n × k: how many standard errors each row moves each coefficient. See ``diagnostics``."""
+        return Influence(self, X, y, weights, freq).dfbetas()
+
+    # Tests
+
+    def _f_test(self, hypothesis: hypotheses.Hypothesis) -> FTest:
+        problem, (coordinates, df, basis) = self._problem, hypothesis
+        with quietly():
+            length = where(problem.nobs > 0, norm(coordinates), np.nan)
+            statistic = (length / self._sigma) ** 2
+            if self._robust is not None:
+                scaled = coordinates / along(unit_of(self._sigma))
+                robust = wald(self._robust._replace(root=self._robust_root), basis(), scaled, df)
+                statistic = where(self._sigma > 0, robust, statistic)
+            if (self._sigma == 0).any():
+                statistic = where(
+                    (self._sigma == 0) & (length <= problem.geometry.noise_y), np.nan, statistic
+                )
+            return FTest(
+                statistic / where(df > 0, df, np.nan),
+                df,
+                self._df_tests,
+                length**2,
+                self._keys,
+                self._notes(),
+            )
+
+    def test(self, terms: Any, value: Any = 0) -> FTest:
+        """The F test that some terms are all zero, or that ``L @ coef == value``.
+
+        Args:
+            terms: A list of the names of terms or columns; or ``L``, as for ``contrast``.
+            value: With ``L``: a number, or one for each of its rows.
+        """
+        listing = [terms] if isinstance(terms, str) else terms
+        if isinstance(listing, list | tuple | np.ndarray) and all(
+            isinstance(name, str) for name in listing
+        ):
+            if not len(listing):
+                raise ValueError("terms is empty. Name the terms to test.")
+            constant = (
+                self._problem.intercept
+                and INTERCEPT in list(listing)
+                and INTERCEPT not in self._design.names
+            )
+            columns = self._design.find(
+                [name for name in listing if not (constant and name == INTERCEPT)], "terms"
+            )
+            if not constant and not np.any(value):
+                return self._f_test(hypotheses.columns_vanish(self._problem, columns))
+            terms = [
+                {name: 1}
+                for name in [INTERCEPT] * constant + [self._design.names[j] for j in columns]
+            ]
+        matrix = np.atleast_2d(hypotheses.read_combinations(terms, self.names))
+        target = as_floats(numeric(value, "value"))
+        if target.shape not in ((), (1,), (len(matrix),)) or not np.isfinite(target).all():
+            raise ValueError(
+                f"value must be a finite number, or one for each of the {len(matrix)} rows of L."
+            )
+        if not matrix.any():
+            raise ValueError("L is all zeros, so there is nothing to test.")
+        return self._f_test(hypotheses.restrictions_hold(self._problem, matrix, target))
+
+    def contrast(self, L: Any) -> Estimates:
+        """Estimates of ``L @ coef``.
+
+        Args:
+            L: A vector or a matrix with a column for each coefficient; or a mapping from names to
+                multipliers, or a list of those.
+        """
+        matrix = hypotheses.read_combinations(L, self.names)
+        values, coordinates = hypotheses.combine(self._problem, np.atleast_2d(matrix))
+        stderr = np.where(
+            np.isnan(values), np.nan, norm(self._spread(coordinates)) * along(self._sigma)
+        )
+        if matrix.ndim == 1:
+            values, stderr = values[..., 0][()], stderr[..., 0][()]
+        names = labels(
+            [hypotheses.describe_combination(row, self.names) for row in np.atleast_2d(matrix)]
+        )
+        return Estimates._of(
+            names=names,
+            coef=values,
+            stderr=stderr,
+            df=counted(self._df_tests),
+            nobs=self.nobs,
+            status=self.status,
+            _keys=self._keys,
+            _title=f"Contrasts: {self._design.response}",
+            _notes=self._notes(),
+        )
+
+    def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
+        """The analysis of variance: ``term``, ``df``, ``ss``, ``ms``, ``fvalue`` and ``pvalue``.
+
+        Type 1 tests each term after those before it, type 2 after all that do not contain it, and
+        type 3 after all the others, which needs contrasts that sum to zero, as in ``C(g, Sum)``.
+        """
+        return anova(self, type)
+
+    # Tables
+
+    def table(self, wide: bool = False) -> Table:
+        """A row for each coefficient of each member, with 95% limits; or, if ``wide``, a row for
+        each member."""
+        return fits.wide_table(self) if wide else fits.long_table(self)
+
+    def _notes(self, covariance: bool = True) -> list[str]:
+        return fits.notes(self, covariance)
+
+    def _printout(self) -> Table:
+        return fits.summary(self)

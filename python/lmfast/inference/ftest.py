@@ -1,0 +1,64 @@
+"""The result of an F test."""
+
+from collections.abc import Sequence
+
+from lmfast.distributions import f_pvalue
+from lmfast.errors import check_number
+from lmfast.frozen import lazy
+from lmfast.inputs.keys import Keys
+from lmfast.numerics import PerMember
+from lmfast.report.table import Table
+from lmfast.result import Result, counted, stacked
+
+
+class FTest(Result):
+    """An F test, from ``Fit.test`` or ``f_test``. For a batch, each attribute is an array.
+
+    Attributes:
+        fvalue: The statistic. Under a robust covariance it is Wald's, over ``df_num``.
+        df_num: The number of restrictions.
+        df_den: The residual degrees of freedom, or the clusters less one.
+        ss: What the restrictions add to the residual sum of squares.
+    """
+
+    fvalue: PerMember
+    df_num: PerMember
+    df_den: PerMember
+    ss: PerMember
+    _keys: Keys | None
+    _notes: Sequence[str]
+
+    def __init__(
+        self,
+        fvalue: PerMember,
+        df_num: PerMember,
+        df_den: PerMember,
+        ss: PerMember,
+        keys: Keys | None,
+        notes: Sequence[str],
+    ) -> None:
+        self._set(
+            fvalue=fvalue,
+            df_num=counted(df_num),
+            df_den=counted(df_den),
+            ss=ss,
+            _keys=keys,
+            _notes=notes,
+        )
+
+    @lazy
+    def pvalue(self) -> PerMember:
+        """The chance of so large an F if the restrictions hold."""
+        return f_pvalue(self.fvalue, self.df_num, self.df_den)
+
+    def reject(self, alpha: float = 0.05) -> PerMember:
+        """Whether the p-value is under ``alpha``."""
+        rejected = self.pvalue < check_number("alpha", alpha, below=1)
+        return bool(rejected) if self._keys is None else rejected
+
+    def table(self) -> Table:
+        """The test as one row, or a row for each member."""
+        columns = {
+            name: getattr(self, name) for name in ("df_num", "df_den", "ss", "fvalue", "pvalue")
+        }
+        return Table(stacked(self._keys, columns), "F test", self._notes)

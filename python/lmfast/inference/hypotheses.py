@@ -1,0 +1,156 @@
+"""Linear hypotheses, each as a subspace of a fit's orthonormal coordinates."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmfast.errors import RankWarning, listed, warn
+from lmfast.inputs.columns import numeric
+from lmfast.numerics import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    PerMember,
+    along,
+    norm,
+    prepend,
+    quietly,
+    times,
+    transposed,
+    unit_of,
+    where,
+)
+from lmfast.problem import Problem, is_estimable
+
+
+class Hypothesis(NamedTuple):
+    """The fit lies at ``coordinates`` from where it would hold, along ``df`` of the columns of a
+    basis, which only a robust test needs."""
+
+    coordinates: FloatArray
+    df: PerMember
+    basis: Callable[[], FloatArray]
+
+
+def added_in_turn(
+    problem: Problem, first: Sequence[int], steps: Sequence[Sequence[int]]
+) -> Iterator[Hypothesis]:
+    """For each group of columns, that it adds nothing to ``first`` and the groups before it."""
+    order = [*first, *(j for step in steps for j in step)]
+    part = problem.subset(order)
+    effects = part.geometry.effects
+    ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1))
+    places, start = np.arange(effects.shape[-1]), len(first)
+    for step in steps:
+        before, after = ranks[..., start], ranks[..., start + len(step)]
+        inside = (places >= before[..., None]) & (places < after[..., None])
+        start += len(step)
+
+        def basis(inside: BoolArray = inside) -> FloatArray:
+            directions = problem.geometry.reduced[..., order] @ part.geometry.whitener
+            return transposed(prepend(0, transposed(directions * inside[..., None, :])))
+
+        yield Hypothesis(effects * inside, (after - before)[()], basis)
+
+
+def columns_vanish(problem: Problem, columns: Sequence[int]) -> Hypothesis:
+    if not problem.any_aliased:
+        unit_rows = np.zeros((len(columns), problem.factor.predictors + problem.intercept))
+        unit_rows[np.arange(len(columns)), np.add(columns, problem.intercept)] = 1
+        return restrictions_hold(problem, unit_rows, np.zeros(len(columns)))
+    others = sorted(set(range(problem.factor.predictors)).difference(columns))
+    return next(added_in_turn(problem, others, [columns]))
+
+
+def slopes_vanish(problem: Problem, df: PerMember) -> Hypothesis:
+    """That nothing is needed beyond a constant, or beyond zero if the columns span none."""
+    geometry, source = problem.geometry, problem.source
+    size = geometry.effects.shape[-1]
+    constant = times(transposed(geometry.whitener), source.x_part(source.high)) * along(
+        problem.spans_constant & (not problem.intercept)
+    )
+    constant = constant / along(unit_of(norm(constant)))
+    projector = (
+        np.eye(size) * (np.arange(size) < np.asarray(problem.rank)[..., None])[..., None, :]
+        - constant[..., None] * constant[..., None, :]
+    )
+    return Hypothesis(
+        times(projector, geometry.effects), df, lambda: transposed(prepend(0, projector))
+    )
+
+
+class Combinations(NamedTuple):
+    values: FloatArray  # (..., rows); NaN where they are not estimable
+    coordinates: FloatArray  # (..., rows, 1 + d)
+
+
+def combine(problem: Problem, matrix: FloatArray) -> Combinations:
+    centred = problem.centre(matrix)
+    coordinates = centred @ problem.coordinates
+    values = times(centred, prepend(problem.mean_y, np.nan_to_num(problem.slopes)))
+    values = np.where(along(problem.nobs > 0), values, np.nan)
+    if problem.any_aliased:
+        with quietly():
+            lost = ~is_estimable(times(centred, problem.null_probe), norm(coordinates)) & ~np.isnan(
+                values
+            )
+        if lost.any():
+            values[lost] = np.nan
+            warn(
+                f"{lost.sum():,} of {lost.size:,} contrasts are NaN: they depend on which aliased column was left out.",
+                RankWarning,
+            )
+    return Combinations(values, coordinates)
+
+
+def restrictions_hold(problem: Problem, matrix: FloatArray, target: FloatArray) -> Hypothesis:
+    values, coordinates = combine(problem, matrix)
+    lengths = unit_of(norm(coordinates))
+    gaps = (values - target) / lengths
+    left, singular, right = np.linalg.svd(coordinates / lengths[..., None], full_matrices=False)
+    independent = singular > 1e-13
+    along_left = times(transposed(left), gaps) * independent
+    sizes = norm((abs(values) + abs(target)) / lengths)
+    if (norm(gaps - times(left, along_left)) > 1e-6 * sizes).any():
+        raise ValueError(
+            "The rows of L depend on one another, and their values contradict each other."
+        )
+    df = np.broadcast_to(independent.sum(axis=-1), problem.factor.shape)[()]
+    return Hypothesis(
+        along_left / where(independent, singular, 1),
+        df,
+        lambda: transposed(right) * independent[..., None, :],
+    )
+
+
+def read_combinations(L: Any, names: AnyArray) -> FloatArray:
+    """A vector or a matrix with a column for each coefficient. Mappings, and pandas objects whose
+    labels are text, are read by name."""
+    if hasattr(L, "to_dict") and all(isinstance(name, str) for name in L.keys()):  # noqa: SIM118
+        L = L.to_dict("records") if L.ndim == 2 else L.to_dict()
+    single = isinstance(L, Mapping)
+    if single or (isinstance(L, list | tuple) and L and all(isinstance(row, Mapping) for row in L)):
+        rows = [L] if single else L
+        if unknown := {name for row in rows for name in row}.difference(names):
+            raise ValueError(
+                f"L has the unknown coefficient {listed(unknown)}. The coefficients are {listed(names)}."
+            )
+        L = [[row.get(name, 0) for name in names] for row in rows]
+        L = L[0] if single else L
+    matrix = numeric(L, "L").astype(np.float64)
+    if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or not matrix.size:
+        raise ValueError(
+            f"L must have a column for each of the {len(names)} coefficients ({listed(names)}), but its shape is {matrix.shape}."
+        )
+    if not np.isfinite(matrix).all():
+        raise ValueError("L has a missing or infinite value.")
+    return matrix
+
+
+def describe_combination(row: FloatArray, names: AnyArray) -> str:
+    parts = (
+        f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):g} '}{names[j]}"
+        for j in np.flatnonzero(row)
+    )
+    return " ".join(parts).removeprefix("+ ") or "0"

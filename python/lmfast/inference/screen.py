@@ -1,0 +1,155 @@
+"""Tests many columns, each alone, against one response."""
+
+import numbers
+from collections.abc import Iterator
+from typing import Unpack
+
+import numpy as np
+
+from lmfast.errors import RankWarning, warn
+from lmfast.factor import Factor, factor_each, factor_responses
+from lmfast.inference.estimates import Estimates
+from lmfast.inference.rank import count_statuses, status_of
+from lmfast.inputs.columns import Coded, Source
+from lmfast.inputs.design import Design, labels
+from lmfast.inputs.keys import Keys
+from lmfast.inputs.read import Data, DataOptions, read_block
+from lmfast.inputs.rows import Rows
+from lmfast.inputs.sources import make_request, read_rows
+from lmfast.numerics import FloatArray, IntArray, quietly
+from lmfast.problem import Problem
+from lmfast.runtime import Progress
+
+_DOUBLES_AT_ONCE = 2**21
+
+
+def screen(
+    X: Data,
+    y: Data = None,
+    *,
+    covariates: Data = None,
+    missing_value: float | None = None,
+    **options: Unpack[DataOptions],
+) -> Estimates:
+    """Test each column of ``X`` alone, adjusted for the intercept and the covariates.
+
+    The result has an entry for each column, with its ``nobs`` and ``status``. With
+    ``missing="drop"``, each column loses only its own missing rows.
+
+    Args:
+        X: The columns to test, or a formula. int8 and float32 arrays are read in place.
+        y: The response.
+        covariates: Columns that are in every fit: an array, a frame, or names of columns of ``X``.
+        missing_value: The code that integer data use for a gap, such as -1 or -9.
+        **options: See ``DataOptions``.
+    """
+    named = [covariates] if isinstance(covariates, str) else covariates
+    named = (
+        list(named)
+        if isinstance(named, list | tuple) and all(isinstance(name, str) for name in named)
+        else None
+    )
+    rows = read_rows(make_request("screen", X, y, options), "screen", named or ())
+    if rows.responses is not None:
+        raise ValueError("screen takes one response. Screen each column of y in turn.")
+    if not rows.count:
+        raise ValueError("The data have no rows.")
+    tested, design = rows.arrays[: rows.x_arrays], rows.design
+    if missing_value is not None:
+        if not isinstance(missing_value, numbers.Real):
+            raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
+        tested = [
+            source if isinstance(source, Coded) else Coded(source, gap=float(missing_value))
+            for source in tested
+        ]
+    fixed, fixed_design = _read_covariates(rows, covariates, named)
+    c, count = len(fixed_design.names), len(design.names)
+
+    # The covariates and y are the design, and each tested column is projected on it.
+    swapped = rows.but(
+        arrays=[*fixed, rows.arrays[-1], *tested],
+        design=fixed_design._replace(names=(*fixed_design.names, design.response)),
+        responses=Keys("response", ("column",), (labels(design.names),)),
+        arguments=("y" if covariates is None else "covariates or y", "X"),
+    )
+    coef, stderr = np.empty((2, count))
+    nobs, df = np.empty((2, count), np.int64)
+    status = np.empty(count, "U9")
+    with Progress("screening") as progress:
+        done = 0
+        for columns, factor in _factors(swapped, c + 1, design.roundoff):
+            roundoff = np.append(fixed_design.roundoff, design.roundoff[columns[0]])
+            problem = Problem(
+                factor.select([*range(c), c + 1], [c], threads=rows.threads),
+                roundoff,
+                design.intercept,
+                0,
+                rows.threads,
+            )
+            with quietly():
+                coef[columns], stderr[columns] = (
+                    problem.coef[:, -1],
+                    problem.spreads[:, -1] * problem.residual / problem.df_resid**0.5,
+                )
+            nobs[columns], df[columns], status[columns] = (
+                problem.nobs,
+                problem.df_resid,
+                status_of(problem),
+            )
+            progress.show(done := done + len(columns), count)
+
+    counts = count_statuses(status)
+    if ((status == "aliased") | (np.isnan(coef) & (nobs > 0))).any():
+        warn(
+            f"Some fits have aliased columns (status: {counts}). Where the tested column is one, its coefficient is NaN.",
+            RankWarning,
+        )
+    notes = [
+        f"Each column is fitted alone, with {c} covariates. Status: {counts}.",
+        "The p-values are not adjusted for multiple tests.",
+    ]
+    return Estimates._of(
+        names=labels(design.names),
+        coef=coef,
+        stderr=stderr,
+        df=df,
+        nobs=nobs,
+        status=status,
+        _keys=None,
+        _title=f"Screening: {design.response}",
+        _notes=notes,
+    )
+
+
+def _read_covariates(
+    rows: Rows, covariates: Data, names: list[str] | None
+) -> tuple[list[Source], Design]:
+    if names is not None:
+        if names and rows.frame is None:
+            raise ValueError("covariates names columns, but the data are not a frame.")
+        covariates = rows.frame.native if names and rows.frame is not None else None
+    if covariates is None:
+        return [], Design((), np.empty(0))
+    aside = [] if names is None or rows.frame is None else set(rows.frame.names).difference(names)
+    if names is not None and rows.frame is not None:
+        rows.frame.require(names)
+    block = read_block(covariates, "covariates", list(aside))
+    rows.align(block.sized, "covariates")
+    return block.arrays, block.design()
+
+
+def _factors(rows: Rows, shared: int, roundoff: FloatArray) -> Iterator[tuple[IntArray, Factor]]:
+    """Batches of the tested columns' factors. The columns of one batch were stored alike."""
+    whole, gappy = factor_responses(rows, shared, len(roundoff))
+    has_gaps = np.zeros(len(roundoff), bool)
+    has_gaps[gappy] = True
+    step = max(8, _DOUBLES_AT_ONCE // (shared + 3) ** 2)
+    for precision in np.unique(roundoff):
+        for apart in False, True:
+            alike = np.flatnonzero((roundoff == precision) & (has_gaps == apart))
+            for first in range(0, len(alike), step):
+                columns = alike[first : first + step]
+                yield (
+                    columns,
+                    factor_each(rows, shared, columns) if apart else whole.expanded(columns),
+                )

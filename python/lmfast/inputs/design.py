@@ -1,0 +1,234 @@
+"""What a model's columns are: their names, their terms, and how they come from a frame."""
+
+import functools
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmfast.errors import listed
+from lmfast.frozen import seal
+from lmfast.numerics import AnyArray, FloatArray
+
+INTERCEPT = "Intercept"
+
+
+class Term(NamedTuple):
+    """Columns that enter and leave together. An interaction has several ``factors``."""
+
+    name: str
+    columns: tuple[int, ...]
+    factors: frozenset[str]
+
+
+class Coding(NamedTuple):
+    """All that a formula learned from its data."""
+
+    formula: str
+    variables: Sequence[str]  # what `.` stands for
+    levels: dict[str, AnyArray]
+    state: dict[str, Any]  # of formulaic's stateful transforms
+    context: dict[str, Any]  # names taken from the caller
+    uneven: Sequence[str]  # factors whose contrasts do not sum to zero
+    pooled: Sequence[str]  # factors whose value in a row depends on the other rows
+    trusted: bool = True  # false if it came from a file
+
+    def difference(self, other: "Coding") -> str | None:
+        if self.pooled or other.pooled:
+            return f"{listed(self.pooled or other.pooled)} depends on the rows that it is given"
+        for ours, theirs, what in (
+            (self.levels, other.levels, "the levels of"),
+            (self.state, other.state, "the learned values of"),
+        ):
+            for name in ours | theirs:
+                if not _same(ours.get(name), theirs.get(name)):
+                    return f"{what} {name!r} differ"
+        for name in self.context.keys() & other.context.keys():
+            if not callable(self.context[name]) and not _same(
+                self.context[name], other.context[name]
+            ):
+                return f"the values of {name!r} differ"
+        return None
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return bool(np.array_equal(a, b))
+
+
+class Design(NamedTuple):
+    names: tuple[str, ...]
+    roundoff: FloatArray  # of each column, as it was stored
+    response: str = "y"
+    named: bool = False  # whether the names are the user's, to match frames by
+    groups: tuple[Term, ...] | None = None  # None if each column is a term
+    intercept: bool = True  # false if a formula removed it
+    coding: Coding | None = None
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return _single_terms(self.names) if self.groups is None else self.groups
+
+    def coef_names(self, intercept: bool) -> AnyArray:
+        return labels((INTERCEPT, *self.names) if intercept else self.names)
+
+    def find(self, columns: Iterable[str | int], argument: str) -> list[int]:
+        """The positions of columns given by name or position. A term's name means its columns."""
+        known = {term.name: term.columns for term in self.groups or ()}
+        known |= {name: (j,) for j, name in enumerate(self.names)}
+        found: list[int] = []
+        for column in as_list(columns, argument):
+            if (
+                isinstance(column, numbers.Integral)
+                and not isinstance(column, bool)
+                and -len(self.names) <= int(column) < len(self.names)
+            ):
+                found.append(int(column) % len(self.names))
+            elif isinstance(column, str) and column in known:
+                found += known[column]
+            else:
+                raise ValueError(
+                    f"{argument} has the unknown column {column!r}. The columns are {listed(self.names)}, or their positions."
+                )
+        check_distinct([self.names[j] for j in found], argument)
+        return found
+
+    def find_terms(self, wanted: Iterable[str | int], argument: str) -> list[int]:
+        """The positions of terms, given by their names or by all of their columns."""
+        terms, wanted = self.terms, as_list(wanted, argument)
+        named = {term.name: t for t, term in enumerate(terms)}
+        found = {named[item] for item in wanted if isinstance(item, str) and item in named}
+        columns = set(
+            self.find(
+                [item for item in wanted if not (isinstance(item, str) and item in named)], argument
+            )
+        )
+        for t, term in enumerate(terms if columns else ()):
+            if columns.intersection(term.columns):
+                if not columns.issuperset(term.columns):
+                    raise ValueError(
+                        f"{argument} names only part of the term {term.name!r}. Name the whole term."
+                    )
+                found.add(t)
+        return sorted(found)
+
+    def subset(self, picks: Sequence[int]) -> "Design":
+        names, groups = tuple(self.names[j] for j in picks), None
+        if self.groups is not None:
+            places = {j: place for place, j in enumerate(picks)}
+            kept = (
+                term._replace(columns=tuple(sorted(places[j] for j in term.columns if j in places)))
+                for term in self.groups
+            )
+            groups = _in_order(term for term in kept if term.columns)
+        return self._replace(names=names, roundoff=self.roundoff[list(picks)], groups=groups)
+
+    def renamed(self, names: Iterable[object]) -> "Design":
+        if self.coding is not None:
+            raise ValueError("names cannot be used with a formula, which names its own columns.")
+        given = tuple(map(str, as_list(names, "names")))
+        if len(given) != len(self.names):
+            raise ValueError(
+                f"names has {len(given)} entries, but X has {len(self.names)} columns."
+            )
+        check_distinct(given, "names")
+        groups = self.groups and tuple(
+            Term(given[term.columns[0]], term.columns, frozenset([given[term.columns[0]]]))
+            if term.name in self.names
+            else term
+            for term in self.groups
+        )
+        return self._replace(names=given, named=True, groups=groups)
+
+    def grouped(self, terms: Mapping[str, Iterable[str | int]]) -> "Design":
+        if self.coding is not None:
+            raise ValueError("terms cannot be used with a formula, which has its own terms.")
+        if not isinstance(terms, Mapping):
+            raise TypeError('terms must map names to columns, as in {"colour": ["red", "blue"]}.')
+        plain = self._replace(groups=None)
+        given = [
+            Term(
+                str(name),
+                tuple(sorted(plain.find(columns, f"terms[{name!r}]"))),
+                frozenset(str(name).split(":")),
+            )
+            for name, columns in terms.items()
+        ]
+        if empty := [term.name for term in given if not term.columns]:
+            raise ValueError(f"terms[{empty[0]!r}] has no columns.")
+        taken = [j for term in given for j in term.columns]
+        check_distinct([self.names[j] for j in taken], "terms")
+        groups = _in_order(
+            [*given, *(plain.terms[j] for j in set(range(len(self.names))).difference(taken))]
+        )
+        check_distinct([term.name for term in groups], "terms, with the columns outside them,")
+        return self._replace(groups=groups)
+
+    def joined(self, other: "Design") -> "Design":
+        """The design of two sets of rows together."""
+        if other is self and self.coding is None:
+            return self
+        if (
+            self.coding is not None
+            and other.coding is not None
+            and (cause := self.coding.difference(other.coding))
+        ):
+            raise ValueError(
+                f"The data were coded differently: {cause}. Declare each factor's levels, as in "
+                "C(g, levels=[...]), and transform with fixed constants."
+            )
+        if self.names != other.names:
+            alone = set(self.names).symmetric_difference(other.names)
+            cause = (
+                f"only one side has {listed(sorted(alone))}"
+                if alone
+                else "their order is not the same"
+            )
+            raise ValueError(
+                f"The columns differ: {cause}. Use the same columns, in the same order."
+            )
+        if self.response != other.response and "y" not in (self.response, other.response):
+            raise ValueError(f"The responses differ: {self.response!r} and {other.response!r}.")
+        if (self.intercept, self.terms) != (other.intercept, other.terms):
+            raise ValueError(
+                "The terms, or the intercept, differ. Accumulate both in the same way."
+            )
+        return self._replace(roundoff=np.maximum(self.roundoff, other.roundoff))
+
+
+@functools.lru_cache(maxsize=8)
+def _single_terms(names: tuple[str, ...]) -> tuple[Term, ...]:
+    return tuple(Term(name, (j,), frozenset([name])) for j, name in enumerate(names))
+
+
+def _in_order(terms: Iterable[Term]) -> tuple[Term, ...]:
+    return tuple(sorted(terms, key=lambda term: term.columns[0]))
+
+
+@functools.lru_cache(maxsize=16)
+def plain_design(columns: int, roundoff: float) -> Design:
+    return Design(tuple(f"x{j}" for j in range(columns)), seal(np.full(columns, roundoff)))
+
+
+def labels(names: Sequence[str]) -> AnyArray:
+    return np.array(names, dtype=object)
+
+
+def as_list(values: Any, argument: str) -> list[Any]:
+    """A lone name or position stands for a list of one."""
+    if isinstance(values, str | numbers.Integral):
+        return [values]
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{argument} must be a list, not {values!r}.")
+    return list(values)
+
+
+def check_distinct(names: Sequence[str], argument: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(
+            f"{argument} has duplicate names: {listed(repeated)}. Give each column once, under its own name."
+        )

@@ -1,0 +1,247 @@
+"""Labels of rows and of members: group keys, clusters, folds and the levels of factors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmfast import _lmcore
+from lmfast.errors import listed
+from lmfast.frozen import Frozen, lazy, seal
+from lmfast.inputs.columns import is_null, to_array
+from lmfast.inputs.frames import as_series
+from lmfast.numerics import AnyArray, IntArray, integers
+
+
+class Levels(NamedTuple):
+    """Row i has the value ``values[codes[i]]``, or a missing one if its code is -1."""
+
+    codes: IntArray
+    values: AnyArray  # sorted; some may not occur
+
+    def used(self) -> "Levels":
+        occurs = np.zeros(len(self.values) + 1, bool)
+        occurs[self.codes] = True
+        if occurs[:-1].all():
+            return self
+        return Levels(recode(self.codes, np.cumsum(occurs[:-1]) - 1), self.values[occurs[:-1]])
+
+
+def recode(codes: IntArray, places: Any, missing: int = -1, dtype: Any = np.int64) -> IntArray:
+    recoded: IntArray = np.append(integers(places), missing).astype(dtype).take(codes)
+    return recoded
+
+
+def _sorted_levels(codes: IntArray, distinct: AnyArray, argument: str) -> Levels:
+    """From codes in any order, whose values may include missing ones."""
+    present = (
+        ~np.array([is_null(value) for value in distinct], bool)
+        if distinct.dtype == object
+        else distinct == distinct
+    )
+    places = np.full(len(distinct), -1)
+    try:
+        values, places[present] = np.unique(distinct[present], return_inverse=True)
+    except TypeError as error:
+        raise TypeError(
+            f"{argument} mixes kinds of value that cannot be sorted: {listed(distinct)}."
+        ) from error
+    return Levels(
+        recode(codes, places), values.astype(object) if values.dtype.kind == "U" else values
+    )
+
+
+def _with_gaps(present: AnyArray, levels: Levels) -> Levels:
+    codes = np.full(len(present), -1)
+    codes[present] = levels.codes
+    return Levels(codes, levels.values)
+
+
+def _series_levels(series: Any, argument: str) -> Levels:
+    import narwhals as nw
+
+    textual = series.dtype in (nw.String, nw.Categorical, nw.Enum)
+    if textual and series.implementation.is_pandas():
+        codes, distinct = series.to_native().factorize()
+        return _sorted_levels(codes, np.asarray(distinct), argument)
+    if series.null_count():
+        return _with_gaps(
+            ~series.is_null().to_numpy(), _series_levels(series.drop_nulls(), argument)
+        )
+    if not textual or not len(series):
+        return find_levels(series.to_numpy(), argument)
+    series = series.cast(nw.String)
+    distinct = series.unique().to_list()
+    codes = series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
+    return _sorted_levels(codes, np.array(distinct, object), argument)
+
+
+def find_levels(values: Any, argument: str) -> Levels:
+    if (series := as_series(values)) is not None:
+        return _series_levels(series, argument)
+    # NumPy would turn the NaN in a list of text into the text "nan".
+    is_text = isinstance(values, list | tuple) and any(isinstance(value, str) for value in values)
+    array = np.array(values, object) if is_text else to_array(values, argument)
+    if array.ndim != 1:
+        raise ValueError(
+            f"{argument} must have one label for each row, but its shape is {array.shape}."
+        )
+    if hasattr(array, "mask"):
+        present = ~np.ma.getmaskarray(array)
+        return _with_gaps(present, find_levels(np.asarray(array)[present], argument))
+    if array.dtype.kind in "iu" and len(array):
+        least, most = int(array.min()), int(array.max())
+        if most - least < len(array) and most < 2**63:
+            codes = integers(array)
+            return Levels(
+                codes - least if least else codes,
+                (least + np.arange(most - least + 1)).astype(array.dtype),
+            )
+    codes, firsts = np.empty((2, len(array)), np.int64)
+    if array.dtype.hasobject or array.dtype.kind == "T":
+        array = array.astype(object, copy=False)
+        count = _lmcore.number_objects(array.tolist(), codes, firsts)
+    else:
+        count = _lmcore.number_keys(
+            np.ascontiguousarray(array).view(np.uint8), array.itemsize, codes, firsts
+        )
+    return _sorted_levels(codes, array[firsts[:count]], argument)
+
+
+def combine(parts: Sequence[Levels]) -> tuple[IntArray, tuple[AnyArray, ...]]:
+    """Codes for the combinations of several labels, in sorted order, and the parts of each."""
+    codes, columns = parts[0].codes, (parts[0].values,)
+    for part in parts[1:]:
+        count = max(1, len(part.values))
+        pairs = find_levels(
+            np.where((codes < 0) | (part.codes < 0), -1, codes * count + part.codes), "by"
+        ).used()
+        gap = int(len(pairs.values) > 0 and pairs.values[0] < 0)
+        left, right = np.divmod(pairs.values[gap:], count)
+        codes, columns = (
+            pairs.codes - gap,
+            (*(column[left] for column in columns), part.values[right]),
+        )  # type: ignore[assignment]
+    return codes, columns
+
+
+class Runs(NamedTuple):
+    """Group g is rows ``order[starts[g] : starts[g + 1]]``. With no ``order`` they are in place."""
+
+    starts: IntArray
+    order: IntArray | None
+    codes: IntArray  # of each group; none is empty
+
+    def rows(self, first: int, end: int | None = None) -> IntArray:
+        start, stop = self.starts[first], self.starts[first + 1 if end is None else end]
+        return np.arange(start, stop) if self.order is None else self.order[start:stop]
+
+
+def sort_runs(codes: IntArray, count: int) -> Runs:
+    starts, order = np.empty(count + 1, np.int64), np.empty(len(codes), np.int64)
+    moved = _lmcore.sort_groups(integers(codes), starts, order)
+    used = np.flatnonzero(np.diff(starts))
+    return Runs(np.append(starts[used], starts[-1]), order[: starts[-1]] if moved else None, used)
+
+
+class Keys(Frozen):
+    """The labels of a batch's members, each of which is a ``response``, a ``key`` or a ``row``."""
+
+    kind: str
+    names: tuple[str, ...]
+    columns: tuple[AnyArray, ...]
+
+    def __init__(self, kind: str, names: tuple[str, ...], columns: tuple[AnyArray, ...]) -> None:
+        self._set(kind=kind, names=names, columns=tuple(map(seal, columns)))
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    @lazy
+    def labels(self) -> AnyArray:
+        if len(self.columns) == 1:
+            return self.columns[0]
+        fields = list(zip(self.names, self.columns, strict=True))
+        records = np.empty(len(self), [(name, column.dtype) for name, column in fields])
+        for name, column in fields:
+            records[name] = column
+        return records
+
+    def take(self, index: IntArray) -> "Keys":
+        return Keys(self.kind, self.names, tuple(column[index] for column in self.columns))
+
+    def find(self, key: Any) -> int:
+        parts = tuple(key) if len(self.columns) > 1 and isinstance(key, tuple | np.void) else (key,)
+        if len(parts) == len(self.columns) and all(np.ndim(part) == 0 for part in parts):
+            first, end = 0, len(self)
+            for column, part in zip(self.columns, parts, strict=True):
+                found = first + _places_of(column[first:end], part, ordered=self.kind != "response")
+                first, end = (found[0], found[-1] + 1) if len(found) else (0, 0)
+            if end:
+                return int(first)
+        raise KeyError(f"No member has the key {key!r}. The keys are {listed(self.labels)}.")
+
+    def union(self, other: "Keys") -> tuple["Keys", IntArray, IntArray]:
+        """The keys of both, and the places there of ours and of theirs."""
+        if self.kind == other.kind == "response":
+            if not np.array_equal(self.labels, other.labels):
+                raise ValueError(
+                    f"The responses differ: {listed(self.labels)} and {listed(other.labels)}."
+                )
+            return self, np.arange(len(self)), np.arange(len(self))
+        if self.kind != other.kind or len(self.columns) != len(other.columns):
+            raise ValueError(
+                f"The keys differ in kind: {listed(self.names)} and {listed(other.names)}."
+            )
+        parts = [
+            find_levels(join_labels(ours, theirs, "The keys"), "by").used()
+            for ours, theirs in zip(self.columns, other.columns, strict=True)
+        ]
+        codes, columns = combine(parts)
+        return Keys(self.kind, self.names, columns), codes[: len(self)], codes[len(self) :]
+
+    def places_of(self, other: "Keys") -> IntArray:
+        """Where each of their keys is among ours, or -1."""
+        both, ours, theirs = self.union(other)
+        places = np.full(len(both), -1)
+        places[ours] = np.arange(len(self))
+        return places[theirs]
+
+
+def _places_of(column: AnyArray, value: Any, ordered: bool) -> IntArray:
+    try:
+        if column.dtype.kind in "mM":
+            value = (
+                value.to_numpy()
+                if hasattr(value, "to_numpy")
+                else np.array(value, column.dtype.kind)
+            )
+        first, end = (
+            (column.searchsorted(value, "left"), column.searchsorted(value, "right"))
+            if ordered
+            else (0, len(column))
+        )
+        return integers(first + np.flatnonzero(column[first:end] == value))
+    except (TypeError, ValueError):
+        return integers([])
+
+
+def join_labels(ours: AnyArray, theirs: AnyArray, what: str) -> AnyArray:
+    """Both in one array, with no value changed by a conversion."""
+    if not len(ours) or not len(theirs):
+        return ours if len(ours) else theirs
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    if len(kinds) == 1:
+        return np.concatenate([ours, theirs])
+    if (
+        "M" in kinds
+        and "O" in kinds
+        and all(hasattr(part[0], "year") for part in (ours, theirs) if part.dtype == object)
+    ):
+        return np.concatenate([ours.astype("M"), theirs.astype("M")])
+    texts = {isinstance(part[0], str | bytes) for part in (ours, theirs)}
+    if kinds - set("biufO") or len(texts) > 1:
+        raise ValueError(f"{what} differ in type: {listed(ours, 2)} and {listed(theirs, 2)}.")
+    exact = np.concatenate([ours.astype(object), theirs.astype(object)])
+    common = np.concatenate([ours, theirs])
+    return common if (common == exact).all() else exact

@@ -1,0 +1,118 @@
+"""Dask arrays and frames: each partition is reduced where it lives, and only factors travel."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lmfast.errors import require
+from lmfast.inputs.design import Coding
+from lmfast.inputs.frames import is_dask
+from lmfast.inputs.read import column_names, formulas
+from lmfast.inputs.sources import Request, blaming, summarise_part
+from lmfast.stats import SufficientStats
+
+_FAN_IN = 8
+
+
+def _blocks(values: Any, like: Any, argument: str) -> Sequence[Any]:
+    """An argument's part for each partition of ``like``."""
+    count = like.npartitions if hasattr(like, "divisions") else like.numblocks[0]
+    if values is None or isinstance(values, str):
+        return [values] * count
+    if isinstance(values, tuple) or (
+        argument == "by" and isinstance(values, list) and hasattr(like, "divisions")
+    ):
+        return list(zip(*(_blocks(part, like, argument) for part in values), strict=True))
+    if (
+        not hasattr(values, "divisions")
+        and not hasattr(like, "divisions")
+        and not np.isnan(like.shape[0])
+    ):
+        values = require("dask.array", "dask").asarray(values)
+        if values.shape[:1] != like.shape[:1]:
+            raise ValueError(
+                f"{argument} has the shape {values.shape}, but X has {like.shape[0]} rows."
+            )
+        values = values.rechunk({0: like.chunks[0]})
+    if not is_dask(values):
+        raise ValueError(
+            f"With these Dask data, {argument} must be a Dask collection too, or name a column."
+        )
+    if not hasattr(values, "divisions") and values.ndim == 2:
+        values = values.rechunk({1: -1})
+    # Unoptimised graphs keep their shared steps, so that a file is read once for X and for y.
+    blocks = list(np.ravel(values.to_delayed(optimize_graph=False)))
+    if len(blocks) != count:
+        raise ValueError(
+            f"{argument} has {len(blocks)} partitions, but X has {count}. Partition them alike."
+        )
+    return blocks
+
+
+class _Reducer:
+    """Runs on the workers. Being an object, it is passed along whole, not searched for tasks."""
+
+    def __init__(self, formula: str | None, options: dict[str, Any], coding: Coding | None) -> None:
+        self.formula, self.options, self.coding = formula, options, coding
+
+    def learn_levels(self, data: Any) -> Any:
+        return formulas().learn_levels(self.coding, data)
+
+    def summarise(
+        self, number: int, data: Any, y: Any, weights: Any, freq: Any, by: Any
+    ) -> SufficientStats | None:
+        options = {
+            **self.options,
+            "weights": weights,
+            "freq": freq,
+            "data": data if self.formula else None,
+        }
+        with blaming(f"partition {number}"):
+            return summarise_part(Request(self.formula or data, y, options, by), self.coding)
+
+
+def _total(*parts: SufficientStats | None) -> SufficientStats | None:
+    present = [part for part in parts if part is not None]
+    return functools.reduce(operator.add, present) if present else None
+
+
+def reduce_partitions(request: Request) -> SufficientStats:
+    dask = require("dask", "dask")
+    X, y, options, by = request
+    data = options["data"] if isinstance(X, str) else X
+    if y is None and not isinstance(X, str):
+        raise TypeError("y is missing.")
+    given = {
+        "X": data,
+        "y": y,
+        "weights": options.get("weights"),
+        "freq": options.get("freq"),
+        "by": by,
+    }
+    parts = list(zip(*(_blocks(values, data, name) for name, values in given.items()), strict=True))
+    # Dask runs a task on each core already.
+    shared = {
+        name: value for name, value in options.items() if name not in ("data", "weights", "freq")
+    }
+    reducer = _Reducer(None, {**shared, "threads": options.get("threads") or 1}, None)
+    if isinstance(X, str):
+        aside = column_names(options.get("weights"), options.get("freq"), by)
+        coding = formulas().new_coding(X, list(map(str, data.columns)), aside)
+        reducer = _Reducer(X, reducer.options, coding)
+        # Levels that the types do not declare take a pass of their own.
+        if formulas().has_open_levels(coding, data._meta):
+            found = dask.compute(*(dask.delayed(reducer.learn_levels)(part[0]) for part in parts))
+            reducer = _Reducer(X, reducer.options, formulas().pool_levels(coding, found))
+
+    level = [dask.delayed(reducer.summarise)(number, *part) for number, part in enumerate(parts)]
+    while len(level) > 1:
+        level = [
+            dask.delayed(_total)(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)
+        ]
+    stats: SufficientStats | None = level[0].compute()
+    if stats is None:
+        raise ValueError("The data have no rows.")
+    return stats

@@ -1,0 +1,223 @@
+"""Reads data that are in memory, in any form, as ``Rows``."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+
+import numpy as np
+
+from lmfast.errors import check_choice, check_count, check_flag, listed, require
+from lmfast.inputs.columns import Source, numeric, roundoff_of, width_of
+from lmfast.inputs.design import Coding, Design, labels, plain_design
+from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
+from lmfast.inputs.keys import Keys
+from lmfast.inputs.rows import Rows
+
+# An array, a series, a frame, or any other form that docs/data.md lists.
+Data: TypeAlias = Any
+Missing: TypeAlias = Literal["raise", "drop"]
+
+
+class DataOptions(TypedDict, total=False):
+    """The keywords that every function which fits takes.
+
+    Attributes:
+        data: With a formula: a frame, an iterable of frames, or a Dask frame.
+        intercept: Whether to fit one. It comes first, is named ``Intercept``, and is never
+            penalised or dropped. Default: True.
+        names: Of the predictors. Default: a frame's column names, else ``x0``, ``x1``, ...
+        terms: ``{"name": [columns]}``: columns that enter and leave together.
+        weights: Precision weights. A row of weight 0 does not count in ``nobs``.
+        freq: Repeat counts: the result is that of the repeated rows.
+        missing: ``"raise"`` (the default), or ``"drop"`` to leave out rows with a missing value.
+        threads: Default: the threadpoolctl limit, else ``OMP_NUM_THREADS``, else the CPUs that this
+            process may use.
+    """
+
+    data: Data
+    intercept: bool
+    names: Iterable[str] | None
+    terms: Mapping[str, Iterable[str | int]] | None
+    weights: Data
+    freq: Data
+    missing: Missing
+    threads: int | None
+
+
+def check_options(options: Mapping[str, Any], function: str) -> None:
+    if not options:
+        return
+    if unknown := [name for name in options if name not in DataOptions.__optional_keys__]:
+        raise TypeError(
+            f"{function}() got an unknown option: {listed(unknown)}. See help(lmfast.{function})."
+        )
+    check_choice("missing", options.get("missing", "raise"), ("raise", "drop"))
+    check_flag("intercept", options.get("intercept", True))
+    if options.get("threads") is not None:
+        check_count("threads", options["threads"], 1)
+
+
+def formulas() -> ModuleType:
+    require("formulaic", "formula")
+    from lmfast.inputs import formula
+
+    return formula
+
+
+class Block(NamedTuple):
+    """The columns of one argument."""
+
+    arrays: list[Source]
+    names: tuple[str, ...] | None
+    flat: bool  # whether it had one dimension
+    sized: Any  # what has its length and its pandas index
+    frame: Frame | None = None
+
+    def design(self) -> Design:
+        if self.names is None:
+            return plain_design(width_of(self.arrays[0]), roundoff_of(self.arrays[0]))
+        roundoff = np.repeat(
+            np.array([*map(roundoff_of, self.arrays)]), [*map(width_of, self.arrays)]
+        )
+        return Design(self.names, roundoff, named=self.frame is not None)
+
+    def rows(self, design: Design) -> Rows:
+        rows = Rows(self.arrays, [], len(self.sized), design)
+        rows.frame, rows.labels = self.frame, pandas_index(self.sized)
+        return rows
+
+
+def read_block(values: Data, argument: str, aside: Sequence[str] = ()) -> Block:
+    """Columns of a frame that are set ``aside`` for other arguments are left out."""
+    if (series := as_series(values)) is not None:
+        names = None if series.name in (None, "") else (str(series.name),)
+        return Block([series_values(series, argument)], names, True, values)
+    if (frame := as_frame(values, argument)) is not None:
+        kept = tuple(name for name in frame.names if name not in aside)
+        return Block(frame.arrays(kept), kept, False, frame.native, frame)
+    array = numeric(values, argument)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{argument} must have one or two dimensions, but its shape is {array.shape}."
+        )
+    return Block([array], None, array.ndim == 1, array)
+
+
+@functools.lru_cache(maxsize=8)
+def _numbered_responses(count: int) -> Keys:
+    return Keys("response", ("response",), (labels([f"y{j}" for j in range(count)]),))
+
+
+def response_keys(names: Sequence[str] | None, count: int) -> Keys:
+    if count == 0:
+        raise ValueError("y has no columns.")
+    return (
+        _numbered_responses(count)
+        if names is None
+        else Keys("response", ("response",), (labels(names),))
+    )
+
+
+def _add_response(rows: Rows, y: Data) -> None:
+    if isinstance(y, str):
+        y = rows.side(y, "y")
+    block = read_block(y, "y")
+    rows.align(block.sized, "y")
+    rows.arrays = rows.arrays + block.arrays
+    if not block.flat:
+        rows.responses = response_keys(block.names, sum(map(width_of, block.arrays)))
+    elif block.names is not None:
+        rows.design = rows.design._replace(response=block.names[0])
+
+
+def column_names(*arguments: Any) -> list[str]:
+    """The names of columns that these arguments give."""
+    lists = (
+        value if isinstance(value, tuple | list) and len(value) < 32 else [value]
+        for value in arguments
+    )
+    return [item for items in lists for item in items if isinstance(item, str)]
+
+
+def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
+    block = read_block(X, "X", aside)
+    rows = block.rows(block.design())
+    _add_response(rows, y)
+    return rows
+
+
+def restyle(design: Design, options: Mapping[str, Any]) -> Design:
+    """Applies ``names`` and ``terms``."""
+    if options.get("names") is not None:
+        design = design.renamed(options["names"])
+    if options.get("terms") is not None:
+        design = design.grouped(options["terms"])
+    return design
+
+
+def weigh(rows: Rows, weights: Data, freq: Data) -> None:
+    if weights is not None:
+        rows.weights = rows.side_numbers(weights, "weights")
+    if freq is not None:
+        rows.freq = rows.side_numbers(freq, "freq")
+    rows.weighting = " and ".join(
+        name for name, value in (("weights", weights), ("freq", freq)) if value is not None
+    )
+
+
+def read(
+    X: Data,
+    y: Data,
+    options: Mapping[str, Any],
+    sides: Sequence[Data] = (),
+    coding: Coding | None = None,
+) -> Rows:
+    """The rows of a fit. ``sides`` are the other arguments that may name columns, and ``coding`` is
+    that of other rows, which these must share."""
+    if (
+        type(X) is type(y) is np.ndarray
+        and X.ndim == 2
+        and y.shape == X.shape[:1]
+        and X.dtype.kind in "fiub"
+        and y.dtype.kind in "fiub"
+    ):
+        # Small fits would spend longer on the general reader than on the arithmetic.
+        rows = Rows([X], [y], len(y), plain_design(X.shape[1], roundoff_of(X)))
+    else:
+        aside = column_names(y, options.get("weights"), options.get("freq"), *sides)
+        if isinstance(X, str):
+            rows = formulas().read(
+                X, options.get("data"), options.get("intercept", True), aside, coding
+            )
+        else:
+            rows = _read_arrays(X, y, aside)
+    if options:
+        rows.design = restyle(rows.design, options)
+        rows.drop, rows.threads = options.get("missing") == "drop", options.get("threads")
+        weigh(rows, options.get("weights"), options.get("freq"))
+        if not options.get("intercept", True):
+            rows.design = rows.design._replace(intercept=False)
+    return rows
+
+
+def read_new(design: Design, X: Data, y: Data = None, *, response: bool = False) -> Rows:
+    """Other rows of a model's columns. Frames are matched by name, and arrays by position."""
+    if design.coding is not None:
+        rows: Rows = formulas().read_new(design, X, response and y is None)
+    elif design.named and (frame := as_frame(X, "X")) is not None:
+        rows = Block(frame.arrays(design.names), design.names, False, frame.native, frame).rows(
+            design
+        )
+    else:
+        block = read_block(X, "X")
+        rows, columns, p = block.rows(design), sum(map(width_of, block.arrays)), len(design.names)
+        if columns != p:
+            advice = " For a single row, pass [row]." if block.flat and rows.count == p else ""
+            raise ValueError(
+                f"X has {columns} columns, but the model has {p}: {listed(design.names)}.{advice}"
+            )
+    if response and (y is not None or design.coding is None):
+        from_frame = y is None and rows.frame is not None and design.response in rows.frame
+        _add_response(rows, design.response if from_frame else y)
+    return rows

@@ -1,0 +1,212 @@
+"""Rows in memory: the one description of the data that every pass reads."""
+
+import copy
+import numbers
+from typing import Any
+
+import numpy as np
+
+from lmfast import _lmcore
+from lmfast.inputs.columns import Coded, Source, as_floats, numeric, width_of
+from lmfast.inputs.design import Design, check_distinct
+from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
+from lmfast.inputs.keys import Keys, Levels, Runs, combine, find_levels, sort_runs
+from lmfast.numerics import BoolArray, FloatArray, IntArray, doubles, integers
+
+DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
+
+
+class Rows:
+    """``count`` rows of the predictors and then the responses. Nothing here is a copy."""
+
+    weights: Source | None = None
+    freq: Source | None = None
+    weighting = ""  # which of those the user gave
+    index: IntArray | None = None  # if set, row i is row index[i] of the arrays
+    drop = False
+    threads: int | None = None
+    responses: Keys | None = None  # set if y has two dimensions
+    frame: Frame | None = None  # in which names of columns are looked up
+    labels: Any = None  # a pandas index that the other arguments must share
+    arguments = ("X", "y")
+
+    def __init__(self, x: list[Source], y: list[Source], count: int, design: Design) -> None:
+        self.arrays, self.x_arrays, self.count, self.design = x + y, len(x), count, design
+
+    def but(self, **changes: Any) -> "Rows":
+        other = copy.copy(self)
+        other.__dict__.update(changes)
+        return other
+
+    def take(self, rows: IntArray | None) -> "Rows":
+        if rows is None:
+            return self
+        return self.but(
+            index=integers(rows if self.index is None else self.index[rows]), count=len(rows)
+        )
+
+    def predictors(self) -> "Rows":
+        """The predictors alone, unweighted."""
+        return self.but(
+            arrays=self.arrays[: self.x_arrays], weights=None, freq=None, responses=None
+        )
+
+    def response(self, which: int) -> "Rows":
+        """With only one of several responses."""
+        for source in self.arrays[self.x_arrays :]:
+            if which < width_of(source):
+                break
+            which -= width_of(source)
+        column = source[:, which] if isinstance(source, np.ndarray) and source.ndim == 2 else source
+        return self.but(arrays=[*self.arrays[: self.x_arrays], column], responses=None)
+
+    def y_values(self) -> FloatArray:
+        columns = [as_floats(source) for source in self.arrays[self.x_arrays :]]
+        values = columns[0] if self.responses is None else np.column_stack(columns)
+        if not np.isfinite(values).all():
+            _lmcore.check(self)
+        return values
+
+    def without(self, missing: BoolArray) -> "Rows":
+        """With these rows missing too."""
+        gaps = Coded(missing.view(np.uint8), np.array([1, np.nan]))
+        return self.but(freq=gaps if self.freq is None else as_floats(gaps) * as_floats(self.freq))
+
+    def usable(self) -> IntArray | None:
+        """The rows that count, or None if all do."""
+        if not self.drop and not self.weighting:
+            return None
+        columns = sum(map(width_of, self.arrays))
+        counts = self.project(np.zeros(columns), np.eye(1 + columns, 1))[0] > 0
+        return None if counts.all() else np.flatnonzero(counts)
+
+    def project(
+        self, centre: FloatArray, matrix: FloatArray, kept: int | None = None
+    ) -> FloatArray:
+        """The transpose of ``[1, rows - centre] @ matrix``, with the outputs after the first
+        ``kept`` replaced by their sum of squares."""
+        outputs = matrix.shape[1]
+        kept = outputs if kept is None else kept
+        out = np.empty((min(kept + 1, outputs), self.count))
+        _lmcore.project(self, doubles(centre), doubles(matrix.T), kept, out)
+        return out
+
+    def complaint(self, row: int, column: int, value: float) -> ValueError:
+        """The error for a value that the core cannot take."""
+        p, columns = len(self.design.names), sum(map(width_of, self.arrays))
+        place = f"row {row}"
+        if column >= columns:
+            argument = ("weights", "freq")[column - columns]
+        else:
+            argument = self.arguments[column >= p]
+            if column < p:
+                place += f", column {self.design.names[column]!r}"
+            elif self.responses is not None:
+                place += f", column {self.responses.labels[column - p]!r}"
+            elif self.design.response != argument:
+                place += f", column {self.design.response!r}"
+        if np.isnan(value):
+            return ValueError(f"{argument} has a missing value at {place}. {DROP_ADVICE}")
+        if np.isinf(value):
+            return ValueError(
+                f"{argument} has an infinite value at {place}. Correct it, or remove that row."
+            )
+        rule = (
+            "weights must not be negative"
+            if argument == "weights"
+            else "repeat counts must be whole numbers that are not negative"
+        )
+        return ValueError(f"{argument} has the value {value:g} at {place}, but {rule}.")
+
+    def align(self, values: Any, argument: str) -> None:
+        """Checks that an argument's rows are these."""
+        if len(values) != self.count:
+            raise ValueError(
+                f"{argument} has {len(values)} rows, but {self.arguments[0]} has {self.count}."
+            )
+        index = pandas_index(values)
+        if index is not None and self.labels is None:
+            self.labels = index
+        elif index is not None and not index.equals(self.labels):
+            raise ValueError(
+                f"The pandas index of {argument} differs from that of the other arguments, so their rows "
+                "may not match. Align them, or pass .to_numpy() to match by position."
+            )
+
+    def side(self, values: Any, argument: str) -> Any:
+        """An argument with an entry for each row, which may name a column."""
+        if isinstance(values, str):
+            if self.frame is None:
+                raise ValueError(
+                    f"{argument}={values!r} names a column, but the data are not a frame."
+                )
+            if values not in self.frame:
+                raise ValueError(f"{argument}={values!r} is not a column of {self.frame.argument}.")
+            return self.frame.series(values)
+        if not hasattr(values, "__len__") or getattr(values, "shape", None) == ():
+            raise TypeError(
+                f"{argument} must have an entry for each row, or name a column, not {values!r}."
+            )
+        self.align(values, argument)
+        return values
+
+    def side_numbers(self, values: Any, argument: str) -> Source:
+        values = self.side(values, argument)
+        if (series := as_series(values)) is not None:
+            return series_values(series, argument)
+        array = numeric(values, argument)
+        if array.ndim != 1:
+            raise ValueError(f"{argument} must have one dimension, but its shape is {array.shape}.")
+        return array
+
+    def new_weights(self, values: Any) -> FloatArray:
+        """The weights of rows that are not being fitted. One number stands for all."""
+        weights = self.side_numbers(
+            np.full(self.count, values) if isinstance(values, numbers.Real) else values, "weights"
+        )
+        _lmcore.check(self.but(arrays=[], weights=weights))
+        return as_floats(weights)
+
+    def side_levels(self, values: Any, argument: str) -> Levels:
+        levels = find_levels(self.side(values, argument), argument)
+        if not self.drop and levels.codes.min(initial=0) < 0:
+            raise ValueError(
+                f"{argument} has a missing value at row {np.argmin(levels.codes)}. {DROP_ADVICE}"
+            )
+        return levels
+
+    def key_codes(self, by: Any) -> tuple[IntArray, Keys]:
+        """Each row's place among the keys, some of which may not occur."""
+        if (frame := as_frame(by, "by")) is not None:
+            self.align(frame.native, "by")
+            parts = [frame.series(name) for name in frame.names]
+        else:
+            parts = list(by) if isinstance(by, tuple) or self._names_columns(by) else [by]
+        if not parts:
+            raise ValueError("by is empty. Give it at least one key.")
+        fallbacks = ["key"] if len(parts) == 1 else [f"key{i}" for i in range(len(parts))]
+        given = [part if isinstance(part, str) else getattr(part, "name", None) for part in parts]
+        names = tuple(
+            name if isinstance(name, str) and name else fallback
+            for name, fallback in zip(given, fallbacks, strict=True)
+        )
+        check_distinct(names, "by")
+        codes, columns = combine([self.side_levels(part, "by") for part in parts])
+        return codes, Keys("key", names, columns)
+
+    def _names_columns(self, by: Any) -> bool:
+        frame = self.frame
+        if (
+            frame is None
+            or not isinstance(by, list)
+            or not all(isinstance(item, str) for item in by)
+        ):
+            return False
+        return len(by) != self.count or (
+            len(set(by)) == len(by) > 0 and all(item in frame for item in by)
+        )
+
+    def groups(self, by: Any) -> tuple[Runs, Keys]:
+        codes, keys = self.key_codes(by)
+        runs = sort_runs(codes, len(keys))
+        return runs, keys.take(runs.codes)

@@ -1,0 +1,123 @@
+# Declarations of src/lmcore/lmcore.h, which has the contracts.
+from libc.stdint cimport int64_t, uint8_t
+
+cdef extern from "lmcore.h" nogil:
+    const char *LM_VERSION
+    ctypedef bint c_bool "bool"
+    ctypedef enum lm_status:
+        LM_OK, LM_NO_MEMORY, LM_STOPPED, LM_BAD_VALUE, LM_OVERFLOW, LM_CYCLING
+    ctypedef enum lm_type:
+        LM_F64, LM_F32, LM_I8, LM_U8, LM_I16, LM_U16, LM_I32, LM_U32, LM_I64, LM_U64, LM_F16, LM_LONG_DOUBLE
+    ctypedef enum lm_direction:
+        LM_FORWARD, LM_BACKWARD, LM_BOTH
+    enum:
+        LM_COUNTS, LM_COEF
+
+    ctypedef struct lm_watch:
+        c_bool (*poll)(void *, int64_t, int64_t) noexcept nogil
+        void *context
+    ctypedef struct lm_exec:
+        int threads
+        lm_watch *watch
+    ctypedef struct lm_array:
+        const char *data
+        int64_t length, start
+        int width, chunk_count
+        Py_ssize_t row_stride, column_stride
+        lm_type type
+        c_bool swapped, has_gap
+        double gap
+        const double *table
+        const lm_array *chunks
+    ctypedef struct lm_rows:
+        int64_t count
+        int columns, array_count
+        const lm_array *arrays
+        const lm_array *weights
+        const lm_array *freq
+        const int64_t *index
+        c_bool drop
+    ctypedef struct lm_factors:
+        int columns, depth
+        int64_t members
+        double *data
+    ctypedef struct lm_problem:
+        lm_factors factors
+        int predictors
+        c_bool intercept
+        const double *roundoff
+        double tol
+    ctypedef struct lm_geometry:
+        double *whitener
+        double *reduced
+        double *noise
+    ctypedef struct lm_map:
+        const double *centre
+        const double *matrix
+        int outputs
+    ctypedef struct lm_sandwich:
+        int leverage_power
+        int64_t lags, clusters
+        const int64_t *starts
+    ctypedef struct lm_smoother:
+        int models
+        const double *filter
+        const double *effects
+        double mean_leverage, weight
+        const double *penalties
+        const double *scales
+        const double *axes
+        const double *singular
+        const double *slopes
+    ctypedef struct lm_scaled:
+        int depth, predictors
+        const double *a
+        const double *scales
+        const double *y
+    ctypedef struct lm_components:
+        int count
+        double *weights
+        double *scores
+        double *loadings
+        double *rotations
+        double *effects
+        double *residuals
+    ctypedef struct lm_choice:
+        lm_problem problem
+        int terms, max_size
+        const int64_t *term_starts
+        const int64_t *parent_starts
+        const int64_t *parents
+        const uint8_t *forced
+        const double *gain
+        const double *cost
+    ctypedef struct lm_best:
+        int keep
+        double seconds
+        uint8_t *models
+        int64_t count
+        c_bool complete
+        double *bounds
+
+    const char *lm_kernel_name(int)
+    void lm_use_kernel(int)
+    lm_status lm_find_bad_value(const lm_rows *, int64_t *, int *, double *, const lm_exec *)
+    lm_status lm_number_keys(const char *, int64_t, size_t, int64_t *, int64_t *, int64_t *)
+    c_bool lm_sort_groups(const int64_t *, int64_t, int64_t, int64_t *, int64_t *)
+    lm_status lm_accumulate(const lm_rows *, const lm_factors *, const lm_exec *)
+    lm_status lm_accumulate_groups(const lm_rows *, const int64_t *, const lm_factors *, const lm_exec *)
+    lm_status lm_accumulate_windows(const lm_rows *, const int64_t *, const int64_t *, const lm_factors *, const lm_exec *)
+    lm_status lm_accumulate_responses(const lm_rows *, const lm_factors *, const lm_exec *)
+    lm_status lm_accumulate_each(const lm_rows *, const int64_t *, const lm_factors *, const lm_exec *)
+    lm_status lm_merge(const lm_factors *, const lm_factors *, const lm_factors *, const lm_exec *)
+    lm_status lm_select(const lm_factors *, const int64_t *, c_bool, const lm_factors *, const lm_exec *)
+    lm_status lm_solve(const lm_problem *, double *, const lm_geometry *, const lm_exec *)
+    lm_status lm_project(const lm_rows *, const lm_map *, int, double *, const lm_exec *)
+    lm_status lm_project_members(const lm_rows *, const lm_factors *, const double *, const int64_t *, double *, const lm_exec *)
+    lm_status lm_meat(const lm_rows *, const lm_map *, const lm_sandwich *, double *, int64_t *, const lm_exec *)
+    lm_status lm_leave_one_out(const lm_rows *, const lm_map *, const lm_smoother *, double *, uint8_t *, const lm_exec *)
+    lm_status lm_pls(const lm_scaled *, lm_components *, const lm_exec *)
+    lm_status lm_lasso(const lm_scaled *, double, c_bool (*)(void *, double, const double *) noexcept nogil, void *, const lm_exec *)
+    lm_status lm_stepwise(const lm_choice *, lm_direction, int64_t *, int *, const lm_exec *)
+    lm_status lm_best_subsets(const lm_choice *, lm_best *, const lm_exec *)
+    lm_status lm_fit_subsets(const lm_choice *, const uint8_t *, int64_t, double *, const lm_exec *)

@@ -1,0 +1,91 @@
+"""Array types, and arithmetic that holds at any scale and for any batch shape."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray: TypeAlias = NDArray[np.float64]
+IntArray: TypeAlias = NDArray[np.int64]
+BoolArray: TypeAlias = NDArray[np.bool_]
+AnyArray: TypeAlias = NDArray[Any]
+# A NumPy scalar for one fit, and an array for a batch of them.
+PerMember: TypeAlias = Any
+
+EPSILON = 2.0**-53
+
+
+def quietly() -> np.errstate:
+    """For formulas in which NaN and infinity are meant: 0 / 0 for an empty member, say."""
+    return np.errstate(all="ignore")
+
+
+def ratio(top: Any, bottom: Any) -> Any:
+    """A quiet division. The common case, a scalar that is not 0, avoids ``errstate``'s cost."""
+    if isinstance(bottom, float) and 1e-100 < bottom < 1e100:
+        return top / bottom
+    with quietly():
+        return np.divide(top, bottom)
+
+
+def where(condition: Any, yes: Any, no: Any) -> Any:
+    """``numpy.where``, giving a scalar for scalars."""
+    return np.where(condition, yes, no)[()]
+
+
+def along(value: PerMember) -> Any:
+    """A per-member value, shaped to broadcast along each member's last axis."""
+    return value[..., None] if isinstance(value, np.ndarray) else value
+
+
+def norm(values: FloatArray, axis: int = -1) -> Any:
+    """The Euclidean norm, also where the squares would overflow or underflow."""
+    values = np.moveaxis(values, axis, -1)
+    with quietly():
+        lengths = np.asarray(np.sqrt(np.einsum("...i,...i->...", values, values)))
+        extreme = (lengths < 1e-140) | (lengths > 1e140)
+        if extreme.any():
+            largest = abs(values[extreme]).max(axis=-1, initial=0)
+            scaled = values[extreme] / unit_of(largest)[:, None]
+            lengths[extreme] = largest * np.sqrt((scaled * scaled).sum(axis=-1))
+    return lengths[()]
+
+
+def unit_of(size: Any) -> Any:
+    """``size`` where one can divide by it, and 1 elsewhere."""
+    return where(size > 0, size, 1.0)
+
+
+def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
+    """Each member's matrix times its vector."""
+    product: FloatArray = np.einsum("...ij,...j->...i", matrix, vector)
+    return product
+
+
+def transposed(matrix: FloatArray) -> FloatArray:
+    return np.swapaxes(matrix, -1, -2)
+
+
+def prepend(first: Any, rest: FloatArray) -> FloatArray:
+    """Puts ``first`` at the front of the last axis, broadcasting the others."""
+    shape = np.broadcast_shapes(np.shape(first), rest.shape[:-1])
+    joined = np.empty((*shape, rest.shape[-1] + 1))
+    joined[..., 0], joined[..., 1:] = first, rest
+    return joined
+
+
+def pick(values: Any, index: PerMember) -> PerMember:
+    """Each member's entry ``index`` along the last axis."""
+    shape = np.broadcast_shapes(np.shape(index), values.shape[:-1])
+    places = np.broadcast_to(index, shape)[..., None]
+    return np.take_along_axis(np.broadcast_to(values, (*shape, values.shape[-1])), places, -1)[
+        ..., 0
+    ][()]
+
+
+def integers(values: Any) -> IntArray:
+    return np.ascontiguousarray(values, dtype=np.int64)
+
+
+def doubles(values: Any) -> FloatArray:
+    return np.ascontiguousarray(values, dtype=np.float64)

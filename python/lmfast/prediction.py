@@ -1,0 +1,171 @@
+"""Applies a model, or each member of a batch, to rows."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from lmfast import _lmcore
+from lmfast.errors import RankWarning, check_choice, warn
+from lmfast.inputs.design import Design
+from lmfast.inputs.keys import Keys, recode
+from lmfast.inputs.read import Data, Missing, read_new
+from lmfast.inputs.rows import Rows
+from lmfast.numerics import FloatArray, IntArray, PerMember, doubles, prepend, quietly
+from lmfast.problem import Problem, is_estimable
+from lmfast.runtime import check_memory
+
+
+class Application:
+    """Rows, matched to a problem's columns and members.
+
+    Outputs have an entry for each row. For a batch of responses they have a column for each member;
+    for other batches each row goes to its own member.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        design: Design,
+        keys: Keys | None,
+        X: Data,
+        y: Data = None,
+        *,
+        response: bool = False,
+        by: Data = None,
+        missing: Missing,
+    ) -> None:
+        check_choice("missing", missing, ("raise", "drop"))
+        self.problem = problem
+        self.rows: Rows = read_new(design, X, y, response=response)
+        self.rows.drop, self.rows.threads = missing == "drop", problem.threads
+        self.by_row = keys is not None and keys.kind != "response"
+        self.owners: IntArray | None = None
+        if keys is not None and keys.kind == "key":
+            self.owners = self._find_owners(keys, by)
+        elif by is not None:
+            raise ValueError("by= is for a batch that was fitted with by=.")
+        elif keys is not None and self.by_row and self.rows.count != len(keys):
+            raise ValueError(
+                f"X has {self.rows.count} rows, but a rolling fit needs one for each of its {len(keys)} members."
+            )
+        expected = len(keys) if keys is not None and not self.by_row else None
+        given = None if self.rows.responses is None else len(self.rows.responses)
+        if response and given != expected:
+            raise ValueError(
+                f"y must have {'one dimension' if expected is None else f'{expected} columns'}, as in the fit."
+            )
+        if response and keys is not None and self.rows.responses is not None:
+            self._match_responses(keys, self.rows.responses)
+
+    def _match_responses(self, ours: Keys, theirs: Keys) -> None:
+        if not np.array_equal(ours.labels, theirs.labels) and "y0" not in (
+            ours.labels[0],
+            theirs.labels[0],
+        ):
+            raise ValueError("y must have the fit's responses, in the same order.")
+
+    def _find_owners(self, keys: Keys, by: Data) -> IntArray:
+        frame = self.rows.frame
+        if by is None and (frame is None or not all(name in frame for name in keys.names)):
+            raise ValueError(
+                "A batch of groups needs by=, to send each row to its own group's fit."
+            )
+        codes, theirs = self.rows.key_codes(keys.names if by is None else by)
+        owners = recode(codes, keys.places_of(theirs))
+        if (unknown := (owners < 0) & (codes >= 0)).any():
+            row = int(unknown.argmax())
+            key = theirs.labels[codes[row] :][:1].tolist()[0]
+            raise ValueError(
+                f"by has the key {key!r} at row {row}, which no member of the fit has."
+            )
+        return owners
+
+    def each(self, value: PerMember) -> Any:
+        """A per-member value, shaped to broadcast against the outputs."""
+        if self.owners is None:
+            return value
+        return np.append(np.broadcast_to(value, self.problem.factor.shape), np.nan)[self.owners]
+
+    def dot(self, vector: FloatArray) -> FloatArray:
+        """The centred rows times a vector of shape (..., 1 + p), in which NaN counts as 0."""
+        factor, rows = self.problem.factor, self.rows.predictors()
+        if self.by_row:
+            out = np.empty(rows.count)
+            _lmcore.project_members(rows, factor, doubles(vector[:, 1:].T), self.owners, out)
+            out += self.each(vector[:, 0])
+            return out
+        vectors = np.atleast_2d(np.where(np.isnan(vector), 0, vector))
+        check_memory(rows.count * len(vectors), "The result", "Pass fewer rows at a time.")
+        high, low = (np.atleast_2d(factor.x_part(part)) for part in (factor.high, factor.low))
+        centre = high[np.argmax(factor.weight)]
+        with quietly():
+            vectors[:, 0] += (((centre - high) - low) * vectors[:, 1:]).sum(axis=1)
+        out = rows.project(centre, vectors.T)
+        return out.T if vector.ndim == 2 else out[0]
+
+    def squares(self, matrix: FloatArray) -> FloatArray:
+        """The squared length of the centred rows times a matrix of shape (..., 1 + p, columns)."""
+        if matrix.ndim == 3:
+            return functools.reduce(
+                np.add, (self.dot(column) ** 2 for column in np.moveaxis(matrix, -1, 0))
+            )
+        squares = self.map(matrix, kept=0)[0]
+        return squares[:, None] if self.problem.factor.shared else squares
+
+    def map(self, matrix: FloatArray, kept: int | None = None) -> FloatArray:
+        """As ``Rows.project``, for a problem with one design."""
+        return project_centred(self.problem, self.rows.predictors(), matrix, kept)
+
+    def blank_inestimable(self, values: FloatArray, columns: IntArray | None = None) -> FloatArray:
+        """Puts NaN, with a warning, where a row's value depends on which column was left out of the
+        fit on these columns (by default all)."""
+        problem = self.problem if columns is None else self.problem.subset(columns)
+        if problem.any_aliased:
+            probe, coordinates = problem.null_probe, problem.coordinates
+            if columns is not None:
+                placing = np.eye(1 + self.problem.factor.predictors)[:, [0, *(1 + columns)]]
+                probe, coordinates = placing @ probe, placing @ coordinates
+            with quietly():
+                probes, spreads = self.dot(probe), np.sqrt(self.squares(coordinates))
+            lost = ~is_estimable(probes.reshape(spreads.shape), spreads) & ~np.isnan(values)
+            if lost.any():
+                values[lost] = np.nan
+                warn(
+                    f"{lost.sum():,} of {lost.size:,} predictions are NaN: they depend on which aliased column was left out.",
+                    RankWarning,
+                )
+        return values
+
+    def deviations(self, slopes: FloatArray) -> FloatArray:
+        """The predictions, less the response's mean."""
+        values = self.dot(prepend(0, slopes))
+        empty = self.problem.factor.weight == 0
+        return values + self.each(np.where(empty, np.nan, 0)) if empty.any() else values
+
+    def fitted(self, deviations: FloatArray) -> FloatArray:
+        fitted: FloatArray = deviations + self.each(self.problem.mean_y)
+        return fitted
+
+    def residuals(self, deviations: FloatArray) -> FloatArray:
+        factor = self.problem.factor
+        residuals: FloatArray = self.rows.y_values() - self.each(factor.y_part(factor.high))
+        residuals -= self.each(factor.y_part(factor.low))
+        residuals -= deviations
+        return residuals
+
+
+def centred_map(problem: Problem, matrix: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The centre and the matrix that make the core apply ``matrix`` to exactly centred rows. It has
+    a row for the constant, for each predictor, and perhaps for the response."""
+    columns = len(matrix) - 1
+    shifted = matrix.copy()
+    with quietly():
+        shifted[0] -= problem.factor.low[:columns] @ matrix[1:]
+    return doubles(problem.factor.high[:columns]), shifted
+
+
+def project_centred(
+    problem: Problem, rows: Rows, matrix: FloatArray, kept: int | None = None
+) -> FloatArray:
+    return rows.project(*centred_map(problem, matrix), kept)

@@ -1,0 +1,1 @@
+"""Tables, printing and plots."""

@@ -1,0 +1,138 @@
+"""The tables and notes of paths and of their models."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lmfast.inputs.design import labels
+from lmfast.numerics import along
+from lmfast.report.table import Table
+from lmfast.result import stacked
+
+if TYPE_CHECKING:
+    from lmfast.selection.model import Model
+    from lmfast.selection.path import ModelPath
+
+_STATISTICS = (
+    "size",
+    "df",
+    "penalty",
+    "rss",
+    "r2",
+    "adj_r2",
+    "aic",
+    "bic",
+    "gcv",
+    "cp",
+    "variance",
+    "bias2",
+    "ss_omitted",
+    "step_fvalue",
+    "step_pvalue",
+    "cv_mse",
+    "cv_se",
+)
+
+
+def _title(path: "ModelPath") -> str:
+    many = path._keys is not None and path._keys.kind == "response"
+    return f"{path._models.title}: {f'{len(path):,} responses' if many else path._stats._design.response}"
+
+
+def chosen_index(path: "ModelPath") -> int | None:
+    """The place of the model that the path's own rule chooses, if it can choose."""
+    from lmfast.selection.rules import judge
+
+    try:
+        index = int(judge(path, path.rule)[0])
+    except ValueError:
+        return None
+    return index if index >= 0 else None
+
+
+def _noise_note(path: "ModelPath") -> str:
+    noise = path._noise
+    if np.isnan(noise.sigma):
+        return "Cp is not defined, since the full model is saturated. Pass sigma2= or cv=."
+    source = "as given" if noise.df == np.inf else f"on {noise.df:,.6g} df"
+    return f"sigma2 = {path.sigma2:.5g}, {source}" + (
+        ", from a smaller model, since the full one is saturated." if noise.fallback else "."
+    )
+
+
+def _notes(path: "ModelPath") -> list[str]:
+    if path._keys is not None:
+        return [f"{len(path):,} paths."]
+    models, lines = path._models, [f"{path.nobs:,} rows. {_noise_note(path)}"]
+    if path.n_dropped:
+        lines.append(f"Rows dropped for missing values: {path.n_dropped:,}.")
+    if not path._problem.spans_constant:
+        lines.append("R-squared is uncentered: against zero, since there is no constant.")
+    if path._errors is not None:
+        lines.append(f"Cross-validation: {path._errors.folds}.")
+    elif models.picks_columns and not models.fixed_order and models.penalty is None:
+        lines.append("After a search, Cp is optimistic. Pass cv= for an honest error.")
+    if not path.optimal:
+        lines.append("The search was stopped early, so these may not be the best subsets.")
+    return lines
+
+
+def path_table(path: "ModelPath") -> Table:
+    columns: dict[str, Any] = {name: getattr(path, name) for name in _STATISTICS}
+    if not path.optimal:
+        columns["rss_bound"] = path.rss_bound
+    if path._models.picks_columns:
+        columns["terms"] = labels([", ".join(terms) for terms in path.terms])
+    return Table(stacked(path._keys, columns), _title(path), _notes(path))
+
+
+def _changes(path: "ModelPath") -> list[str]:
+    """What each model adds to the one before it, and drops from it."""
+    changes, before = [], dict[str, None]()
+    for terms in map(dict.fromkeys, path.terms):
+        moves = [f"+ {name}" for name in terms if name not in before] + [
+            f"- {name}" for name in before if name not in terms
+        ]
+        changes.append(", ".join(moves))
+        before = terms
+    return changes
+
+
+def summary(path: "ModelPath") -> Table:
+    models = path._models
+    names = ["size", "df", *["penalty"] * (models.penalty is not None), "rss", "r2", "cp"]
+    names += (
+        ["step_fvalue"] * models.nested
+        + ["step_pvalue"] * models.fixed_order
+        + ["cv_mse", "cv_se"] * (path._errors is not None)
+    )
+    if path.rule in ("aic", "bic", "gcv", "adj_r2"):
+        names.insert(names.index("cp") + 1, path.rule)
+    columns: dict[str, Any] = {
+        name: getattr(path, name) for name in names + ["rss_bound"] * (not path.optimal)
+    }
+    if models.picks_columns and (models.nested or models.penalty is not None):
+        columns["change"] = labels(_changes(path))
+    elif models.picks_columns:
+        columns["terms"] = labels([", ".join(terms) for terms in path.terms])
+    notes = _notes(path)
+    if path._keys is None and (index := chosen_index(path)) is not None:
+        columns = {"": np.where(np.arange(len(path)) == index, "*", ""), **columns}
+        notes.insert(0, f"* Chosen by {path.rule}: model {index}, of size {path.size[index]}.")
+    return Table(stacked(path._keys, columns), _title(path), notes)
+
+
+def model_table(model: "Model") -> Table:
+    path = model._path
+    columns: dict[str, Any] = {"term": model.names, "coef": model.coef}
+    if model._keys is not None:
+        columns["size"] = along(model.size)
+        note = f"{len(model):,} models"
+    else:
+        penalty = "" if np.isnan(model.penalty) else f", penalty {model.penalty:.4g}"
+        note = f"Model {model.index} of the path: size {model.size}, df {model.df:.4g}{penalty}, RSS {model.rss:.5g}"
+    return Table(
+        stacked(model._keys, columns),
+        _title(path),
+        [note + (f", chosen by {model._rule}." if model._rule else ".")],
+    )

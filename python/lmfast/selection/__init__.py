@@ -1,0 +1,1 @@
+"""Sequences of models, and the choice among them."""

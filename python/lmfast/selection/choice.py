@@ -1,0 +1,73 @@
+"""A choice among terms, laid out for the core's searches."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from lmfast.errors import check_count, listed
+from lmfast.inputs.design import Design
+from lmfast.numerics import BoolArray, FloatArray, IntArray, integers
+from lmfast.problem import Problem
+
+
+class Choice:
+    """The fields of lm_choice. ``problem`` has each term's columns side by side, in ``order``."""
+
+    gain: FloatArray | None = None
+    cost: FloatArray | None = None
+
+    def __init__(
+        self, problem: Problem, design: Design, force: Iterable[str | int], max_size: int | None
+    ) -> None:
+        terms = design.terms
+        self.widths = integers([len(term.columns) for term in terms])
+        self.order = integers([j for term in terms for j in term.columns])
+        self.problem = problem.subset(self.order)
+        self.term_starts = integers([0, *np.cumsum(self.widths)])
+        parents = [
+            [t for t, other in enumerate(terms) if other.factors < term.factors]
+            if len(term.factors) > 1
+            else []
+            for term in terms
+        ]
+        self.parent_starts = integers([0, *np.cumsum([len(some) for some in parents])])
+        self.parents = integers([t for some in parents for t in some])
+
+        self.forced = np.zeros(len(terms), bool)
+        self.forced[design.find_terms(force, "force")] = True
+        for t in np.flatnonzero(self.forced):
+            if lacking := [terms[parent].name for parent in parents[t] if not self.forced[parent]]:
+                raise ValueError(
+                    f"force has the interaction {terms[t].name!r} without {listed(lacking)}. Force its main effects too."
+                )
+        self.max_size = (
+            len(self.order)
+            if max_size is None
+            else min(check_count("max_size", max_size), len(self.order))
+        )
+        if (least := self.widths @ self.forced) > self.max_size:
+            raise ValueError(
+                f"force has {least} columns, but max_size is {max_size}. Forced columns count towards the size."
+            )
+
+    def columns_of(self, terms: BoolArray | IntArray) -> IntArray:
+        """The positions in the design of the flagged terms' columns, or of the listed terms' in turn."""
+        listing = np.flatnonzero(terms) if terms.dtype == bool else terms
+        return integers(
+            [j for t in listing for j in self.order[self.term_starts[t] : self.term_starts[t + 1]]]
+        )
+
+    def rank_by(self, rule: str, sigma: float) -> None:
+        """Makes models of different sizes compete by a rule; each is monotone in rss / tss."""
+        problem = self.problem
+        n, df = problem.nobs, np.arange(len(self.order) + 1.0) + problem.intercept
+        room = np.maximum(n - df, 1e-3) / n
+        self.cost = (
+            2 * df * (sigma / problem.total) ** 2 if rule == "cp" and problem.total else 0 * df
+        )
+        exponent = {"cp": 0, "aic": 2, "bic": np.log(n)}.get(rule)
+        self.gain = (
+            room ** (-2 if rule == "gcv" else -1)
+            if exponent is None
+            else np.exp(exponent * np.minimum(df / n, 1))
+        )

@@ -1,0 +1,60 @@
+"""Compares methods by the models that they choose."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from lmfast.errors import check_number
+from lmfast.inference.nested import same_rows
+from lmfast.inputs.design import labels
+from lmfast.report.table import Table
+from lmfast.selection.noise import full_model_noise
+from lmfast.selection.path import ModelPath
+from lmfast.selection.rules import Rule
+
+
+def compare(
+    paths: Mapping[str, ModelPath], rule: Rule = "cp", sigma2: float | None = None
+) -> Table:
+    """Each method's chosen model, under one common ``sigma2``. The table has ``.plot()``.
+
+    Its columns are ``method``, ``size``, ``df``, ``rss``, ``cp``, ``variance``, ``bias2`` and
+    ``cv_mse``.
+
+    Args:
+        paths: By the names to show. They must be on the same rows, weights and response.
+        rule: As for ``ModelPath.select``.
+        sigma2: Default: that of whichever path's rests on the largest model.
+    """
+    if not isinstance(paths, Mapping) or not all(
+        isinstance(path, ModelPath) and path._keys is None for path in paths.values()
+    ):
+        raise TypeError(
+            'paths must map names to single paths, as in {"ridge": lmfast.ridge(X, y)}.'
+        )
+    if not paths:
+        raise ValueError("paths is empty.")
+    (first_name, first), *_ = paths.items()
+    for name, path in paths.items():
+        if not same_rows(first._problem.source, path._problem.source):
+            raise ValueError(
+                f"The paths {first_name!r} and {name!r} are on different rows, weights or responses."
+            )
+    if sigma2 is None:
+        noise = min(
+            (path._noise for path in paths.values()),
+            key=lambda noise: (np.isnan(noise.sigma), noise.df),
+        )
+    else:
+        noise = full_model_noise(first._problem, check_number("sigma2", sigma2))
+    common = [path._with_noise(noise) for path in paths.values()]
+    chosen = [path.select(rule).index for path in common]
+    columns = {"method": labels([str(name) for name in paths])}
+    for name in "size", "df", "rss", "cp", "variance", "bias2", "cv_mse":
+        columns[name] = np.array(
+            [getattr(path, name)[index] for path, index in zip(common, chosen, strict=True)]
+        )
+    notes = [
+        f"Chosen by {rule}, with sigma2 = {common[0].sigma2:.4g}. Cp flatters a method that searches; cv_mse does not."
+    ]
+    return Table(columns, "Comparison of methods", notes, figure="comparison")

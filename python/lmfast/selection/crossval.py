@@ -1,0 +1,238 @@
+"""Cross-validation from factors. No rows are subtracted: each training set is a merge of others."""
+
+import functools
+import numbers
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lmfast import _lmcore
+from lmfast.errors import check_count
+from lmfast.factor import DROPPED, NOBS, Factor, factor_rows
+from lmfast.inputs.columns import as_floats
+from lmfast.inputs.keys import Runs, sort_runs
+from lmfast.inputs.read import Data
+from lmfast.inputs.rows import Rows
+from lmfast.numerics import FloatArray, IntArray, PerMember, doubles, norm, unit_of
+from lmfast.prediction import centred_map
+from lmfast.problem import Problem
+from lmfast.runtime import Progress
+from lmfast.selection.models import Models
+
+# Makes the models of a problem. Given other models, it takes their penalties.
+Method = Callable[[Problem, Models | None], Models]
+
+
+class Errors(NamedTuple):
+    """In units of ``unit ** 2``, which keeps them in range."""
+
+    mse: FloatArray
+    se: FloatArray
+    unit: PerMember
+    folds: str
+
+    def member(self, index: int) -> "Errors":
+        return Errors(self.mse[index], self.se[index], self.unit[index], self.folds)
+
+    @classmethod
+    def stack(cls, members: list["Errors"]) -> "Errors":
+        mse, se, unit, folds = zip(*members, strict=True)
+        return cls(np.array(mse), np.array(se), np.array(unit), max(folds))
+
+
+class TooFewRowsError(ValueError):
+    pass
+
+
+class Plan(NamedTuple):
+    """Random ``folds``, folds given by ``codes``, or with neither leave-one-out."""
+
+    folds: int | None = None
+    codes: IntArray | None = None
+    seed: int = 0
+
+    @classmethod
+    def read(cls, cv: Data, seed: int, rows: Rows) -> tuple["Plan", Rows]:
+        """Also gives the rows, less any whose fold is missing."""
+        if isinstance(cv, str) and cv == "loo":
+            return cls(), rows
+        if isinstance(cv, numbers.Number):
+            return cls(check_count("cv", cv, 2), seed=seed), rows
+        if isinstance(cv, str) and (rows.frame is None or cv not in rows.frame):
+            raise ValueError(
+                f'cv must be a number of folds, "loo", fold labels or the name of their column, not {cv!r}.'
+            )
+        codes = rows.side_levels(cv, "cv").codes
+        return cls(codes=codes), rows.without(codes < 0) if codes.min(initial=0) < 0 else rows
+
+
+def _training_sets(
+    block: Callable[[int, int], Factor], first: int, end: int, outside: Factor | None
+) -> Iterator[tuple[int, Factor | None]]:
+    """Each of the folds first .. end, with the factor of all else. ``block`` gives that of a run."""
+    if end - first == 1:
+        yield first, outside
+        return
+    middle = (first + end) // 2
+    for ours, theirs in ((first, middle), (middle, end)), ((middle, end), (first, middle)):
+        yield from _training_sets(
+            block, *ours, block(*theirs) if outside is None else outside + block(*theirs)
+        )
+
+
+class CrossValidation:
+    """Of one problem. ``total`` is the factor of all its rows."""
+
+    def __init__(self, plan: Plan, rows: Rows) -> None:
+        self.rows, self.folds = rows, self._deal(plan, rows)
+        self.blocks: dict[tuple[int, int], Factor] = {}
+        if self.folds is None:
+            self.total = factor_rows(rows)
+        else:
+            self.total = self._block(0, len(self.folds.codes))
+            self.total.data[DROPPED] = self._dropped()
+
+    def _deal(self, plan: Plan, rows: Rows) -> Runs | None:
+        if plan.folds is None and plan.codes is None:
+            return None
+        usable = rows.usable()
+        self.spare = (
+            None
+            if usable is None
+            else np.setdiff1d(np.arange(rows.count), usable, assume_unique=True)
+        )
+        codes = np.full(rows.count, -1)
+        places = slice(None) if usable is None else usable
+        if plan.codes is not None:
+            codes[places] = (plan.codes if rows.index is None else plan.codes[rows.index])[places]
+        elif plan.folds is not None:
+            count = len(codes[places])
+            if plan.folds > count:
+                raise TooFewRowsError(
+                    f"cv is {plan.folds}, but there are only {count} rows to deal into folds."
+                )
+            codes[places] = np.random.default_rng(plan.seed).permutation(count) % plan.folds
+        runs = sort_runs(codes, int(codes.max(initial=0)) + 1)
+        if len(runs.codes) < 2:
+            raise TooFewRowsError("cv must have at least two different folds among the rows used.")
+        return runs
+
+    def _dropped(self) -> float:
+        return (
+            0.0
+            if self.spare is None
+            else float(factor_rows(self.rows.take(self.spare)).data[DROPPED])
+        )
+
+    def _block(self, first: int, end: int) -> Factor:
+        assert self.folds is not None
+        if (first, end) not in self.blocks:
+            middle = (first + end) // 2
+            self.blocks[first, end] = (
+                factor_rows(self.rows.take(self.folds.rows(first)))
+                if middle == first
+                else self._block(first, middle) + self._block(middle, end)
+            )
+        return self.blocks[first, end]
+
+    def errors(self, method: Method, models: Models) -> Errors:
+        problem = models.problem
+        if problem.nobs < 2:
+            raise TooFewRowsError("cv needs at least two rows.")
+        unit = unit_of(problem.total / problem.factor.weight**0.5)
+        score = functools.partial(_held_out_error, method, models, unit)
+        if self.folds is None:
+            sums, count, label = (
+                self._leave_one_out(models, score, unit),
+                problem.nobs,
+                "leave-one-out",
+            )
+            variance = np.maximum(sums[2] - sums[1] ** 2 / count, 0) / (count - 1)
+            return Errors(sums[0] / problem.factor.weight, np.sqrt(variance / count), unit, label)
+        count = len(self.folds.codes)
+        means, weights = np.empty((count, len(models.size))), np.empty(count)
+        with Progress("cross-validating") as progress:
+            for fold, training in _training_sets(self._block, 0, count, None):
+                progress.show(fold, count)
+                held = self._block(fold, fold + 1)
+                means[fold], weights[fold] = score(training, held), held.weight
+        return Errors(
+            weights @ means / weights.sum(),
+            means.std(axis=0, ddof=1) / count**0.5,
+            unit,
+            f"{count}-fold",
+        )
+
+    def _leave_one_out(
+        self, models: Models, score: Callable[[Factor | None, Factor], FloatArray], unit: float
+    ) -> FloatArray:
+        """The sums of weight e², e² and e⁴ over the rows."""
+        rows = self.rows.take(self.rows.usable())
+        sums, refit = _closed_form(models, rows, unit)
+        hard = np.flatnonzero(refit)
+        if not len(hard):
+            return sums
+        others = factor_rows(rows.take(np.flatnonzero(~refit))) if len(hard) < rows.count else None
+        once = None if rows.freq is None else np.broadcast_to(1.0, as_floats(rows.freq).shape)
+
+        def block(first: int, end: int) -> Factor:
+            return factor_rows(rows.take(hard[first:end]))
+
+        with Progress("leaving out rows") as progress:
+            for i, training in _training_sets(block, 0, len(hard), others):
+                progress.show(i, len(hard))
+                held = block(i, i + 1)
+                if once is not None and (repeats := held.data[NOBS]) > 1:
+                    twins = factor_rows(
+                        rows.take(hard[i : i + 1]).but(
+                            freq=np.broadcast_to(repeats - 1, once.shape)
+                        )
+                    )
+                    training = twins if training is None else training + twins
+                squares = score(training, held)
+                sums += [
+                    held.weight * squares,
+                    held.data[NOBS] * squares,
+                    held.data[NOBS] * squares**2,
+                ]
+        return sums
+
+
+def _held_out_error(
+    method: Method, models: Models, unit: float, training: Factor | None, held: Factor
+) -> FloatArray:
+    """Each model's weighted mean squared error on the held rows, after fitting afresh."""
+    assert training is not None
+    refitted = method(models.problem.on(training), models)
+    centre = refitted.problem.factor
+    gaps = (held.high - centre.high) + (held.low - centre.low)
+    rows = np.vstack([held.root / held.weight**0.5, gaps])
+    errors = rows[:, -1] - refitted.slopes[refitted.matching(models)] @ rows[:, :-1].T
+    squares: FloatArray = (norm(errors) / unit) ** 2
+    return squares
+
+
+def _closed_form(models: Models, rows: Rows, unit: float) -> tuple[FloatArray, np.ndarray]:
+    """The sums over the rows for which there is one, and flags for the rest."""
+    sums, refit = np.zeros((3, len(models.size))), np.zeros(rows.count, bool)
+    if (form := models.leave_one_out()) is None:
+        return sums, ~refit
+    (basis, effects, filters), rescaling = form
+    problem = models.problem
+    matrix = np.zeros((len(basis) + 2, len(effects) + 1))
+    matrix[1:-1, :-1], matrix[-1, -1] = basis, 1 / unit
+    centre, matrix = centred_map(problem, matrix)
+    rescaling = rescaling and rescaling._replace(slopes=rescaling.slopes / unit)
+    _lmcore.leave_one_out(
+        rows,
+        centre,
+        doubles(matrix.T),
+        doubles(filters),
+        effects / unit,
+        problem.intercept / problem.factor.weight,
+        rescaling,
+        sums,
+        refit,
+    )
+    return sums, refit

@@ -1,0 +1,134 @@
+"""One model of a path."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from lmfast.frozen import lazy
+from lmfast.inference.fit import Fit
+from lmfast.inference.rank import warn_of_aliasing
+from lmfast.inputs.read import Data, Missing
+from lmfast.numerics import AnyArray, FloatArray, PerMember, along, pick, where
+from lmfast.prediction import Application
+from lmfast.report import paths
+from lmfast.report.table import Table
+from lmfast.result import Batchable
+
+if TYPE_CHECKING:
+    from lmfast.selection.path import ModelPath
+
+
+class Model(Batchable):
+    """A model from ``ModelPath.select``, ``ModelPath.at`` or ``path[i]``.
+
+    A batch of paths gives a batch of models. A member for which none could be chosen has the
+    ``index`` -1, the ``size`` 0, and NaN elsewhere.
+
+    Attributes:
+        index: Its place in the path.
+    """
+
+    index: PerMember
+    _path: "ModelPath"
+    _rule: str | None
+
+    def __init__(self, path: "ModelPath", index: PerMember, rule: str | None = None) -> None:
+        self._set(
+            index=int(index) if path._keys is None else index,
+            _path=path,
+            _keys=path._keys,
+            _rule=rule,
+        )
+
+    def _member(self, index: int) -> Self:
+        return type(self)(self._path._member(index), self.index[index], self._rule)
+
+    def _own(self, values: AnyArray, otherwise: float = np.nan) -> PerMember:
+        return where(self.index < 0, otherwise, pick(values, self.index))
+
+    @property
+    def names(self) -> AnyArray:
+        """Of all k coefficients."""
+        return self._path.names
+
+    @lazy
+    def _slopes(self) -> FloatArray:
+        return np.where(along(np.isnan(self.df)), np.nan, self._path._models.slopes_at(self.index))
+
+    @lazy
+    def coef(self) -> FloatArray:
+        """Length k, in the data's units, with 0 for what is left out."""
+        return self._path._problem.with_intercept(self._slopes[..., None, :])[..., 0, :]
+
+    @lazy
+    def terms(self) -> tuple[Any, ...]:
+        """The names of its terms; for a batch, a tuple of those for each member."""
+        if self._keys is None:
+            return self._path._terms_at(self.index) if self.index >= 0 else ()
+        terms = (*self._path.terms, ())
+        return tuple(terms[i] for i in self.index)
+
+    @lazy
+    def size(self) -> PerMember:
+        """Its columns, components or non-zero slopes."""
+        return self._own(self._path.size, 0)
+
+    @lazy
+    def df(self) -> PerMember:
+        """Its degrees of freedom, the intercept included."""
+        return self._own(self._path.df)
+
+    @lazy
+    def penalty(self) -> PerMember:
+        """For ridge and the lasso; otherwise NaN."""
+        return self._own(self._path.penalty)
+
+    @lazy
+    def rss(self) -> PerMember:
+        """Its weighted residual sum of squares."""
+        return self._own(self._path.rss)
+
+    def predict(self, X: Data, *, by: Data = None, missing: Missing | None = None) -> FloatArray:
+        """As ``Fit.predict``. ``X`` has the full set of columns, used or not."""
+        path = self._path
+        applied = Application(
+            path._problem,
+            path._stats._design,
+            self._keys,
+            X,
+            by=by,
+            missing=missing or path._reading.missing,
+        )
+        deviations = applied.deviations(self._slopes) + applied.each(
+            where(np.isnan(self.rss), np.nan, 0.0)
+        )
+        columns = (
+            path._models.columns_at(self.index) if self._keys is None and self.index >= 0 else None
+        )
+        if columns is not None and self.df < len(columns) + path._problem.intercept:
+            applied.blank_inestimable(deviations, columns)
+        return applied.fitted(deviations)
+
+    def refit(self) -> Fit:
+        """The ``Fit`` on this model's columns. Its p-values ignore the selection, and it says so.
+
+        For the lasso those are the columns with a non-zero slope, which are then not shrunk.
+        """
+        path = self._path
+        if self._keys is not None:
+            raise ValueError(
+                "The members of a batch have different columns. Refit one of them, as in models[i].refit()."
+            )
+        if self.index < 0 or not path._models.picks_columns:
+            raise ValueError(
+                f"Only a subset of the columns can be refitted, and this model ({path._models.title.lower()}) is not one."
+            )
+        columns = path._models.used_at(self.index)
+        stats = path._stats.subset(columns.tolist())
+        problem = path._problem.subset(columns)
+        warn_of_aliasing(problem, stats._design)
+        return Fit(stats, problem, _reading=path._reading, _selected=True)
+
+    def table(self) -> Table:
+        """A row for each coefficient."""
+        return paths.model_table(self)

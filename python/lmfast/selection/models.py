@@ -1,0 +1,213 @@
+"""What each method makes of one problem: a sequence of models, with no view on which is best."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lmfast.frozen import lazy
+from lmfast.numerics import (
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    norm,
+    pick,
+    prepend,
+    times,
+    transposed,
+    unit_of,
+    where,
+)
+from lmfast.problem import Problem
+from lmfast.runtime import check_memory
+
+
+class Noise(NamedTuple):
+    """The standard deviation that Cp takes for the noise."""
+
+    sigma: PerMember
+    df: PerMember  # infinite if it was given
+    residual: PerMember  # of the model that it came from
+    fallback: PerMember = False  # whether that stood in for a saturated full model
+
+
+class Rescaling(NamedTuple):
+    """What leave-one-out needs in order to scale the columns afresh; see lm_smoother."""
+
+    penalties: FloatArray
+    scales: FloatArray
+    axes: FloatArray
+    singular: FloatArray
+    slopes: FloatArray
+    weight: float
+
+
+class Smoother(NamedTuple):
+    """Models that are linear in y: each keeps a share of y's effect along each direction."""
+
+    basis: FloatArray  # p × d: the centred predictors times this are the directions
+    effects: FloatArray
+    filters: FloatArray  # models × d
+
+
+class Models:
+    """Attributes have an entry for each model, after the batch axis if they vary over it."""
+
+    title: str
+    picks_columns = True
+    nested = False
+    fixed_order = False  # whether the order owes nothing to y
+    stands_in = False  # whether one of them may give the noise when the full model is saturated
+    by_rank = False  # whether they are listed best first, and so match others by position
+    noise: Noise | None = None  # if the search had to settle it
+    penalty: FloatArray | None = None
+    bounds: FloatArray | None = None  # on the residual lengths, if a search was cut short
+
+    size: IntArray
+    df: FloatArray
+    residual: FloatArray  # the root of the RSS
+    slopes: FloatArray
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def slopes_at(self, index: PerMember) -> FloatArray:
+        """Each member's slopes in its own model."""
+        slopes: FloatArray = self.slopes[index]
+        return slopes
+
+    def columns_at(self, index: int) -> IntArray | None:
+        """The columns in a model, if it is the least-squares fit of some."""
+        return None
+
+    def used_at(self, index: int) -> IntArray:
+        columns = self.columns_at(index)
+        return np.flatnonzero(self.slopes[index]) if columns is None else columns
+
+    @property
+    def noise_df(self) -> FloatArray:
+        """The variance of the fitted values, in units of the noise's."""
+        return self.df
+
+    @property
+    def step_df(self) -> FloatArray:
+        return np.diff(self.df, axis=-1)
+
+    def smoother(self) -> Smoother | None:
+        return None
+
+    def leave_one_out(self) -> tuple[Smoother, Rescaling | None] | None:
+        """The closed form, if there is one."""
+        return None
+
+    def matching(self, other: "Models") -> IntArray:
+        """For each of the other's models, the one here that stands for it: the same penalty, or the
+        same size and place within that size. Failing that, the last of a smaller size."""
+        places = np.arange(len(other.size))
+        if self.penalty is not None or self.by_rank:
+            return np.minimum(places, len(self.size) - 1)
+        ours, theirs = np.argsort(self.size, kind="stable"), np.argsort(other.size, kind="stable")
+        sizes, wanted = self.size[ours], other.size[theirs]
+        last = np.maximum(sizes.searchsorted(wanted, "right") - 1, 0)
+        repeat = np.empty_like(places)
+        repeat[theirs] = ours[
+            np.minimum(sizes.searchsorted(wanted) + places - wanted.searchsorted(wanted), last)
+        ]
+        return repeat
+
+
+def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
+    """The length of ``floor`` with the effects from each place on, and then with none."""
+    unit = along(unit_of(np.hypot(norm(effects), floor)))
+    tails: FloatArray = (
+        np.sqrt(np.cumsum((prepend(floor, effects[..., ::-1]) / unit) ** 2, axis=-1))[..., ::-1]
+        * unit
+    )
+    return tails
+
+
+def running_slopes(basis: FloatArray, effects: FloatArray) -> FloatArray:
+    """(..., 1 + d, p): the slopes along none of the directions, the first, the first two, ..."""
+    return transposed(prepend(0, np.cumsum(basis * effects[..., None, :], axis=-1)))
+
+
+class Sweep(Models):
+    """The least-squares fits on the first ``size`` of some columns, in a given order."""
+
+    nested = True
+
+    def __init__(
+        self, problem: Problem, order: IntArray, size: IntArray, title: str, fixed_order: bool
+    ) -> None:
+        super().__init__(problem)
+        self.order, self.size, self.title = order, size, title
+        self.fixed_order = self.stands_in = fixed_order
+        self.part = part = problem.subset(order)
+        effects = part.geometry.effects
+        self.ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1)).astype(np.int64)[
+            ..., size
+        ]
+        present = along(problem.nobs > 0)
+        self.df = np.where(present, self.ranks + float(problem.intercept), np.nan)
+        residual = np.take_along_axis(tail_norms(effects, part.residual), self.ranks, axis=-1)
+        self.residual = np.where(present, part.without_rounding(residual), np.nan)
+
+    def _in_all_columns(self, slopes: FloatArray) -> FloatArray:
+        whole = np.zeros((*slopes.shape[:-1], self.problem.factor.predictors))
+        whole[..., self.order] = slopes
+        return whole
+
+    @lazy
+    def slopes(self) -> FloatArray:  # type: ignore[override]
+        check_memory(3 * self.ranks.size * self.problem.factor.predictors, "coef", "Pass max_size.")
+        running = running_slopes(self.part.geometry.whitener, self.part.geometry.effects)
+        slopes = self._in_all_columns(np.take_along_axis(running, self.ranks[..., None], axis=-2))
+        return np.where(np.isnan(self.df)[..., None], np.nan, slopes)
+
+    def slopes_at(self, index: PerMember) -> FloatArray:
+        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        inside = np.arange(effects.shape[-1]) < np.asarray(pick(self.ranks, index))[..., None]
+        return self._in_all_columns(times(whitener, effects * inside))
+
+    def columns_at(self, index: int) -> IntArray:
+        return np.sort(self.order[: self.size[index]])
+
+    def smoother(self) -> Smoother | None:
+        if not self.fixed_order:
+            return None
+        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        return Smoother(
+            self._in_all_columns(whitener.T).T,
+            effects,
+            1.0 * (np.arange(len(effects)) < self.ranks[:, None]),
+        )
+
+    def leave_one_out(self) -> tuple[Smoother, None] | None:
+        smoother = self.smoother()
+        return None if smoother is None else (smoother, None)
+
+
+def column_scales(problem: Problem, standardise: bool) -> FloatArray:
+    """What to multiply the columns by: 1, or that which gives them a variance of 1. It is 0 for one
+    that is constant, to rounding, beside an intercept."""
+    source = problem.source
+    lengths = problem.lengths if problem.intercept else norm(source.root, axis=-2)
+    varies = source.x_part(lengths > problem.rounding_of(source, lengths))
+    # Without an intercept a constant column counts, and is scaled by its own size.
+    lengths = np.where(
+        varies, source.x_part(lengths), 0 if problem.intercept else source.x_part(problem.lengths)
+    )
+    scales: FloatArray = where(
+        lengths > 0, source.weight**0.5 / unit_of(lengths) if standardise else 1.0, 0.0
+    )
+    return scales
+
+
+def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, float]:
+    """A matrix and a vector with the same least-squares problem, and the residual length that lies
+    outside them."""
+    factor = problem.factor
+    if factor.depth <= factor.predictors:  # finding the rank would cost more than it saves
+        return factor.x_part(factor.root), factor.y_part(factor.root) * (problem.total > 0), 0.0
+    geometry, rank = problem.geometry, int(problem.rank)
+    return geometry.reduced[:rank], geometry.effects[:rank] * (problem.total > 0), problem.residual

@@ -1,0 +1,388 @@
+"""A sequence of models, with the statistics by which to choose among them."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from lmfast.distributions import f_pvalue
+from lmfast.errors import check_count, listed
+from lmfast.frozen import lazy, quiet_lazy
+from lmfast.inference.fit import Reading
+from lmfast.inference.rank import status_of
+from lmfast.inputs.read import Data, Missing
+from lmfast.numerics import (
+    AnyArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    prepend,
+    transposed,
+    where,
+)
+from lmfast.prediction import Application
+from lmfast.report import paths
+from lmfast.report.table import Table
+from lmfast.result import Batchable, position
+from lmfast.scores import Scores
+from lmfast.selection.components import Components, Pls
+from lmfast.selection.crossval import Errors
+from lmfast.selection.model import Model
+from lmfast.selection.models import Models, Noise, Sweep
+from lmfast.selection.noise import find_noise
+from lmfast.selection.rules import Rule, choose
+from lmfast.stats import SufficientStats
+
+
+class ModelPath(Scores, Batchable):
+    """The result of ``cp_sweep``, ``pcr``, ``pls``, ``stepwise``, ``best_subsets``, ``ridge`` or
+    ``lasso``. Most attributes have an entry for each model.
+
+    ``len(path)`` and ``path[i]`` count and give the models. For a batch of paths they count and
+    give the members, and the attributes have one more leading axis.
+
+    Attributes:
+        rule: What ``select`` uses by default: ``"cv"`` if ``cv`` was given, else the search's own
+            rule, else ``"cp"``.
+    """
+
+    rule: Rule
+    _stats: SufficientStats
+    _models: Models
+    _errors: Errors | None
+    _reading: Reading
+    _noise_from: tuple[float | None, int | None]
+
+    def __init__(
+        self,
+        stats: SufficientStats,
+        models: Models,
+        rule: Rule,
+        noise_from: tuple[float | None, int | None],
+        errors: Errors | None,
+        reading: Reading,
+    ) -> None:
+        self._set(
+            rule=rule,
+            _stats=stats,
+            _keys=stats._keys,
+            _models=models,
+            _problem=models.problem,
+            _noise_from=noise_from,
+            _errors=errors,
+            _reading=reading,
+        )
+
+    def _member(self, index: int) -> Self:
+        stats, sweep = self._stats._member(index), self._models
+        assert isinstance(sweep, Sweep)
+        models = Sweep(
+            self._problem.on(stats._factor), sweep.order, sweep.size, sweep.title, fixed_order=True
+        )
+        models.noise = Noise(*(np.broadcast_to(part, len(self))[index] for part in self._noise))
+        errors = self._errors and self._errors.member(index)
+        return type(self)(stats, models, self.rule, self._noise_from, errors, self._reading)
+
+    def _with_noise(self, noise: Noise) -> Self:
+        path = type(self)(
+            self._stats, self._models, self.rule, (None, None), self._errors, self._reading
+        )
+        path._set(_noise=noise)
+        return path
+
+    def _per_model(self, value: PerMember) -> Any:
+        return along(value)
+
+    def _for_all(self, values: AnyArray) -> AnyArray:
+        return np.broadcast_to(values, (*self._problem.factor.shape, len(self._models.size)))
+
+    # The models
+
+    @lazy
+    def names(self) -> AnyArray:
+        """Of the k coefficients."""
+        return self._stats._design.coef_names(self._problem.intercept)
+
+    @property
+    def nobs(self) -> PerMember:
+        """The number of rows that count."""
+        return self._stats.nobs
+
+    @property
+    def n_dropped(self) -> PerMember:
+        """The number of rows left out for a missing value."""
+        return self._stats.n_dropped
+
+    @lazy
+    def status(self) -> PerMember:
+        """That of the full least-squares model, as for ``Fit``."""
+        return status_of(self._problem)
+
+    @lazy
+    def size(self) -> IntArray:
+        """Columns (forced and aliased ones too), components or non-zero slopes."""
+        return self._for_all(self._models.size)
+
+    @lazy
+    def df(self) -> FloatArray:
+        """Degrees of freedom, the intercept included: the rank; for ridge the trace of the hat
+        matrix; for PLS the effective degrees of freedom."""
+        return self._models.df
+
+    @lazy
+    def coef(self) -> FloatArray:
+        """Models × k, in the data's units, with 0 for what is left out."""
+        return self._problem.with_intercept(self._models.slopes)
+
+    @lazy
+    def _term_of_column(self) -> IntArray:
+        owners = np.empty(self._problem.factor.predictors, np.int64)
+        for t, term in enumerate(self._stats._design.terms):
+            owners[list(term.columns)] = t
+        return owners
+
+    def _terms_at(self, index: int) -> tuple[str, ...]:
+        terms = self._stats._design.terms
+        return tuple(
+            terms[t].name for t in np.unique(self._term_of_column[self._models.used_at(index)])
+        )
+
+    @lazy
+    def terms(self) -> tuple[tuple[str, ...], ...]:
+        """The names of the terms in each model. The members of a batch share them."""
+        return tuple(map(self._terms_at, range(len(self._models.size))))
+
+    @lazy
+    def penalty(self) -> FloatArray:
+        """For ridge and the lasso; otherwise NaN."""
+        return self._for_all(
+            np.array(np.nan) if self._models.penalty is None else self._models.penalty
+        )
+
+    @property
+    def optimal(self) -> bool:
+        """False if ``time_limit`` stopped the search."""
+        return self._models.bounds is None
+
+    @quiet_lazy
+    def rss_bound(self) -> FloatArray:
+        """A proven lower bound on the RSS that each row would have had if the search had finished."""
+        return self.rss if self._models.bounds is None else self._models.bounds**2  # type: ignore[no-any-return]
+
+    # Their statistics
+
+    @property
+    def _df(self) -> FloatArray:  # type: ignore[override]
+        return self.df
+
+    @property
+    def _residual(self) -> FloatArray:  # type: ignore[override]
+        return self._models.residual
+
+    @property
+    def _total(self) -> Any:  # type: ignore[override]
+        return along(self._problem.baseline)
+
+    @lazy
+    def _noise(self) -> Noise:
+        return find_noise(self._models, *self._noise_from)
+
+    @quiet_lazy
+    def sigma2(self) -> PerMember:
+        """The noise variance in Cp: the one given, or ``rss / (n - df)`` of the model of size
+        ``sigma2_at``, or by default of the full least-squares model.
+
+        If that is saturated, ``cp_sweep``, ``pcr`` and ``pls`` use their last model with
+        ``df <= 3n / 4``. Elsewhere it is then NaN, as is all that depends on it.
+        """
+        given = self._noise_from[0]
+        return (
+            self._noise.sigma**2
+            if given is None
+            else np.full(self._problem.factor.shape, given)[()]
+        )
+
+    @quiet_lazy
+    def cp(self) -> FloatArray:
+        """Mallows' Cp, ``rss / sigma2 - n + 2 df``: near ``df`` for a model without bias.
+
+        If there is no noise at all, it is ``df`` for exact fits and infinite for the rest.
+        """
+        sigma = along(self._noise.sigma)
+        cp = (self._residual / sigma) ** 2 - self._n + 2 * self.df
+        return np.where((sigma == 0) & (self._residual == 0), self.df, cp)
+
+    @quiet_lazy
+    def gcv(self) -> FloatArray:
+        """Generalised cross-validation, ``n rss / (n - df)²``."""
+        return self._n * self.rss / (self._n - self.df) ** 2  # type: ignore[no-any-return]
+
+    @quiet_lazy
+    def variance(self) -> FloatArray:
+        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2 tr(H²)``."""
+        return self._models.noise_df * along(self.sigma2)  # type: ignore[no-any-return]
+
+    @quiet_lazy
+    def bias2(self) -> FloatArray:
+        """An unbiased estimate of their summed squared bias: ``sigma2 cp - variance``."""
+        return self.rss - (self._n - 2 * self.df + self._models.noise_df) * along(self.sigma2)  # type: ignore[no-any-return]
+
+    @quiet_lazy
+    def ss_omitted(self) -> FloatArray:
+        """``rss`` less that of the model which gives ``sigma2``: the plug-in squared bias."""
+        reference = along(self._noise.residual)
+        return (self._residual - reference) * (self._residual + reference)  # type: ignore[no-any-return]
+
+    @lazy
+    def _step_df(self) -> FloatArray:
+        steps = self._models.step_df
+        return prepend(np.nan, where((steps > 0) & self._models.nested, steps, np.nan))
+
+    @quiet_lazy
+    def step_fvalue(self) -> FloatArray:
+        """On nested paths, the fall in ``rss`` for each degree of freedom or component added, over
+        ``sigma2``. NaN for the first model, and for a step that adds no rank."""
+        scaled = self._residual / along(self._noise.sigma)
+        before, after = scaled[..., :-1], scaled[..., 1:]
+        falls = where(
+            along(self._noise.sigma == 0),
+            -np.diff(self._residual) / 0,
+            (before - after) * (before + after),
+        )
+        return prepend(np.nan, np.maximum(falls, 0)) / self._step_df
+
+    @quiet_lazy
+    def step_pvalue(self) -> FloatArray:
+        """Its p-value. NaN unless the order was fixed without y, as in ``cp_sweep`` and ``pcr``."""
+        pvalues = f_pvalue(self.step_fvalue, self._step_df, along(self._noise.df))
+        return np.where(self._models.fixed_order, pvalues, np.nan)
+
+    @quiet_lazy
+    def cv_mse(self) -> FloatArray:
+        """The weighted mean squared error over all the held-out rows. NaN without ``cv``."""
+        errors = self._errors
+        return self._for_all(
+            np.array(np.nan) if errors is None else errors.mse * along(errors.unit) ** 2
+        )
+
+    @quiet_lazy
+    def cv_se(self) -> FloatArray:
+        """Its standard error: the standard deviation of the K folds' means, over √K."""
+        errors = self._errors
+        return self._for_all(
+            np.array(np.nan) if errors is None else errors.se * along(errors.unit) ** 2
+        )
+
+    # Components
+
+    def _components(self) -> Components:
+        if not isinstance(self._models, Components):
+            raise AttributeError("Only pcr and pls paths have components.")
+        return self._models
+
+    def _pls(self) -> Pls:
+        if not isinstance(self._models, Pls):
+            raise AttributeError("Only pls paths have vip and df_raw.")
+        return self._models
+
+    @lazy
+    def x_weights(self) -> FloatArray:
+        """For PCR and PLS, p × components: unit vectors, each with its largest entry positive."""
+        return self._components().weights * self._components().signs
+
+    @lazy
+    def x_loadings(self) -> FloatArray:
+        """For PCR and PLS, p × components: the scaled predictors' regressions on the scores."""
+        components = self._components()
+        return components.loadings * (components.signs / components.spreads)
+
+    @lazy
+    def x_explained(self) -> FloatArray:
+        """For PCR and PLS: each component's share of the scaled predictors' sum of squares."""
+        return self._components().explained
+
+    @lazy
+    def vip(self) -> FloatArray:
+        """For PLS, models × p: each predictor's importance in the projection. 0 with no components."""
+        return self._pls().vip
+
+    @lazy
+    def df_raw(self) -> FloatArray:
+        """For PLS: the trace of the fit's derivative by y, of which ``df`` is the running maximum."""
+        return self._pls().trace
+
+    def transform(self, X: Data, *, missing: Missing | None = None) -> FloatArray:
+        """For PCR and PLS: the scores of the rows of ``X``, n × components."""
+        components = self._components()
+        rotations = (
+            components.scales[:, None]
+            * components.rotations
+            * (components.signs * components.spreads)
+        )
+        applied = Application(
+            self._problem, self._stats._design, None, X, missing=missing or self._reading.missing
+        )
+        return applied.map(transposed(prepend(0, rotations.T))).T
+
+    # Choosing
+
+    def select(self, rule: Rule | None = None) -> Model:
+        """The model that a rule chooses. Ties go to the smaller model.
+
+        Args:
+            rule: The least ``"cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` or ``"cv"``; the greatest
+                ``"adj_r2"``; ``"cv1se"``, the smallest within a standard error of the best;
+                ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step whose F
+                is under 1. Default: ``self.rule``.
+        """
+        rule = self.rule if rule is None else rule
+        return Model(self, choose(self, rule), rule)
+
+    def at(self, size: int) -> Model:
+        """The model of this size; the one with the least RSS, if there are several."""
+        places = np.flatnonzero(self._models.size == check_count("size", size))
+        if not len(places):
+            raise ValueError(
+                f"No model has the size {size}. The sizes are {listed(np.unique(self._models.size), 20)}."
+            )
+        residuals = self._residual[..., places]
+        return Model(
+            self,
+            places[
+                (residuals <= residuals.min(axis=-1, keepdims=True) * (1 + 1e-10)).argmax(axis=-1)
+            ],
+        )
+
+    def __len__(self) -> int:
+        return len(self._models.size if self._keys is None else self._keys)
+
+    def __getitem__(self, index: int) -> Any:
+        place = position(index, len(self))
+        return Model(self, place) if self._keys is None else self._member(place)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Reports
+
+    def table(self) -> Table:
+        """A row for each model (of each member), with all of its statistics."""
+        return paths.path_table(self)
+
+    def _printout(self) -> Table:
+        return paths.summary(self)
+
+    def plot(
+        self, kind: Literal["cp", "bias_variance", "cv", "coef", "subsets"] = "cp", ax: Any = None
+    ) -> Any:
+        """Draw the path, and return the Matplotlib axes.
+
+        Args:
+            kind: ``"cp"``, against df with the line Cp = df; ``"bias_variance"``; ``"cv"``;
+                ``"coef"``; or ``"subsets"``, which shows the terms in each model.
+            ax: Axes to draw on. Default: those of a new figure.
+        """
+        from lmfast.report import plots
+
+        return plots.path(self, kind, ax)

@@ -1,0 +1,135 @@
+"""Ridge regression and the lasso."""
+
+import numpy as np
+
+from lmfast import _lmcore
+from lmfast.frozen import lazy
+from lmfast.inputs.columns import as_floats, numeric
+from lmfast.numerics import FloatArray, IntArray, doubles, norm, quietly, unit_of
+from lmfast.problem import Problem
+from lmfast.selection.components import Spectrum
+from lmfast.selection.models import Models, Rescaling, Smoother, column_scales, compact_problem
+
+GRID_SIZE = 100
+
+
+def read_penalties(penalties: object) -> FloatArray | None:
+    if penalties is None:
+        return None
+    values = np.array(as_floats(numeric(penalties, "penalties")), ndmin=1)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(
+            f"penalties must be a list of at least one number, but its shape is {values.shape}."
+        )
+    if not (good := np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(
+            f"penalties must be finite and not negative, but entry {good.argmin()} is {values[good.argmin()]}."
+        )
+    return values
+
+
+class _Penalised(Models):
+    penalty: FloatArray
+
+    @lazy
+    def size(self) -> IntArray:  # type: ignore[override]
+        return np.count_nonzero(self.slopes, axis=-1)  # type: ignore[no-any-return]
+
+
+class Ridge(_Penalised):
+    title = "Ridge regression"
+    picks_columns = False
+
+    def __init__(self, problem: Problem, penalties: FloatArray | None, scale: bool) -> None:
+        super().__init__(problem)
+        self.scale, self.spectrum = scale, Spectrum.of(problem, scale)
+        singular, effects = self.spectrum.singular, self.spectrum.effects
+        self.penalty = _ridge_grid(singular) if penalties is None else penalties
+        with quietly():
+            odds = (np.sqrt(self.penalty)[:, None] / singular) ** 2
+            self.filters, lost = 1 / (1 + odds), 1 / (1 + 1 / odds)
+        self.slopes = (self.filters * effects) @ self.spectrum.basis.T
+        self.df = self.filters.sum(axis=1) + problem.intercept
+        self.residual = problem.without_rounding(np.hypot(norm(lost * effects), problem.residual))
+
+    @property
+    def noise_df(self) -> FloatArray:
+        df: FloatArray = (self.filters**2).sum(axis=1) + self.problem.intercept
+        return df
+
+    def smoother(self) -> Smoother:
+        return Smoother(self.spectrum.basis, self.spectrum.effects, self.filters)
+
+    def leave_one_out(self) -> tuple[Smoother, Rescaling | None] | None:
+        if not self.scale:
+            return self.smoother(), None
+        scales, _, singular, axes, effects = self.spectrum
+        p, rank = axes.shape
+        if self.problem.factor.depth <= p or not self.problem.intercept:
+            return None
+        if rank < p:
+            axes = np.column_stack([axes, np.linalg.qr(axes, mode="complete")[0][:, rank:]])
+        slopes = (self.filters * effects / singular) @ axes[:, :rank].T
+        return self.smoother(), Rescaling(
+            doubles(self.penalty),
+            scales,
+            doubles(axes.T),
+            np.pad(singular, (0, p - rank)),
+            slopes,
+            self.problem.factor.weight,
+        )
+
+
+def _ridge_grid(singular: FloatArray) -> FloatArray:
+    """From a penalty that leaves a thousandth of any direction to one that takes a thousandth."""
+    largest, smallest = (
+        (singular[0], max(singular[-1], 1e-6 * singular[0])) if len(singular) else (1.0, 1.0)
+    )
+    if not 1e-140 < largest < 1e140:
+        raise ValueError(
+            "The predictors' squares are beyond the range of a float64. Pass scale=True."
+        )
+    return np.geomspace(1e3 * largest**2, 1e-3 * smallest**2, GRID_SIZE)
+
+
+class Lasso(_Penalised):
+    title = "Lasso"
+
+    def __init__(self, problem: Problem, penalties: FloatArray | None, scale: bool) -> None:
+        super().__init__(problem)
+        scales = column_scales(problem, scale)
+        self.matrix, self.y, self.floor = compact_problem(problem)
+        x_unit, y_unit = (
+            unit_of((problem.factor.x_part(problem.lengths) * scales).max(initial=0)),
+            unit_of(norm(self.y)),
+        )
+        penalty_unit = x_unit / problem.factor.weight * y_unit
+        smallest = 0 if penalties is None else penalties.min() / penalty_unit
+        found, values = _lmcore.lasso(
+            doubles(self.matrix.T), scales / x_unit, self.y / y_unit, smallest
+        )
+        knots = np.array(found) * penalty_unit
+        slopes = np.frombuffer(values).reshape(len(knots), len(scales)) * (scales / x_unit * y_unit)
+        self.penalty = knots if penalties is None else penalties
+        self.slopes = slopes if penalties is None else _between(knots, slopes, penalties)
+
+    @lazy
+    def df(self) -> FloatArray:  # type: ignore[override]
+        return self.size + float(self.problem.intercept)
+
+    @lazy
+    def residual(self) -> FloatArray:  # type: ignore[override]
+        return self.problem.without_rounding(
+            np.hypot(norm(self.y - self.slopes @ self.matrix.T), self.floor)
+        )
+
+
+def _between(knots: FloatArray, slopes: FloatArray, penalties: FloatArray) -> FloatArray:
+    """The path is a straight line from each knot to the next."""
+    places = np.interp(-penalties, -knots, np.arange(len(knots)))
+    before, after = np.floor(places).astype(int), np.ceil(places).astype(int)
+    share = (
+        (knots[before] - penalties) / unit_of(knots[before] - knots[after]) * (before < after)
+    )[:, None]
+    values: FloatArray = (1 - share) * slopes[before] + share * slopes[after]
+    return values

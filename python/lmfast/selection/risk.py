@@ -1,0 +1,241 @@
+"""The error of an estimator when the truth is known."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from lmfast.errors import check_choice, check_count, check_number
+from lmfast.factor import COUNTS, Factor
+from lmfast.inputs.columns import as_floats, numeric
+from lmfast.inputs.design import Design, labels
+from lmfast.inputs.read import Data, read_block
+from lmfast.inputs.sources import make_request, pose, summarise
+from lmfast.numerics import AnyArray, FloatArray, IntArray, norm
+from lmfast.problem import Problem
+from lmfast.report.table import Table
+from lmfast.result import Result
+from lmfast.runtime import Progress
+from lmfast.selection import recipes
+from lmfast.selection.models import Models, Smoother
+from lmfast.selection.penalised import GRID_SIZE
+from lmfast.stats import SufficientStats
+
+_RECIPES: dict[str, Any] = {
+    "ols": recipes.CpSweep, "cp_sweep": recipes.CpSweep, "pcr": recipes.Pcr, "ridge": recipes.Ridge, "pls": recipes.Pls,
+    "lasso": recipes.Lasso, "stepwise": recipes.Stepwise, "best_subsets": recipes.BestSubsets,
+}  # fmt: skip
+
+
+class Risk(Result):
+    """The result of ``estimator_mse``. Attributes have an entry for each model.
+
+    Attributes:
+        names: Of the p slopes.
+        size: As in the method's path; where it varies, the rounded mean over the replicates.
+        penalty: For ridge and the lasso; otherwise NaN.
+        coef_variance: Models × p: the variance of each slope.
+        coef_bias: Models × p: each slope's expected value less the truth.
+        variance: ``coef_variance``, summed over the slopes.
+        bias2: The squares of ``coef_bias``, summed.
+        mse: ``variance + bias2``.
+        mse_se: Its standard error from simulation; 0 for a closed form.
+        fit_mse: The expected squared distance of the fitted values from their true means.
+        expected_rss: The expected residual sum of squares.
+    """
+
+    names: AnyArray
+    size: IntArray
+    penalty: FloatArray
+    coef_variance: FloatArray
+    coef_bias: FloatArray
+    variance: FloatArray
+    bias2: FloatArray
+    mse: FloatArray
+    mse_se: FloatArray
+    fit_mse: FloatArray
+    expected_rss: FloatArray
+    _title: str
+    _note: str
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self._set(**fields)
+        self._set(variance=self.coef_variance.sum(axis=1), bias2=(self.coef_bias**2).sum(axis=1))
+        self._set(mse=self.variance + self.bias2)
+
+    def table(self) -> Table:
+        """A row for each model."""
+        names = ["size", "penalty", "variance", "bias2", "mse", "mse_se", "fit_mse", "expected_rss"]
+        return Table({name: getattr(self, name) for name in names}, self._title, [self._note])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the variance, the squared bias and their sum, and return the Matplotlib axes."""
+        from lmfast.report import plots
+
+        return plots.risk(self, ax)
+
+
+class _Truth:
+    """The design's factor, to which a data set only adds a last column."""
+
+    def __init__(self, problem: Problem, slopes: FloatArray, sigma2: float) -> None:
+        self.problem, self.slopes, self.sigma2 = problem, slopes, sigma2
+        self.matrix = problem.geometry.reduced[: int(problem.rank)]
+        self.signal = self.matrix @ slopes
+
+    def data_set(self, effects: FloatArray, residual: float) -> Problem:
+        problem, (rank, p) = self.problem, self.matrix.shape
+        factor = Factor(p, rank + 1)
+        factor.data[:COUNTS] = problem.factor.data[:COUNTS]
+        factor.root[:rank, :p], factor.root[:, p] = self.matrix, np.append(effects, residual)
+        made = Problem(factor, problem.roundoff, True, 0, problem.threads)
+        # The matrix has its intercept projected out, or never had one; only the scaling looks back.
+        made.intercept, made.source = problem.intercept, problem.source
+        factor.high[:p] = problem.factor.high[:p]
+        return made
+
+    def replicates(self, count: int, seed: int) -> Iterator[Problem]:
+        random, sigma, df = np.random.default_rng(seed), self.sigma2**0.5, self.problem.df_resid
+        for _ in range(count):
+            yield self.data_set(
+                self.signal + sigma * random.standard_normal(len(self.signal)),
+                sigma * random.chisquare(df) ** 0.5 if df else 0,
+            )
+
+    def fit_error(self, slopes: FloatArray) -> FloatArray:
+        """Without the intercept's share."""
+        return norm((slopes - self.slopes) @ self.matrix.T) ** 2  # type: ignore[no-any-return]
+
+
+def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str, Any]:
+    basis, _, filters = smoother
+    sigma2, intercept = truth.sigma2, truth.problem.intercept
+    bias, squares = truth.fit_error(models.slopes), (filters**2).sum(axis=1) + intercept
+    return {
+        "size": models.size
+        if models.penalty is None
+        else np.full(len(filters), np.count_nonzero(basis.any(axis=1))),
+        "coef_variance": sigma2 * filters**2 @ (basis**2).T,
+        "coef_bias": models.slopes - truth.slopes,
+        "mse_se": np.zeros(len(filters)),
+        "fit_mse": bias + sigma2 * squares,
+        "expected_rss": bias + sigma2 * (truth.problem.nobs - 2 * models.df + squares),
+    }
+
+
+def _simulate(
+    truth: _Truth, method: recipes.Bound, like: Models, replicates: int, seed: int
+) -> dict[str, Any]:
+    mean, scatter = np.zeros((2, *like.slopes.shape))
+    sums = np.zeros((5, len(like.size)))
+    with Progress("simulating") as progress:
+        for done, problem in enumerate(truth.replicates(replicates, seed), 1):
+            models = method(problem, like)
+            places = models.matching(like)
+            errors = models.slopes[places] - truth.slopes
+            step = errors - mean
+            mean += step / done
+            scatter += step * (errors - mean)
+            loss = (errors**2).sum(axis=1)
+            sums += [
+                loss,
+                loss**2,
+                truth.fit_error(models.slopes[places]),
+                models.residual[places] ** 2,
+                models.size[places],
+            ]
+            progress.show(done, replicates)
+    loss, loss_squared, fit_error, rss, size = sums / replicates
+    return {
+        "size": size.round().astype(np.int64)
+        if like.penalty is not None or like.by_rank
+        else like.size,
+        "coef_variance": scatter / replicates,
+        "coef_bias": mean,
+        "mse_se": np.sqrt(np.maximum(loss_squared - loss**2, 0) / (replicates - 1)),
+        "fit_mse": fit_error + truth.sigma2 * truth.problem.intercept,
+        "expected_rss": rss,
+    }
+
+
+def _read_design(X: Data, options: Mapping[str, Any]) -> tuple[Problem, Design]:
+    has_response = isinstance(X, str | SufficientStats) or (
+        isinstance(X, Iterator)
+        or (isinstance(X, list) and X and isinstance(X[0], tuple) and np.ndim(X[0][0]))
+    )
+    y = (
+        None
+        if has_response
+        else np.broadcast_to(
+            0.0, len(X) if hasattr(X, "__len__") else len(read_block(X, "X").sized)
+        )
+    )
+    stats = summarise(make_request("estimator_mse", X, y, options))
+    if stats._keys is not None:
+        raise ValueError("estimator_mse takes one design, not a batch.")
+    return pose(stats, options), stats._design
+
+
+def estimator_mse(
+    X: Data,
+    slopes: Data,
+    sigma2: float,
+    *,
+    method: Literal[
+        "ols", "cp_sweep", "pcr", "ridge", "pls", "lasso", "stepwise", "best_subsets"
+    ] = "ols",
+    replicates: int = 1000,
+    seed: int = 0,
+    **options: Any,
+) -> Risk:
+    """The variance and bias of a method's models, for the truth ``y = a + X @ slopes + noise``.
+
+    ``"ols"``, ``"cp_sweep"``, ``"pcr"`` and ``"ridge"`` have closed forms. The others are simulated
+    on the factor of ``X``, so that a replicate's cost does not depend on the number of rows.
+
+    Args:
+        X: The predictors. A formula, batches or statistics will do; their response is ignored.
+        slopes: The true slopes, one for each predictor.
+        sigma2: The variance of the Gaussian noise, at a weight of 1.
+        method: The function whose models are assessed.
+        replicates: The number of simulated data sets.
+        seed: For the simulation.
+        **options: For that function. Its penalties are one fixed grid.
+    """
+    check_choice("method", method, _RECIPES)
+    variance = check_number("sigma2", sigma2, zero=True)
+    replicates, seed = check_count("replicates", replicates, 2), check_count("seed", seed)
+    own = () if method == "ols" else inspect.signature(_RECIPES[method]).parameters
+    recipe = _RECIPES[method](**{name: options.pop(name) for name in own if name in options})
+    problem, design = _read_design(X, options)
+    truth = np.atleast_1d(as_floats(numeric(slopes, "slopes")))
+    if truth.shape != (len(design.names),) or not np.isfinite(truth).all():
+        raise ValueError(
+            f"slopes must be {len(design.names)} finite numbers, one for each column of X, but its shape is {truth.shape}."
+        )
+
+    world, bound = _Truth(problem, truth, variance), recipes.Bound(recipe, design, (None, None))
+    if method in ("ols", "cp_sweep", "pcr", "ridge"):
+        models = bound(world.data_set(world.signal, 0), None)
+        smoother = models.smoother()
+        assert smoother is not None
+        fields, note = _closed_form(world, models, smoother), "In closed form."
+    else:
+        models = bound(next(world.replicates(1, seed)), None)
+        if method == "lasso" and recipe.penalties is None:
+            assert models.penalty is not None
+            recipe.penalties = models.penalty[0] * np.geomspace(2, 1e-3, GRID_SIZE)
+            models = bound(models.problem, None)
+        fields, note = (
+            _simulate(world, bound, models, replicates, seed),
+            f"From {replicates:,} simulated data sets.",
+        )
+    fields["penalty"] = (
+        np.full(len(models.size), np.nan) if models.penalty is None else models.penalty
+    )
+    if method == "ols":
+        fields = {name: values[-1:] for name, values in fields.items()}
+    return Risk(
+        {**fields, "names": labels(design.names), "_title": f"The error of {method}", "_note": note}
+    )

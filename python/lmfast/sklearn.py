@@ -1,0 +1,254 @@
+"""scikit-learn estimators. Each is a thin adapter, whose lmfast result is in ``fit_`` or ``path_``."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+import lmfast
+from lmfast.errors import check_choice, require
+from lmfast.inputs.read import Data
+from lmfast.numerics import BoolArray, FloatArray
+from lmfast.selection.rules import Rule
+
+require("sklearn", "sklearn")
+
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data  # noqa: E402
+
+if TYPE_CHECKING:  # scikit-learn has no types, and users' checkers would take these for Any
+
+    class BaseEstimator:
+        def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+        def set_params(self, **params: Any) -> Self: ...
+        def __sklearn_tags__(self) -> Any: ...
+
+    class RegressorMixin:
+        def score(self, X: Data, y: Data, sample_weight: Data = None) -> float: ...
+
+    class SelectorMixin:
+        def transform(self, X: Data) -> Any: ...
+        def get_support(self, indices: bool = False) -> Any: ...
+else:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.feature_selection import SelectorMixin
+
+__all__ = [
+    "LassoRegressor",
+    "OLSRegressor",
+    "PCRRegressor",
+    "PLSRegressor",
+    "RidgeRegressor",
+    "SubsetRegressor",
+]
+
+
+class _Regressor(RegressorMixin, BaseEstimator):
+    fit_intercept: bool
+    threads: int | None
+    coef_: FloatArray
+    intercept_: Any
+    _many_responses = False
+
+    def _fit(self, X: Data, y: Data, **options: Any) -> FloatArray:
+        """Fits, and returns the coefficients."""
+        raise NotImplementedError
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit the model. Weights that are all whole numbers count as repeats of the rows, as in
+        scikit-learn; any others are precision weights."""
+        X, y = validate_data(
+            self, X, y, y_numeric=True, multi_output=self._many_responses, dtype="numeric"
+        )
+        options: dict[str, Any] = {
+            "intercept": self.fit_intercept,
+            "threads": self.threads,
+            "names": getattr(self, "feature_names_in_", None),
+        }
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
+            options["freq" if (weights == weights.round()).all() else "weights"] = weights
+        coef = np.nan_to_num(self._fit(X, y, **options))
+        self.coef_ = coef[..., int(self.fit_intercept) :]
+        self.intercept_ = coef[..., 0][()] if self.fit_intercept else 0.0
+        return self
+
+    def predict(self, X: Data) -> FloatArray:
+        """``intercept_ + X @ coef_``, with 0 as the coefficient of an aliased column."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, dtype="numeric")
+        predictions: FloatArray = X @ self.coef_.T + self.intercept_
+        return predictions
+
+
+class OLSRegressor(_Regressor):
+    """Least squares, by ``lmfast.ols``. ``fit_`` has the standard errors and tests."""
+
+    fit_: lmfast.Fit
+    _many_responses = True
+
+    def __init__(
+        self, *, fit_intercept: bool = True, tol: float | None = None, threads: int | None = None
+    ) -> None:
+        self.fit_intercept, self.tol, self.threads = fit_intercept, tol, threads
+
+    def _fit(self, X: Data, y: Data, **options: Any) -> FloatArray:
+        self.fit_ = lmfast.ols(X, y, tol=self.tol, **options)
+        return self.fit_.coef
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class _PathRegressor(_Regressor):
+    """``path_`` is the path, and ``model_`` the model that ``rule`` chose from it."""
+
+    path_: lmfast.ModelPath
+    model_: lmfast.Model
+    rule: Rule | None
+    cv: Data
+    seed: int
+    sigma2: float | None
+
+    def _share(
+        self,
+        rule: Rule | None,
+        cv: Data,
+        seed: int,
+        sigma2: float | None,
+        fit_intercept: bool,
+        threads: int | None,
+    ) -> None:
+        self.rule, self.cv, self.seed, self.sigma2 = rule, cv, seed, sigma2
+        self.fit_intercept, self.threads = fit_intercept, threads
+
+    def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
+        raise NotImplementedError
+
+    def _fit(self, X: Data, y: Data, **options: Any) -> FloatArray:
+        if len(X) < 2:
+            raise ValueError("Choosing a model needs at least 2 rows, but n_samples = 1.")
+        options |= {"seed": self.seed, "sigma2": self.sigma2}
+        cv = 5 if self.cv is None and self.rule in ("cv", "cv1se") else self.cv
+        self.path_ = self._path(X, y, cv=cv, **options)
+        # With no rule asked for and no estimate of the noise, only cross-validation can choose.
+        if self.rule is None and cv is None and np.isnan(self.path_.sigma2) and len(self.path_) > 1:
+            self.path_ = self._path(X, y, cv="loo" if self.path_.nobs <= 100 else 10, **options)
+        self.model_ = self.path_[0] if len(self.path_) == 1 else self.path_.select(self.rule)
+        return self.model_.coef
+
+
+class _ComponentRegressor(_PathRegressor):
+    _method: Callable[..., lmfast.ModelPath]
+
+    def __init__(
+        self,
+        *,
+        max_size: int | None = None,
+        scale: bool = True,
+        rule: Rule | None = None,
+        cv: Data = None,
+        seed: int = 0,
+        sigma2: float | None = None,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.max_size, self.scale = max_size, scale
+        self._share(rule, cv, seed, sigma2, fit_intercept, threads)
+
+    def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
+        return type(self)._method(X, y, max_size=self.max_size, scale=self.scale, **options)
+
+
+class PCRRegressor(_ComponentRegressor):
+    """Principal component regression, by ``lmfast.pcr``, with as many components as ``rule`` says."""
+
+    _method = lmfast.pcr
+
+
+class PLSRegressor(_ComponentRegressor):
+    """Partial least squares, by ``lmfast.pls``, with as many components as ``rule`` says."""
+
+    _method = lmfast.pls
+
+
+class _PenalisedRegressor(_PathRegressor):
+    _method: Callable[..., lmfast.ModelPath]
+
+    def __init__(
+        self,
+        *,
+        penalties: Data = None,
+        scale: bool = True,
+        rule: Rule | None = None,
+        cv: Data = None,
+        seed: int = 0,
+        sigma2: float | None = None,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.penalties, self.scale = penalties, scale
+        self._share(rule, cv, seed, sigma2, fit_intercept, threads)
+
+    def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
+        return type(self)._method(X, y, penalties=self.penalties, scale=self.scale, **options)
+
+
+class RidgeRegressor(_PenalisedRegressor):
+    """Ridge regression, by ``lmfast.ridge``, at the penalty that ``rule`` chooses."""
+
+    _method = lmfast.ridge
+
+
+class LassoRegressor(_PenalisedRegressor):
+    """The lasso, by ``lmfast.lasso``, at the penalty that ``rule`` chooses."""
+
+    _method = lmfast.lasso
+
+
+class SubsetRegressor(SelectorMixin, _PathRegressor):
+    """Least squares on the subset that ``rule`` chooses. It is a feature selector too.
+
+    ``search`` is ``"best"``, for ``lmfast.best_subsets``, or a direction of ``lmfast.stepwise``.
+    """
+
+    def __init__(
+        self,
+        *,
+        search: Literal["best", "forward", "backward", "both"] = "best",
+        max_size: int | None = None,
+        force: Iterable[str | int] = (),
+        time_limit: float | None = None,
+        rule: Rule | None = None,
+        cv: Data = None,
+        seed: int = 0,
+        sigma2: float | None = None,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.search, self.max_size, self.force, self.time_limit = (
+            search,
+            max_size,
+            force,
+            time_limit,
+        )
+        self._share(rule, cv, seed, sigma2, fit_intercept, threads)
+
+    def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
+        check_choice("search", self.search, ("best", "forward", "backward", "both"))
+        options |= {"max_size": self.max_size, "force": self.force}
+        own_rule = self.rule if self.rule in ("aic", "bic") else "cp"
+        if self.search != "best":
+            return lmfast.stepwise(X, y, direction=self.search, rule=own_rule, **options)
+        # One search for the best overall is far quicker than one for each size.
+        overall = (
+            options["cv"] is None and self.rule in (None, own_rule) and len(X) > 2 * X.shape[1] + 2
+        )
+        return lmfast.best_subsets(
+            X, y, best_by=own_rule if overall else None, time_limit=self.time_limit, **options
+        )
+
+    def _get_support_mask(self) -> BoolArray:
+        check_is_fitted(self)
+        return np.isin(self.model_.names[int(self.fit_intercept) :], self.model_.terms)

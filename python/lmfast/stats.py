@@ -1,0 +1,170 @@
+"""Sufficient statistics: all that a linear model needs from a set of rows."""
+
+import os
+from collections.abc import Iterable
+from typing import IO, Any, Literal, Self
+
+import numpy as np
+
+from lmfast.errors import listed
+from lmfast.factor import DROPPED, NOBS, Factor
+from lmfast.frozen import lazy, quiet_lazy
+from lmfast.inputs.design import Design, labels
+from lmfast.inputs.keys import Keys
+from lmfast.numerics import AnyArray, FloatArray, PerMember, along, norm, times, transposed, where
+from lmfast.report.table import Table
+from lmfast.result import Batchable, counted, stacked
+from lmfast.runtime import check_memory
+
+File = str | os.PathLike[str] | IO[bytes]
+
+
+class SufficientStats(Batchable):
+    """The counts, means and sums of squares of ``[X | y]``, held as a triangular factor.
+
+    Every function that fits accepts one in place of the data. ``a + b`` is the statistics of both
+    sets of rows, and ``sum([a, b, c])`` works. Batches are added key by key.
+
+    The statistics of very few rows can reveal those rows: with no more rows than columns they are,
+    in effect, a copy of them.
+    """
+
+    _factor: Factor
+    _design: Design
+    _weighting: str
+
+    def __init__(self, factor: Factor, design: Design, weighting: str, keys: Keys | None) -> None:
+        self.__dict__.update(_factor=factor, _design=design, _weighting=weighting, _keys=keys)
+
+    def _member(self, index: int) -> Self:
+        keys, design = self._batch_keys(), self._design
+        if keys.kind == "response":
+            design = design._replace(response=str(keys.columns[0][index]))
+        return type(self)(self._factor.member(index), design, self._weighting, None)
+
+    @lazy
+    def nobs(self) -> PerMember:
+        """The number of rows that count: repeats included, rows of weight 0 not."""
+        return counted(self._factor.count(NOBS))
+
+    @lazy
+    def n_dropped(self) -> PerMember:
+        """The number of rows left out for a missing value."""
+        return counted(self._factor.count(DROPPED))
+
+    @lazy
+    def names(self) -> AnyArray:
+        """The p predictors."""
+        return labels(self._design.names)
+
+    @lazy
+    def _means(self) -> FloatArray:
+        factor = self._factor
+        return np.where(along(factor.weight > 0), factor.high + factor.low, np.nan)
+
+    @lazy
+    def mean_x(self) -> FloatArray:
+        """The predictors' weighted means."""
+        factor = self._factor
+        return np.broadcast_to(factor.x_part(self._means), (*factor.shape, factor.predictors))
+
+    @lazy
+    def mean_y(self) -> PerMember:
+        """The response's weighted mean."""
+        return self._factor.y_part(self._means)
+
+    @quiet_lazy
+    def sxx(self) -> FloatArray:
+        """The predictors' centred cross products, p × p."""
+        factor = self._factor
+        root, p = factor.x_part(factor.root), factor.predictors
+        check_memory(p * p * (factor.members or 1), "sxx")
+        return np.broadcast_to(transposed(root) @ root, (*factor.shape, p, p))
+
+    @quiet_lazy
+    def sxy(self) -> FloatArray:
+        """The centred cross products of the predictors with the response."""
+        factor = self._factor
+        return times(transposed(factor.x_part(factor.root)), factor.y_part(factor.root))
+
+    @quiet_lazy
+    def syy(self) -> PerMember:
+        """The response's centred sum of squares."""
+        return norm(self._factor.y_part(self._factor.root)) ** 2
+
+    @quiet_lazy
+    def corr(self) -> FloatArray:
+        """The correlations, with the response last. NaN for a constant column."""
+        factor = self._factor.expanded()
+        check_memory(factor.columns**2 * (factor.members or 1), "corr")
+        unit = factor.root / norm(factor.root, axis=-2)[..., None, :]
+        correlations: FloatArray = np.clip(transposed(unit) @ unit, -1, 1)
+        return correlations if factor.depth else correlations * np.nan
+
+    def subset(self, columns: Iterable[str | int]) -> "SufficientStats":
+        """The statistics of these predictors, given by name or position, in this order."""
+        picks = self._design.find(columns, "columns")
+        return SufficientStats(
+            self._factor.select(picks), self._design.subset(picks), self._weighting, self._keys
+        )
+
+    def __add__(self, other: "SufficientStats") -> "SufficientStats":
+        if not isinstance(other, SufficientStats):
+            return NotImplemented
+        design = self._design.joined(other._design)
+        if self._weighting != other._weighting:
+            kinds = listed(stats._weighting or "no weights" for stats in (self, other))
+            raise ValueError(
+                f"The statistics have different kinds of weight ({kinds}). Accumulate both in the same way."
+            )
+        ours, theirs, keys = self._factor, other._factor, self._keys
+        if keys is not None and other._keys is not None:
+            keys, our_places, their_places = keys.union(other._keys)
+            if keys.kind == "key":
+                ours, theirs = (
+                    ours.spread(our_places, len(keys)),
+                    theirs.spread(their_places, len(keys)),
+                )
+        elif keys is not other._keys:
+            raise ValueError(
+                "A batch of statistics cannot be added to a single one. Take a member with .get(key)."
+            )
+        return SufficientStats(ours + theirs, design, self._weighting, keys)
+
+    def __radd__(self, other: Literal[0]) -> "SufficientStats":
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def save(self, file: File) -> None:
+        """Write a versioned ``.npz`` file, with no pickle in it, for ``lmfast.load``.
+
+        A path is used as given, and is replaced only once the new file is whole.
+        """
+        from lmfast import storage
+
+        storage.write(
+            file, storage.Contents(self._factor, self._design, self._weighting, self._keys)
+        )
+
+    def table(self) -> Table:
+        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the response."""
+        factor = self._factor.expanded()
+        lengths = norm(factor.root, axis=-2)
+        with np.errstate(all="ignore"):
+            unit = factor.root / lengths[..., None, :]
+            columns: dict[str, Any] = {
+                "column": labels([*self._design.names, self._design.response]),
+                "nobs": along(self.nobs),
+                "mean": where(along(factor.weight > 0), factor.high + factor.low, np.nan),
+                "ss": lengths**2,
+                "corr_y": where(lengths > 0, times(transposed(unit), unit[..., -1]), np.nan),
+            }
+        dropped = int(np.sum(self.n_dropped))
+        notes = [f"Rows dropped for missing values: {dropped:,}."] if dropped else []
+        return Table(stacked(self._keys, columns), "Sufficient statistics", notes)
+
+
+def load(file: File) -> SufficientStats:
+    """Read what ``SufficientStats.save`` wrote, in this release or an earlier one."""
+    from lmfast import storage
+
+    return SufficientStats(*storage.read(file))
