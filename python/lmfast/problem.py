@@ -58,14 +58,14 @@ class Problem:
         intercept: bool,
         tol: float = 0,
         threads: int | None = None,
+        factor: Factor | None = None,
     ) -> None:
+        """``source`` is centred. Without an intercept, ``factor`` is its uncentred twin."""
         self.source, self.roundoff, self.intercept = source, roundoff, intercept
         self.tol, self.threads = tol, threads
-        self.factor = (
-            source
-            if intercept
-            else source.select(range(source.predictors), uncentre=True, threads=threads)
-        )
+        if factor is None and not intercept:
+            factor = source.select(range(source.predictors), uncentre=True, threads=threads)
+        self.factor = factor or source
 
     def on(self, source: Factor) -> "Problem":
         """The same columns and options, for other rows."""
@@ -75,8 +75,9 @@ class Problem:
         picks = integers(columns)
         if np.array_equal(picks, np.arange(self.source.predictors)):
             return self
-        part = self.source.select(picks, threads=self.threads)
-        return Problem(part, self.roundoff[picks], self.intercept, self.tol, self.threads)
+        source = self.source.select(picks, threads=self.threads)
+        factor = None if self.intercept else self.factor.select(picks, threads=self.threads)
+        return Problem(source, self.roundoff[picks], self.intercept, self.tol, self.threads, factor)
 
     def _solve(self, *geometry: FloatArray) -> FloatArray:
         solution = np.empty((_COEF + 2 * (self.factor.predictors + 1), *self.factor.shape))

@@ -42,6 +42,23 @@ __all__ = [
 ]
 
 
+def _as_folds(cv: Data, X: Data, y: Data) -> Data:
+    """Fold labels, for a scikit-learn splitter or a list of splits. Anything else is lmfast's own."""
+    if isinstance(cv, str) or not (
+        hasattr(cv, "split") or (isinstance(cv, list) and cv and isinstance(cv[0], tuple))
+    ):
+        return cv
+    folds, held = np.zeros(len(X), int), np.zeros(len(X), int)
+    for fold, (train, test) in enumerate(cv.split(X, y) if hasattr(cv, "split") else cv):
+        folds[test] = fold
+        held[test] += 1 if len(train) + len(test) == len(X) else 2
+    if (held != 1).any():
+        raise ValueError(
+            "cv must hold out each row once and train on all the others, as KFold does."
+        )
+    return folds
+
+
 class _Regressor(RegressorMixin, BaseEstimator):
     fit_intercept: bool
     threads: int | None
@@ -131,7 +148,7 @@ class _PathRegressor(_Regressor):
             raise ValueError("Choosing a model needs at least 2 rows, but n_samples = 1.")
         options |= {"seed": self.seed, "sigma2": self.sigma2}
         cv = 5 if self.cv is None and self.rule in ("cv", "cv1se") else self.cv
-        self.path_ = self._path(X, y, cv=cv, **options)
+        self.path_ = self._path(X, y, cv=_as_folds(cv, X, y), **options)
         # With no rule asked for and no estimate of the noise, only cross-validation can choose.
         if self.rule is None and cv is None and np.isnan(self.path_.sigma2) and len(self.path_) > 1:
             self.path_ = self._path(X, y, cv="loo" if self.path_.nobs <= 100 else 10, **options)
@@ -211,12 +228,14 @@ class SubsetRegressor(SelectorMixin, _PathRegressor):
     """Least squares on the subset that ``rule`` chooses. It is a feature selector too.
 
     ``search`` is ``"best"``, for ``lmfast.best_subsets``, or a direction of ``lmfast.stepwise``.
+    ``"auto"`` is the exact search where that is sure to be quick, which is for up to 40 columns of
+    which none is aliased, and otherwise forward selection.
     """
 
     def __init__(
         self,
         *,
-        search: Literal["best", "forward", "backward", "both"] = "best",
+        search: Literal["auto", "best", "forward", "backward", "both"] = "auto",
         max_size: int | None = None,
         force: Iterable[str | int] = (),
         time_limit: float | None = None,
@@ -236,11 +255,14 @@ class SubsetRegressor(SelectorMixin, _PathRegressor):
         self._share(rule, cv, seed, sigma2, fit_intercept, threads)
 
     def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
-        check_choice("search", self.search, ("best", "forward", "backward", "both"))
+        check_choice("search", self.search, ("auto", "best", "forward", "backward", "both"))
         options |= {"max_size": self.max_size, "force": self.force}
         own_rule = self.rule if self.rule in ("aic", "bic") else "cp"
         if self.search != "best":
-            return lmfast.stepwise(X, y, direction=self.search, rule=own_rule, **options)
+            direction = "forward" if self.search == "auto" else self.search
+            path = lmfast.stepwise(X, y, direction=direction, rule=own_rule, **options)
+            if self.search != "auto" or X.shape[1] > 40 or path.status in ("saturated", "aliased"):
+                return path
         # One search for the best overall is far quicker than one for each size.
         overall = (
             options["cv"] is None and self.rule in (None, own_rule) and len(X) > 2 * X.shape[1] + 2

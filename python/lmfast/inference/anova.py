@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 def _after_all_but_its_interactions(
     problem: Problem, term: Term, terms: Iterable[Term]
 ) -> Hypothesis:
-    if not any(other.factors > term.factors for other in terms):
+    interactions = [j for other in terms if other.factors > term.factors for j in other.columns]
+    if not interactions:
         return columns_vanish(problem, term.columns)
     before = [j for other in terms if not other.factors >= term.factors for j in other.columns]
-    return next(added_in_turn(problem, before, [term.columns]))
+    own, given = added_in_turn(problem, before, [term.columns, interactions])
+    return own._replace(given=given)
 
 
 def _check_type_3(problem: Problem, design: Design) -> None:

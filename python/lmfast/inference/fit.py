@@ -417,13 +417,12 @@ class Fit(TStatistics, Scores, Batchable):
     # Tests
 
     def _f_test(self, hypothesis: hypotheses.Hypothesis) -> FTest:
-        problem, (coordinates, df, basis) = self._problem, hypothesis
+        problem, df = self._problem, hypothesis.df
         with quietly():
-            length = where(problem.nobs > 0, norm(coordinates), np.nan)
+            length = where(problem.nobs > 0, norm(hypothesis.coordinates), np.nan)
             statistic = (length / self._sigma) ** 2
             if self._robust is not None:
-                scaled = coordinates / along(unit_of(self._sigma))
-                robust = wald(self._robust._replace(root=self._robust_root), basis(), scaled, df)
+                robust = wald(self._robust_root, hypothesis, unit_of(self._sigma))
                 statistic = where(self._sigma > 0, robust, statistic)
             if (self._sigma == 0).any():
                 statistic = where(

@@ -31,6 +31,8 @@ class Hypothesis(NamedTuple):
     coordinates: FloatArray
     df: PerMember
     basis: Callable[[], FloatArray]
+    # Under a robust covariance, only what this hypothesis leaves unexplained is tested.
+    given: "Hypothesis | None" = None
 
 
 def added_in_turn(

@@ -6,10 +6,20 @@ import numpy as np
 
 from lmfast import _lmcore
 from lmfast.errors import check_choice, check_count
+from lmfast.inference.hypotheses import Hypothesis
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.keys import sort_runs
 from lmfast.inputs.rows import Rows
-from lmfast.numerics import FloatArray, IntArray, PerMember, doubles, integers, prepend, transposed
+from lmfast.numerics import (
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    doubles,
+    integers,
+    prepend,
+    transposed,
+)
 from lmfast.prediction import centred_map
 from lmfast.problem import Problem
 from lmfast.runtime import check_memory
@@ -116,17 +126,24 @@ def stack(members: list[Robust], size: int) -> Robust:
     )
 
 
-def wald(robust: Robust, basis: FloatArray, coordinates: FloatArray, df: PerMember) -> PerMember:
-    """The sum of squares that plays the part of ``|coordinates|²`` under a robust covariance. The
-    columns of ``basis`` span ``df`` dimensions. NaN if the covariance is singular there."""
-    spread = transposed(basis) @ robust.root
+def wald(root: FloatArray, hypothesis: Hypothesis, sigma: PerMember) -> PerMember:
+    """Wald's statistic. NaN if the covariance is singular where the hypothesis lies."""
+    coordinates, df, basis, given = hypothesis
+    if given is None:
+        return _wald(root, basis(), coordinates / along(sigma), df)
+    both = (coordinates + given.coordinates) / along(sigma)
+    return np.maximum(
+        _wald(root, basis() + given.basis(), both, df + given.df) - wald(root, given, sigma), 0
+    )
+
+
+def _wald(root: FloatArray, basis: FloatArray, coordinates: FloatArray, df: PerMember) -> PerMember:
+    spread = transposed(basis) @ root
     broken = np.isnan(spread).any(axis=(-1, -2))
     left, singular, _ = np.linalg.svd(np.nan_to_num(spread), full_matrices=False)
     needed = np.arange(singular.shape[-1]) < np.asarray(df)[..., None]
     # The root came from a matrix of squares, so its zeros are only as small as sqrt(eps).
-    broken |= (needed & (singular <= 1e-7 * abs(robust.root).max(axis=(-1, -2))[..., None])).any(
-        axis=-1
-    )
+    broken |= (needed & (singular <= 1e-7 * abs(root).max(axis=(-1, -2))[..., None])).any(axis=-1)
     scores = np.einsum("...ij,...i->...j", left, coordinates) / np.where(
         needed & (singular > 0), singular, np.inf
     )

@@ -386,36 +386,31 @@ def read_new(design: Design, data: Any, response: bool) -> Rows:
     return rows
 
 
-def _factors_in(coding: Coding, data: Any) -> dict[str, Labels]:
-    frame, coding = _frame_of(data, "data"), _own_copy(coding)
-    values = {
-        factor.expr: _value_of(factor, frame, coding)
-        for factor in _parse(coding.formula, tuple(coding.variables)).predictors
-    }
-    return {name: value for name, value in values.items() if isinstance(value, Labels)}
+class Found(NamedTuple):
+    """A factor's levels in some of the rows."""
+
+    levels: list[Any]
+    declared: bool
 
 
-def has_open_levels(coding: Coding, example: Any) -> bool:
-    """Whether some factor's levels can be known only from all of the rows of a Dask frame."""
-    from dask.dataframe.utils import UNKNOWN_CATEGORIES
-
-    declared = map(_declared_levels, _factors_in(coding, example).values())
-    return any(not levels or UNKNOWN_CATEGORIES in levels for levels in declared)
-
-
-def learn_levels(coding: Coding, data: Any) -> dict[str, list[Any]]:
-    """Each factor's levels in some of the rows."""
-    factors = _factors_in(coding, data) if len(data) else {}
-    return {
-        name: _declared_levels(value) or _found_levels(name, value)[1]
-        for name, value in factors.items()
-    }
+def learn_levels(coding: Coding, data: Any) -> dict[str, Found] | None:
+    """None if there are no rows to learn from."""
+    if not len(data):
+        return None
+    frame, coding, found = _frame_of(data, "data"), _own_copy(coding), {}
+    for factor in _parse(coding.formula, tuple(coding.variables)).predictors:
+        if isinstance(value := _value_of(factor, frame, coding), Labels):
+            declared = _declared_levels(value)
+            found[factor.expr] = Found(
+                declared or _found_levels(factor.expr, value)[1], bool(declared)
+            )
+    return found
 
 
-def pool_levels(coding: Coding, parts: Sequence[dict[str, list[Any]]]) -> Coding:
+def pool_levels(coding: Coding, parts: Sequence[dict[str, Found]]) -> Coding:
     levels = {}
     for name in {name for part in parts for name in part}:
-        lists = [part[name] for part in parts if name in part]
+        lists = [part[name].levels for part in parts if name in part]
         same = all(one == lists[0] for one in lists)
         levels[name] = labels(lists[0] if same else sorted(set().union(*lists)))
     return coding._replace(levels=levels)

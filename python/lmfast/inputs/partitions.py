@@ -58,9 +58,6 @@ class _Reducer:
     def __init__(self, formula: str | None, options: dict[str, Any], coding: Coding | None) -> None:
         self.formula, self.options, self.coding = formula, options, coding
 
-    def learn_levels(self, data: Any) -> Any:
-        return formulas().learn_levels(self.coding, data)
-
     def summarise(
         self, number: int, data: Any, y: Any, weights: Any, freq: Any, by: Any
     ) -> SufficientStats | None:
@@ -72,6 +69,20 @@ class _Reducer:
         }
         with blaming(f"partition {number}"):
             return summarise_part(Request(self.formula or data, y, options, by), self.coding)
+
+
+def _with_levels(coding: Coding, frame: Any, partitions: Sequence[Any]) -> Coding:
+    """Levels that are not declared for the whole frame take a pass of their own."""
+    dask = require("dask", "dask")
+    learn = dask.delayed(functools.partial(formulas().learn_levels, coding))
+    found = [learn(partitions[0]).compute()]
+    categories_known = all(
+        frame[name].cat.known for name, dtype in frame.dtypes.items() if dtype == "category"
+    )
+    if found[0] is None or not all(one.declared and categories_known for one in found[0].values()):
+        found += dask.compute(*map(learn, partitions[1:]))
+    pooled: Coding = formulas().pool_levels(coding, [part for part in found if part])
+    return pooled
 
 
 def _total(*parts: SufficientStats | None) -> SufficientStats | None:
@@ -101,11 +112,9 @@ def reduce_partitions(request: Request) -> SufficientStats:
     if isinstance(X, str):
         aside = column_names(options.get("weights"), options.get("freq"), by)
         coding = formulas().new_coding(X, list(map(str, data.columns)), aside)
-        reducer = _Reducer(X, reducer.options, coding)
-        # Levels that the types do not declare take a pass of their own.
-        if formulas().has_open_levels(coding, data._meta):
-            found = dask.compute(*(dask.delayed(reducer.learn_levels)(part[0]) for part in parts))
-            reducer = _Reducer(X, reducer.options, formulas().pool_levels(coding, found))
+        reducer = _Reducer(
+            X, reducer.options, _with_levels(coding, data, [part[0] for part in parts])
+        )
 
     level = [dask.delayed(reducer.summarise)(number, *part) for number, part in enumerate(parts)]
     while len(level) > 1:

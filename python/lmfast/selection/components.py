@@ -29,6 +29,7 @@ class Spectrum(NamedTuple):
     singular: FloatArray
     axes: FloatArray  # p × rank
     effects: FloatArray  # of y along each left vector
+    basis: FloatArray  # p × rank: the centred predictors times this are the unit scores
 
     @classmethod
     def of(cls, problem: Problem, scale: bool) -> "Spectrum":
@@ -36,11 +37,13 @@ class Spectrum(NamedTuple):
         matrix, y, _ = compact_problem(problem)
         left, singular, axes = _svd(matrix * scales)
         rank = min(int(problem.rank), np.count_nonzero(singular))
-        return cls(scales, left[:, :rank], singular[:rank], axes[:, :rank], y @ left[:, :rank])
-
-    @property
-    def basis(self) -> FloatArray:
-        return self.scales[:, None] * self.axes / self.singular
+        left, singular, axes = left[:, :rank], singular[:rank], axes[:, :rank]
+        # The triangle's inverse is accurate in each column's own units, which the axes are not.
+        invertible = rank == len(scales) == len(matrix) < problem.factor.depth
+        basis = (
+            problem.geometry.whitener @ left if invertible else scales[:, None] * axes / singular
+        )
+        return cls(scales, left, singular, axes, y @ left, basis)
 
 
 def _svd(matrix: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -60,7 +63,7 @@ def _svd(matrix: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
 class Components(Models):
     """Regressions on 0, 1, 2, ... orthogonal components.
 
-    The scaled predictors times ``rotations`` are scores of unit length. The usual scores, those of
+    The centred predictors times ``basis`` are scores of unit length. The usual scores, those of
     weights of unit length, have the lengths ``spreads``.
     """
 
@@ -69,13 +72,13 @@ class Components(Models):
     scales: FloatArray
     weights: FloatArray
     loadings: FloatArray
-    rotations: FloatArray
+    basis: FloatArray
     spreads: FloatArray
     effects: FloatArray
 
     @lazy
     def slopes(self) -> FloatArray:  # type: ignore[override]
-        return running_slopes(self.scales[:, None] * self.rotations, self.effects)
+        return running_slopes(self.basis, self.effects)
 
     @property
     def step_df(self) -> FloatArray:
@@ -109,14 +112,14 @@ class Pcr(Components):
         self.df = self.size + float(problem.intercept)
         self.scales, self.weights = spectrum.scales, spectrum.axes[:, :max_size]
         self.spreads, self.effects = spectrum.singular[:max_size], spectrum.effects[:max_size]
-        self.loadings, self.rotations = self.weights * self.spreads, self.weights / self.spreads
+        self.loadings, self.basis = self.weights * self.spreads, spectrum.basis[:, :max_size]
         self.residual = problem.without_rounding(
             tail_norms(spectrum.effects, problem.residual)[self.size]
         )
 
     def smoother(self) -> Smoother:
         return Smoother(
-            self.scales[:, None] * self.rotations,
+            self.basis,
             self.effects,
             np.tri(len(self.size), len(self.effects), -1),
         )
@@ -156,10 +159,10 @@ class Pls(Components):
             problem.threads,
         )
         self.size = np.arange(count + 1)
-        self.weights, self.loadings, self.rotations = (
+        self.weights, self.loadings, self.basis = (
             weights[:count].T,
             loadings[:count].T * x_unit,
-            rotations[:count].T / x_unit,
+            rotations[:count].T * (self.scales / x_unit)[:, None],
         )
         self.scores, self.effects = scores[:count].T, effects[:count] * y_unit
         self.spreads = (self.weights * self.loadings).sum(axis=0)

@@ -13,10 +13,10 @@ from lmfast.numerics import (
     norm,
     pick,
     prepend,
+    quietly,
     times,
     transposed,
     unit_of,
-    where,
 )
 from lmfast.problem import Problem
 from lmfast.runtime import check_memory
@@ -197,9 +197,10 @@ def column_scales(problem: Problem, standardise: bool) -> FloatArray:
     lengths = np.where(
         varies, source.x_part(lengths), 0 if problem.intercept else source.x_part(problem.lengths)
     )
-    scales: FloatArray = where(
-        lengths > 0, source.weight**0.5 / unit_of(lengths) if standardise else 1.0, 0.0
-    )
+    with quietly():
+        scales = np.where(lengths > 0, source.weight**0.5 / lengths if standardise else 1.0, 0.0)
+    if not np.isfinite(scales).all():
+        raise ValueError("A column varies by too little to be scaled in a float64. Rescale it.")
     return scales
 
 

@@ -315,11 +315,7 @@ class ModelPath(Scores, Batchable):
     def transform(self, X: Data, *, missing: Missing | None = None) -> FloatArray:
         """For PCR and PLS: the scores of the rows of ``X``, n × components."""
         components = self._components()
-        rotations = (
-            components.scales[:, None]
-            * components.rotations
-            * (components.signs * components.spreads)
-        )
+        rotations = components.basis * (components.signs * components.spreads)
         applied = Application(
             self._problem, self._stats._design, None, X, missing=missing or self._reading.missing
         )

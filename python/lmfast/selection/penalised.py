@@ -63,7 +63,7 @@ class Ridge(_Penalised):
     def leave_one_out(self) -> tuple[Smoother, Rescaling | None] | None:
         if not self.scale:
             return self.smoother(), None
-        scales, _, singular, axes, effects = self.spectrum
+        scales, _, singular, axes, effects, _ = self.spectrum
         p, rank = axes.shape
         if self.problem.factor.depth <= p or not self.problem.intercept:
             return None
@@ -104,6 +104,10 @@ class Lasso(_Penalised):
             unit_of(norm(self.y)),
         )
         penalty_unit = x_unit / problem.factor.weight * y_unit
+        if not 1e-290 < penalty_unit < 1e290:
+            raise ValueError(
+                "The lasso's penalties would be beyond the range of a float64. Rescale the data."
+            )
         smallest = 0 if penalties is None else penalties.min() / penalty_unit
         found, values = _lmcore.lasso(
             doubles(self.matrix.T), scales / x_unit, self.y / y_unit, smallest

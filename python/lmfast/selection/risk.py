@@ -87,13 +87,14 @@ class _Truth:
     def data_set(self, effects: FloatArray, residual: float) -> Problem:
         problem, (rank, p) = self.problem, self.matrix.shape
         factor = Factor(p, rank + 1)
-        factor.data[:COUNTS] = problem.factor.data[:COUNTS]
+        factor.data[:COUNTS], factor.high[:p] = (
+            problem.factor.data[:COUNTS],
+            problem.factor.high[:p],
+        )
         factor.root[:rank, :p], factor.root[:, p] = self.matrix, np.append(effects, residual)
-        made = Problem(factor, problem.roundoff, True, 0, problem.threads)
-        # The matrix has its intercept projected out, or never had one; only the scaling looks back.
-        made.intercept, made.source = problem.intercept, problem.source
-        factor.high[:p] = problem.factor.high[:p]
-        return made
+        # Without an intercept, only the scaling of the columns looks at the centred factor.
+        source = factor if problem.intercept else problem.source
+        return Problem(source, problem.roundoff, problem.intercept, 0, problem.threads, factor)
 
     def replicates(self, count: int, seed: int) -> Iterator[Problem]:
         random, sigma, df = np.random.default_rng(seed), self.sigma2**0.5, self.problem.df_resid

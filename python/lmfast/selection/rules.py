@@ -52,6 +52,8 @@ def _acceptable(path: "ModelPath", rule: Rule) -> BoolArray:
         return _lowest(
             np.where(reached, -1.0 * np.cumsum(~np.isnan(path.step_fvalue), axis=-1), np.nan)
         )
+    if rule == "cp":  # sigma2 times it, which still ranks the models if there is no noise
+        return _lowest(np.hypot(path._residual, along(path._noise.sigma) * np.sqrt(2 * path.df)))
     if rule == "gcv":
         return _lowest(path._residual / (path._n - path.df))
     return _lowest(-path.adj_r2 if rule == "adj_r2" else getattr(path, rule))

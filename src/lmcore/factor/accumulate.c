@@ -4,6 +4,10 @@
 
 /* Below this many multiply-adds, Householder is as fast as Cholesky QR with its set-up. */
 static const double SMALL_WORK = 1.5e5;
+/* The residual's share of y's length. */
+static const double CLOSE_FIT = 1e-2;
+
+static bool is_small(int64_t n, int m) { return (double)n * m * (m + 8) <= SMALL_WORK || n <= m; }
 
 typedef struct {
     lm_factor part;
@@ -69,8 +73,7 @@ static lm_status small_qr(lm_factor out, const lm_rows *rows, int64_t first, int
 
 lm_status lm_factor_rows(lm_factor out, const lm_rows *rows, int64_t first, int64_t end,
                          lm_workspace *space, const lm_exec *exec) {
-    double n = (double)(end - first), m = rows->columns;
-    if (n * m * (m + 8) <= SMALL_WORK || n <= m) {
+    if (is_small(end - first, rows->columns)) {
         LM_TRY(small_qr(out, rows, first, end, space, exec));
     } else {
         bool done = false;
@@ -80,8 +83,19 @@ lm_status lm_factor_rows(lm_factor out, const lm_rows *rows, int64_t first, int6
     return lm_factor_is_finite(out) ? LM_OK : LM_OVERFLOW;
 }
 
+/* In a close fit, Householder's rounding of y is large beside the residuals, and shows in a small
+ * intercept. Cholesky QR works on the residuals themselves. */
+static lm_status polish(lm_factor factor, const lm_rows *rows, const lm_exec *exec) {
+    int m = rows->columns;
+    const double *y = lm_column(factor.root, m - 1);
+    if (!is_small(rows->count, m) || !(fabs(y[m - 1]) < CLOSE_FIT * lm_kernel->norm(y, m))) return LM_OK;
+    bool done = false;
+    return lm_cholesky_qr(factor, rows, 0, rows->count, &done, exec);
+}
+
 lm_status lm_accumulate(const lm_rows *rows, const lm_factors *out, const lm_exec *exec) {
     lm_factor factor = lm_factor_at(out->data, out->columns, out->depth);
-    return out->depth == out->columns ? lm_factor_rows(factor, rows, 0, rows->count, NULL, exec)
-                                      : lm_centre_rows(factor, rows, exec);
+    if (out->depth < out->columns) return lm_centre_rows(factor, rows, exec);
+    LM_TRY(lm_factor_rows(factor, rows, 0, rows->count, NULL, exec));
+    return polish(factor, rows, exec);
 }

@@ -124,7 +124,7 @@ static lm_status follow(path *s, double smallest,
                 s->slopes[j] = j != next.column && slope * s->signs[j] > noise ? slope : 0;
             }
             if (!knot(context, now, s->slopes)) return LM_NO_MEMORY;
-            if (now <= smallest) return LM_OK;
+            if (now == 0 || now <= smallest) return LM_OK;
         }
         apply(s, next);
     }

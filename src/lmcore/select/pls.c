@@ -75,6 +75,10 @@ static lm_status find_components(pass *pass, lm_job *job, double *residual, lm_c
         if (k == wanted) return LM_OK;
         double reach = orthogonalise(pass->weight, out->weights, p, k);
         if (!(reach > EXHAUSTED * longest)) return LM_OK;
+        /* Once at least squares, dependent columns would go on into their null space. */
+        bool fitted = out->residuals[k] <= EXHAUSTED * out->residuals[0] ||
+                      slope * reach <= EXHAUSTED * longest * out->residuals[k];
+        if (fitted && depth < p) return LM_OK;
         double length = orthogonalise(pass->image, out->scores, depth, k) / reach;
         if (!isfinite(length)) return LM_OVERFLOW;
         if (!(length > EXHAUSTED * longest)) return LM_OK;
@@ -90,10 +94,7 @@ static lm_status find_components(pass *pass, lm_job *job, double *residual, lm_c
                                   out->rotations + i * p, p);
         divide(rotation, rotation, length, p);
 
-        /* Past least squares an effect is rounding, which aliased columns would magnify. */
-        bool converged = slope * reach < 0.01 * LM_EPSILON * length * out->residuals[k];
-        slope *= reach / length;
-        out->effects[k] = converged ? 0 : lm_kernel->dot(score, residual, depth);
+        slope = out->effects[k] = lm_kernel->dot(score, residual, depth);
         lm_kernel->add_scaled(residual, -out->effects[k], score, depth);
         out->residuals[k + 1] = lm_kernel->norm(residual, depth);
         pass->score = score;

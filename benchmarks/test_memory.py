@@ -1,0 +1,37 @@
+"""The memory that a fit needs beyond its input."""
+
+import subprocess
+import sys
+
+import pytest
+
+FORMS = {
+    "C order": "X",
+    "Fortran float32": "X.astype(np.float32, order='F')",
+    "int8": "X.astype(np.int8)",
+    "swapped bytes": "X.astype('>f4')",
+    "pandas": "pd.DataFrame(X)",
+    "Polars in chunks": "pl.concat([pl.DataFrame(X[:999]), pl.DataFrame(X[999:])], rechunk=False)",
+}
+
+MEASURE = """
+import re, numpy as np, pandas as pd, polars as pl, lmfast
+X, y = 9 * np.random.default_rng(0).standard_normal((10**7, 20)), np.arange(1e7)
+X = {form}
+lmfast.ols(X[:999], y[:999]).pvalues
+def kilobytes(field): return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+open("/proc/self/clear_refs", "w").write("5")
+before = kilobytes("VmRSS")
+lmfast.ols(X, y).pvalues
+print((kilobytes("VmHWM") - before) / 1000)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize("form", FORMS)
+def test_memory(record_memory, form):
+    megabytes = float(
+        subprocess.check_output([sys.executable, "-c", MEASURE.format(form=FORMS[form])])
+    )
+    record_memory(form, megabytes)
+    assert megabytes < 32

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+matplotlib.use("Agg")
+
+SHARED = Path(os.environ.get("LMFAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        reason = f"the reference data are not at {SHARED}; set LMFAST_DATA to their folder"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def classic(shared):
+    return lambda name: pd.read_csv(shared / "classic" / f"{name}.csv")
+
+
+@pytest.fixture
+def d():
+    """The small data set whose answers are known as fractions."""
+    return pd.DataFrame({"x": [1.0, 2, 3, 4, 5, 6], "z": [0.0, 1] * 3, "y": [1.0, 3, 2, 5, 4, 6]})
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20)

@@ -1,0 +1,262 @@
+"""The accuracy promise, against extended precision, and NIST's certified values."""
+
+import os
+import re
+import subprocess
+import sys
+
+import lmfast
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.linalg
+import statsmodels.api as sm
+from helpers import close, conditioned, with_ones
+
+needs_long_double = pytest.mark.skipif(
+    np.finfo(np.longdouble).eps > 1e-18, reason="this platform has no extended precision"
+)
+
+
+def extended_qr(A):
+    A = A.copy(order="F")
+    for j in range(A.shape[1]):
+        v = A[j:, j].copy()
+        v[0] += np.copysign(np.sqrt((v * v).sum()), v[0])
+        for k in range(j, A.shape[1]):
+            A[j:, k] -= v * (2 * (v * A[j:, k]).sum() / (v * v).sum())
+    return np.triu(A[: A.shape[1]])
+
+
+def answers(R):
+    """The slopes, their errors times sqrt(df), and the RSS."""
+    R, p = R.astype(np.longdouble), len(R) - 1
+    solved = np.column_stack([np.eye(p), R[:p, p]])
+    for i in reversed(range(p)):
+        solved[i] = (solved[i] - R[i, i + 1 : p] @ solved[i + 1 :]) / R[i, i]
+    return solved[:, p], np.sqrt((solved[:, :p] ** 2).sum(axis=1)) * abs(R[p, p]), R[p, p] ** 2
+
+
+def errors(found, truth):
+    return np.array(
+        [np.sqrt(np.sum((a - b) ** 2) / np.sum(b**2)) for a, b in zip(found, truth, strict=True)],
+        float,
+    )
+
+
+def check_promise(X, y, rng, weights=None, fit=None):
+    A = np.column_stack([X, y]).astype(np.longdouble)
+    w = np.ones(len(y), np.longdouble) if weights is None else weights.astype(np.longdouble)
+    for _ in range(2):
+        A -= (w @ A) / w.sum()
+    A *= np.sqrt(w)[:, None]
+    lengths = np.sqrt((A * A).sum(axis=0))
+    A /= lengths
+    truth = answers(extended_qr(A))
+    fit = fit or lmfast.ols(X, y, weights=weights)
+    units = lengths[:-1] / lengths[-1]
+    ours = errors(
+        (
+            fit.coef[1:] * units,
+            fit.stderr[1:] * units * np.sqrt(np.longdouble(fit.df_resid)),
+            fit.rss / lengths[-1] ** 2,
+        ),
+        truth,
+    )
+    if (ours > 1e-12).any():
+        orders = [
+            answers(
+                scipy.linalg.qr(A[rng.permutation(len(A))].astype(float), mode="r")[0][: A.shape[1]]
+            )
+            for _ in range(8)
+        ]
+        allowed = np.maximum(1e-12, 10 * np.max([errors(found, truth) for found in orders], axis=0))
+        assert (ours <= allowed).all(), (ours, allowed)
+    assert fit.status == "ok"
+
+
+# Householder; Cholesky QR without a pilot; with one; in many tasks; with wider blocks.
+SHAPES = [(40, 6), (400, 24), (5000, 9), (70_000, 4), (3000, 37)]
+
+
+def response(rng, X, noise=1.0):
+    signal = (X - X.mean(axis=0)) / X.std(axis=0) @ rng.standard_normal(X.shape[1])
+    return signal + noise * signal.std() * rng.standard_normal(len(X))
+
+
+@needs_long_double
+@pytest.mark.parametrize(("n", "p"), SHAPES)
+@pytest.mark.parametrize("condition", [1, 12, 50, 1e3, 1e6, 1e9, 1e12])
+@pytest.mark.parametrize("noise", [1, 1e-8])
+def test_conditions_and_near_exact_fits(rng, n, p, condition, noise):
+    X = conditioned(rng, n, p, condition)
+    check_promise(X, response(rng, X, noise), rng)
+
+
+def offsets(rng, X):
+    return X + 10.0 ** rng.integers(0, 13, X.shape[1])
+
+
+def units(rng, X):
+    return (X + 5) * 10.0 ** rng.permutation(np.linspace(-200, 200, X.shape[1]))
+
+
+def sorted_rows(rng, X):
+    return X[np.argsort(X[:, 0] + X[:, 1])]
+
+
+def drift(rng, X):
+    return X + 1e4 * np.linspace(0, 1, len(X))[:, None] ** rng.uniform(1, 2, X.shape[1])
+
+
+def outlier(rng, X):
+    X[rng.integers(len(X))] *= 1e8
+    return X
+
+
+def first_row_outlier(rng, X):
+    X[0] += 1e9
+    return X
+
+
+def rare_dummies(rng, X):
+    X[:, 1:4] = 0
+    X[rng.choice(len(X), 6, replace=False), [1, 2, 2, 3, 3, 3]] = 1
+    return X
+
+
+def tiny_rare_values(rng, X):
+    return rare_dummies(rng, X) * 1e-200
+
+
+@needs_long_double
+@pytest.mark.parametrize(("n", "p"), SHAPES)
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        offsets,
+        units,
+        sorted_rows,
+        drift,
+        outlier,
+        first_row_outlier,
+        rare_dummies,
+        tiny_rare_values,
+    ],
+)
+@pytest.mark.parametrize("noise", [1, 1e-5])
+def test_awkward_columns(rng, n, p, trouble, noise):
+    X = trouble(rng, conditioned(rng, n, p, 5))
+    check_promise(X, response(rng, X / abs(X).max(axis=0), noise) + 1e3, rng)
+
+
+@needs_long_double
+@pytest.mark.parametrize(("n", "p"), SHAPES)
+def test_weights_over_many_decades(rng, n, p):
+    X = offsets(rng, conditioned(rng, n, p, 100))
+    check_promise(X, response(rng, X), rng, weights=10 ** rng.uniform(-4, 4, n))
+
+
+@needs_long_double
+@pytest.mark.parametrize("trouble", [offsets, units, drift, outlier])
+def test_merged_windowed_and_projected_factors(rng, trouble):
+    X = trouble(rng, conditioned(rng, 900, 5, 1e4))
+    y = response(rng, X / abs(X).max(axis=0), 1e-4) + 1e6
+    check_promise(X, y, rng, fit=lmfast.ols((X[i : i + 7], y[i : i + 7]) for i in range(0, 900, 7)))
+    check_promise(X, y, rng, fit=lmfast.rolling(X, y, min_obs=900)[-1])
+    check_promise(X, y, rng, fit=lmfast.ols(X, np.tile(y[:, None], 40))[39])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_ratios_hold_when_the_response_cannot_be_squared(rng, scale):
+    X = rng.standard_normal((3000, 8))
+    y = response(rng, X)
+    plain, scaled = lmfast.ols(X, y), lmfast.ols(X, y * scale)
+    close(scaled.stderr / scale, plain.stderr)
+    close([scaled.r2, scaled.fvalue, scaled.adj_r2], [plain.r2, plain.fvalue, plain.adj_r2])
+    for method in lmfast.cp_sweep, lmfast.pls, lmfast.lasso, lmfast.best_subsets:
+        close(method(X, y * scale).cp, method(X, y).cp, rtol=1e-7)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kernel", lmfast.info()["kernels"][:-1])
+def test_every_kernel(kernel):
+    """The other kernels take this file's tests, and those of the code that is built for each."""
+    here = os.path.dirname(__file__)
+    files = [
+        f"{here}/test_{name}.py" for name in ("accuracy", "arrays", "rolling", "subsets", "batches")
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-m",
+        "not heavy",
+        "-p",
+        "no:cacheprovider",
+        *files,
+    ]
+    done = subprocess.run(
+        command, env=os.environ | {"LMFAST_KERNEL": kernel}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-3000:]
+
+
+def digits(found, certified):
+    certified = np.asarray(certified)
+    gaps = abs(found - certified) / np.where(certified == 0, 1, abs(certified))
+    return min(15, -np.log10(max(np.max(gaps), 1e-16)))
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Norris",
+        "NoInt1",
+        "NoInt2",
+        "Longley",
+        "Filip",
+        "Wampler1",
+        "Wampler2",
+        "Wampler3",
+        "Wampler5",
+    ],
+)
+def test_nist_linear_sets(shared, name):
+    path = shared / "nist" / "lls" / f"{name}.dat"
+    text, data = path.read_text(), np.loadtxt(path, skiprows=60)
+    coef, stderr = np.array(re.findall(r"^\s+B\d+\s+(\S+)\s+(\S+)\s*$", text, re.M), float).T
+    y, X, intercept = data[:, 0], data[:, 1:], not name.startswith("NoInt")
+    if X.shape[1] == 1:
+        X = X ** np.arange(1, len(coef) + 1 - intercept)
+    fit, peer = (
+        lmfast.ols(X, y, intercept=intercept),
+        sm.OLS(y, with_ones(X) if intercept else X).fit(),
+    )
+    assert fit.status == ("exact" if name in ("Wampler1", "Wampler2") else "ok")
+    assert digits(fit.coef, coef) >= max(5, digits(peer.params, coef) - 0.5)
+    assert digits(fit.stderr, stderr) >= max(5, digits(peer.bse, stderr) - 0.5)
+    assert digits(fit.r2, float(re.search(r"R-Squared\s+(\S+)", text)[1])) >= 9
+
+
+@pytest.mark.parametrize(
+    "name", ["SiRstv", "SmLs01", "SmLs02", "SmLs04", "SmLs07", "SmLs08", "SmLs09"]
+)
+def test_nist_anova_sets(shared, name):
+    from fractions import Fraction
+
+    path = shared / "nist" / "anova" / f"{name}.dat"
+    frame = pd.DataFrame(np.loadtxt(path, skiprows=60), columns=["g", "y"])
+    table = lmfast.ols("y ~ C(g)", data=frame).anova()
+
+    def squares(values):
+        values = [Fraction(value) for value in values]
+        return sum(value**2 for value in values) - sum(values) ** 2 / len(values)
+
+    # Exact arithmetic on the doubles shows all that their rounding allows.
+    within = sum(squares(group) for _, group in frame.groupby("g")["y"])
+    close(table["ss"], [float(squares(frame.y) - within), float(within)], rtol=1e-13, atol=0)
+    certified = float(re.search(r"^Between.*\s(\S+)\s*$", path.read_text(), re.M)[1])
+    assert digits(table["fvalue"][0], certified) >= (4 if name >= "SmLs07" else 10)

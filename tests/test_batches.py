@@ -1,0 +1,251 @@
+"""Many responses, groups and screening: each member equals the single fit on its rows."""
+
+import datetime
+
+import lmfast
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import close, regression, same_fit, unwarned
+
+
+def check_members(fits, singles, L):
+    """Both the batch's own arrays, and the members taken out of it."""
+    contrast, test, anova = (
+        fits.contrast(L),
+        fits.test(["x0"]),
+        fits.anova()["ss"].reshape(len(fits), -1),
+    )
+    for i, single in singles.items():
+        same_fit(fits[i], single)
+        for name in (
+            "coef",
+            "stderr",
+            "pvalues",
+            "vcov",
+            "rss",
+            "tss",
+            "adj_r2",
+            "fvalue",
+            "bic",
+            "df_resid",
+            "estimable",
+            "n_dropped",
+            "condition_number",
+        ):
+            close(getattr(fits, name)[i], getattr(single, name), 1e-7, 1e-9)
+        assert fits.status[i] == single.status
+        close(
+            [contrast.coef[i], contrast.stderr[i], test.fvalue[i]],
+            [single.contrast(L).coef, single.contrast(L).stderr, single.test(["x0"]).fvalue],
+            1e-7,
+            1e-9,
+        )
+        close(anova[i], single.anova()["ss"], 1e-7, 1e-9)
+        close(fits.conf_int()[i], single.conf_int(), 1e-7, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_responses(seed):
+    rng = np.random.default_rng(seed)
+    n, q = [5, 40, 700][seed % 3], [1, 4, 70][seed // 3 % 3]
+    X, _ = regression(rng, n, 5)
+    if seed % 5 == 0:
+        X[:, 3] = X[:, 1] - 1
+    Y = (
+        X @ rng.standard_normal((5, q))
+        + rng.standard_normal((n, q)) * rng.choice([1, 1e-3, 0], q)
+        + 100
+    )
+    options = {
+        "weights": rng.uniform(0.5, 2, n) if seed % 2 else None,
+        "intercept": seed % 4 > 0,
+        "missing": "drop",
+    }
+    if seed >= 18:
+        Y[rng.integers(n, size=q), rng.integers(q, size=q)] = X[1, 0] = np.nan
+    with unwarned():
+        fits, paths = lmfast.ols(X, Y, **options), lmfast.cp_sweep(X, Y, **options)
+        singles = {i: lmfast.ols(X, Y[:, i], **options) for i in range(0, q, 3)}
+        check_members(fits, singles, np.ones(len(fits.names)))
+        models, intervals = paths.select("gcv"), fits.predict_interval(X)["upper"].reshape(q, n)
+        for i, single in singles.items():
+            close(fits.residuals(X, Y)[:, i], single.residuals(X, Y[:, i]), atol=1e-8)
+            close(intervals[i], single.predict_interval(X)["upper"], 1e-7)
+            path = lmfast.cp_sweep(X, Y[:, i], **options)
+            close(
+                [paths.cp[i], paths[i].cp, paths.step_pvalue[i]],
+                [path.cp, path.cp, path.step_pvalue],
+                1e-6,
+                1e-8,
+            )
+            close([models.coef[i], models[i].coef], [path.select("gcv").coef] * 2, atol=1e-8)
+
+
+def test_response_fractions(d):
+    fits = lmfast.ols(d.x, pd.DataFrame({"u": d.y, "v": [2, 1, 4, 3, 7, 5]}))
+    close(fits.fvalue, [14.560606, 6.722101], atol=1e-6)
+    assert (list(fits.keys), fits.get("v").fvalue) == (["u", "v"], pytest.approx(6.722101))
+    Y = np.tile(d.y.to_numpy()[:, None], 4)
+    Y[5, 1] = Y[0, 2] = Y[:, 3] = np.nan
+    with pytest.raises(ValueError, match="y has a missing value at row 0, column 'y2'"):
+        lmfast.ols(d.x, np.tile(Y, 10))
+    fits = lmfast.ols(d.x, Y, missing="drop")
+    close(fits.coef, [[2 / 5, 31 / 35], [3 / 5, 4 / 5], [4 / 5, 4 / 5], [np.nan] * 2])
+    assert fits.status.tolist() == ["ok", "ok", "ok", "empty"]
+    assert np.isnan(fits.predict(d.x)[:, 3]).all()
+
+
+def test_a_response_lacks_the_baseline():
+    frame = pd.DataFrame(
+        {"g": list("AABBCC"), "u": [np.nan, np.nan, 2, 4, 7, 9], "v": [1, 2, 2, 4, 7, 9]}
+    )
+    with pytest.warns(lmfast.RankWarning, match="1 of 2 fits") as caught:
+        fits = lmfast.ols("u + v ~ g", data=frame, missing="drop")
+    assert len(caught) == 1
+    assert fits.status.tolist() == ["aliased", "ok"]
+    assert fits.estimable.tolist() == [[False] * 3, [True] * 3]
+
+
+KEYS = {
+    "integers": lambda g: g - 3,
+    "sparse integers": lambda g: g * 10**15,
+    "floats": lambda g: g / 4,
+    "text": lambda g: np.char.add("key", (g + 10).astype(str)),
+    "objects": lambda g: [f"key{i + 10}" for i in g],
+    "dates": lambda g: np.datetime64("2024-01-01") + g,
+    "categories": lambda g: pd.Series(
+        pd.Categorical([f"k{i + 10}" for i in g], [f"k{i}" for i in range(60, 0, -1)])
+    ),
+    "polars": lambda g: pl.Series([f"k{i + 10}" for i in g]),
+    "compound": lambda g: (np.where(g < 12, "a", "b"), g % 12),
+}
+
+
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KEYS)))
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_groups(seed, kind, cov):
+    rng = np.random.default_rng(seed)
+    g = np.repeat(np.arange(21), [1, 2, 4, 5, 9000, *rng.integers(6, 300, 16)])
+    g = rng.permutation(g) if seed % 3 else g
+    X, y = regression(rng, len(g), 3)
+    X[g == 7, 1], y[g == 8], X[np.flatnonzero(g == 9)[0], 0] = 5, 2, np.nan
+    w, by = rng.uniform(0.5, 2, len(g)), KEYS[kind](g)
+    options = {"missing": "drop", "intercept": seed % 4 > 0}
+    with unwarned():
+        fits = lmfast.ols(X, y, by=by, weights=w, cov=cov, **options)
+        singles = {
+            i: lmfast.ols(X[g == i], y[g == i], weights=w[g == i], cov=cov, **options)
+            for i in range(21)
+        }
+        check_members(fits, singles, np.ones(len(fits.names)))
+        residuals, upper = fits.residuals(X, y, by=by), fits.predict_interval(X, by=by)["upper"]
+        paths = lmfast.cp_sweep(X, y, by=by, weights=w, cv=4, **options)
+        predictions = paths.select().predict(X, by=by)
+        for i, single in singles.items():
+            close(residuals[g == i], single.residuals(X[g == i], y[g == i]), atol=1e-8)
+            close(upper[g == i], single.predict_interval(X[g == i])["upper"], 1e-7)
+            close(fits.get(fits.keys[i]).coef, single.coef, 1e-7)
+            if i >= 10:
+                path = lmfast.cp_sweep(X[g == i], y[g == i], weights=w[g == i], cv=4, **options)
+                close([paths.cv_mse[i], paths.cp[i]], [path.cv_mse, path.cp])
+                close(predictions[g == i], path.select().predict(X[g == i]))
+
+
+def test_one_bad_group(d):
+    x, y = [*d.x, 1, 2, 3, 1, 1, 2], [*d.y, 5, 5, 5, 1, np.nan, np.nan]
+    with pytest.warns(lmfast.RankWarning, match="1 ok, 1 exact, 1 saturated, 1 empty"):
+        fits = lmfast.ols(x, y, by=list("aaaaaabbbcdd"), missing="drop")
+    assert fits.status.tolist() == ["ok", "exact", "saturated", "empty"]
+    assert all(member.status in str(member) for member in list(fits)[1:])
+    with pytest.warns(lmfast.SelectionWarning, match="2 have no model"):
+        models = lmfast.cp_sweep(x, y, by=list("aaaaaabbbcdd"), missing="drop").select()
+    assert models.index.tolist() == [1, 0, -1, -1]
+
+
+def test_groups_merge_by_key_and_keep_their_types(rng):
+    X, y = regression(rng, 90, 1)
+    frame = pd.DataFrame(
+        {
+            "x": X[:, 0],
+            "y": y,
+            "day": pd.Timestamp("2024-05-01") + pd.to_timedelta(np.arange(90) // 30, "D"),
+            "term": np.arange(90) % 2,
+        }
+    )
+    whole = lmfast.ols("y ~ x", data=frame, by=["day", "term"])
+    merged = lmfast.ols(
+        sum(
+            lmfast.accumulate("y ~ x", data=part, by=("day", "term"))
+            for part in (frame[40:], frame[:40])
+        )
+    )
+    close(merged.coef, whole.coef)
+    close(merged.predict(frame), whole.predict(frame, by=(frame.day, frame.term)))
+    for day in "2024-05-02", datetime.date(2024, 5, 2), pd.Timestamp("2024-05-02"):
+        close(whole.get((day, 1)).coef, whole.coef[3])
+    long, wide = whole.table().to_pandas(), whole.table(wide=True).to_polars()
+    assert (len(long), long.day.dtype.kind, long.term_.dtype.kind, list(long.term[:2])) == (
+        12,
+        "M",
+        "i",
+        ["Intercept", "x"],
+    )
+    assert (wide.height, wide["day"].dtype.is_temporal()) == (6, True)
+    close(wide["x_stderr"], whole.stderr[:, 1])
+
+
+def test_bad_keys(d):
+    by = ["a", "a", None, "b", "b", "a"]
+    fits = lmfast.ols(d.x, d.y, by=by, missing="drop")
+    assert fits.nobs.tolist() == [3, 2]
+    cases = {
+        "by has a missing value at row 2": lambda: lmfast.ols(d.x, d.y, by=by),
+        "missing value at row 1": lambda: lmfast.ols(d.x, d.y, by=["a", np.nan] * 3),
+        "cannot be sorted": lambda: lmfast.ols(d.x, d.y, by=["a", 1] * 3),
+        "by has 2 rows": lambda: lmfast.ols(d.x, d.y, by=[1, 2]),
+        "needs by=": lambda: fits.predict(d.x),
+        "key 'c' at row 0": lambda: fits.predict(d.x, by=["c"] * 6),
+        "differ in type": lambda: fits.predict(d.x, by=[1] * 6),
+        "No member has the key 'c'": lambda: fits.get("c"),
+        "Index by position": lambda: fits["a"],
+        "learns from the data": lambda: lmfast.ols("y ~ scale(x)", data=d, by="z"),
+        "two-dimensional y": lambda: lmfast.ols(d.x, d[["y", "z"]], by=d.z),
+    }
+    for message, call in cases.items():
+        with pytest.raises((ValueError, TypeError, KeyError), match=message):
+            call()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_screen(seed):
+    rng = np.random.default_rng(seed)
+    n, p, c = [30, 600][seed % 2], [3, 90][seed // 2 % 2], [0, 2, 5][seed % 3]
+    G, (Z, y) = rng.integers(0, 3, (n, p), dtype=np.int8), regression(rng, n, c)
+    G[:, 1] = 1
+    options = {
+        "missing": "drop",
+        "weights": rng.uniform(1, 2, n) if seed > 5 else None,
+        "intercept": seed % 5 > 0,
+    }
+    if seed > 3:
+        G[rng.integers(n, size=p), rng.integers(p, size=p)], y[2] = -9, np.nan
+    with unwarned():
+        found = lmfast.screen(G, y, covariates=Z if c else None, missing_value=-9, **options)
+        for j in range(p):
+            fit = lmfast.ols(np.c_[Z, np.where(G[:, j] == -9, np.nan, G[:, j])], y, **options)
+            close(
+                [found.coef[j], found.stderr[j], found.pvalues[j], *found.conf_int()[j]],
+                [fit.coef[-1], fit.stderr[-1], fit.pvalues[-1], *fit.conf_int()[-1]],
+            )
+            assert (found.nobs[j], found.status[j]) == (fit.nobs, fit.status)
+
+
+def test_screen_on_a_frame(d):
+    found = lmfast.screen(d[["x", "z"]], d.y, covariates=["z"])
+    close(found.coef, [3 / 4])
+    with pytest.raises(ValueError, match="X has a missing value at row 2, column 'x'"):
+        lmfast.screen(d[["x"]], d.y, missing_value=3)
+    with pytest.warns(lmfast.RankWarning, match="1 aliased"):
+        lmfast.screen(d[["x", "z"]], d.y, covariates=d.z)

@@ -1,0 +1,98 @@
+import functools
+
+import lmfast
+import numpy as np
+import pytest
+from helpers import close, regression, unwarned
+
+METHODS = {
+    "cp_sweep": lmfast.cp_sweep,
+    "pcr": functools.partial(lmfast.pcr, max_size=4),
+    "pls": functools.partial(lmfast.pls, max_size=4),
+    "ridge": functools.partial(lmfast.ridge, penalties=[300, 5, 0.1]),
+    "unscaled ridge": functools.partial(lmfast.ridge, penalties=[300, 5, 0.1], scale=False),
+    "lasso": functools.partial(lmfast.lasso, penalties=[1, 0.2, 0.01]),
+    "forward": functools.partial(lmfast.stepwise, max_size=4),
+    "best": functools.partial(lmfast.best_subsets, max_size=3, keep=2),
+}
+
+
+def by_refitting(method, X, y, w, folds, **options):
+    errors = []
+    for fold in np.unique(folds):
+        out = folds == fold
+        coef = method(X[~out], y[~out], weights=w[~out], **options).coef
+        predictions = coef[:, -X.shape[1] :] @ X[out].T + (
+            coef[:, :1] if coef.shape[1] > X.shape[1] else 0
+        )
+        errors.append(np.average((y[out] - predictions) ** 2, axis=1, weights=w[out]))
+    return np.average(errors, 0, np.bincount(folds, w)), np.std(errors, 0, ddof=1) / np.sqrt(
+        len(errors)
+    )
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(("n", "p", "intercept"), [(45, 6, True), (14, 17, True), (30, 5, False)])
+@pytest.mark.parametrize("cv", ["labels", "loo"])
+def test_equals_plain_refitting(rng, name, n, p, intercept, cv):
+    X, y = regression(rng, n, p)
+    X[:, 1] = np.arange(n) == 2  # a level that one training set lacks
+    w, folds = rng.uniform(0.5, 2, n), np.arange(n) if cv == "loo" else rng.permutation(n) % 5
+    with unwarned():
+        path = METHODS[name](
+            X, y, weights=w, cv="loo" if cv == "loo" else folds, intercept=intercept
+        )
+        close(
+            [path.cv_mse, path.cv_se],
+            by_refitting(METHODS[name], X, y, w, folds, intercept=intercept),
+            rtol=1e-8,
+        )
+
+
+@pytest.mark.parametrize("aliased", [False, True])
+def test_ridge_rescales_in_each_fold_without_refitting(rng, aliased):
+    X, y = regression(rng, 400, 5, correlation=0.9)
+    X, w = np.c_[X, X[:, :1]] if aliased else X, rng.uniform(0.5, 2, 400)
+    path = METHODS["ridge"](X, y, weights=w, cv="loo")
+    close(
+        [path.cv_mse, path.cv_se],
+        by_refitting(METHODS["ridge"], X, y, w, np.arange(400)),
+        rtol=1e-11,
+        atol=0,
+    )
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_leave_one_out_takes_one_repeat(rng, name):
+    X, y = regression(rng, 40, 5)
+    freq = rng.integers(0, 4, 40)
+    rows = np.repeat(np.arange(40), freq)
+    ours, theirs = (
+        METHODS[name](X, y, freq=freq, cv="loo"),
+        METHODS[name](X[rows], y[rows], cv="loo"),
+    )
+    close([ours.cv_mse, ours.cv_se], [theirs.cv_mse, theirs.cv_se])
+
+
+def test_random_folds_follow_the_seed_and_skip_dropped_rows(rng):
+    X, y = regression(rng, 50, 4)
+    first = lmfast.pcr(X, y, cv=5, seed=3).cv_mse
+    close(
+        lmfast.pcr(np.r_[X[:1] * np.nan, X], np.r_[0, y], cv=5, seed=3, missing="drop").cv_mse,
+        first,
+    )
+    assert not np.allclose(lmfast.pcr(X, y, cv=5, seed=4).cv_mse, first)
+    close(lmfast.pcr(X, y, cv=50).cv_mse, lmfast.pcr(X, y, cv="loo").cv_mse)
+
+
+def test_a_shorter_path_repeats_its_last_model(rng):
+    X, y = regression(rng, 9, 12)
+    errors = lmfast.pls(X, y, cv=3).cv_mse
+    assert len(errors) == 9
+    assert len(set(errors[5:])) == 1
+
+
+def test_the_search_is_repeated_in_each_fold(rng):
+    X, y = rng.standard_normal((60, 25)), rng.standard_normal(60)
+    path = lmfast.best_subsets(X, y, max_size=6, cv=5)
+    assert path.cv_mse[6] > path.cv_mse[0] > path.rss[6] / 53

@@ -1,0 +1,64 @@
+import lmfast
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from helpers import close, regression, unwarned, with_ones
+
+
+def test_fractions(d):
+    table = lmfast.ols(d.x, d.y).diagnostics(d.x, d.y)
+    close(table["leverage"], np.array([55, 31, 19, 19, 31, 55]) / 105)
+    close(np.sum(table["loo_residual"] ** 2), 6.816228, atol=1e-6)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_agrees_with_statsmodels(rng, weighted, intercept):
+    X, y = regression(rng, 150, 4)
+    w = rng.uniform(0.5, 3, 150) if weighted else None
+    roots = np.sqrt(w) if weighted else np.ones(150)
+    peer = (
+        sm.OLS(y * roots, (with_ones(X) if intercept else X) * roots[:, None]).fit().get_influence()
+    )
+    fit = lmfast.ols(X, y, weights=w, intercept=intercept)
+    table = fit.diagnostics(X, y, weights=w)
+    expected = {
+        "residual": peer.resid / roots, "fitted": y - peer.resid / roots, "leverage": peer.hat_matrix_diag, "standardized": peer.resid_studentized_internal,
+        "studentized": peer.resid_studentized_external, "cooks_d": peer.cooks_distance[0], "dffits": peer.dffits[0], "loo_residual": peer.resid_press / roots,
+    }  # fmt: skip
+    for name, values in expected.items():
+        close(table[name], values)
+    close(fit.dfbetas(X, y, weights=w), peer.dfbetas)
+
+
+def test_freq_leaves_out_one_repeat(rng):
+    X, y = regression(rng, 20, 2)
+    freq = rng.integers(1, 4, 20)
+    rows = np.repeat(np.arange(20), freq)
+    ours, theirs = (
+        lmfast.ols(X, y, freq=freq).diagnostics(X, y, freq=freq),
+        lmfast.ols(X[rows], y[rows]).diagnostics(X[rows], y[rows]),
+    )
+    close(ours.to_pandas().iloc[rows], theirs.to_pandas())
+
+
+def test_aliased_columns_and_a_row_of_its_own(rng):
+    X, y = regression(rng, 20, 2)
+    X = np.c_[X, np.arange(20) == 3, X[:, 0]]
+    with unwarned():
+        fit, robust = lmfast.ols(X, y), lmfast.ols(X, y, cov="HC3")
+    table = fit.diagnostics(X, y)
+    close([table["leverage"].sum(), table["leverage"][3]], [4, 1])
+    assert np.flatnonzero(np.isnan(table["studentized"])).tolist() == [3]
+    assert np.isnan(fit.dfbetas(X, y)[0]).tolist() == [False] * 4 + [True]
+    close(
+        robust.stderr[:3], lmfast.ols(np.delete(X[:, :2], 3, 0), np.delete(y, 3), cov="HC3").stderr
+    )
+
+
+def test_other_rows_and_forgotten_weights_are_refused(d):
+    with pytest.raises(ValueError, match="Pass the same weights="):
+        lmfast.ols(d.x, d.y, weights=d.x).diagnostics(d.x, d.y)
+    for X, y in (d.x[:5], d.y[:5]), (d.x, d.y + 1):
+        with pytest.raises(ValueError, match="not the rows"):
+            lmfast.ols(d.x, d.y).diagnostics(X, y)

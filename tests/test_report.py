@@ -1,0 +1,97 @@
+import lmfast
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import close, regression
+from matplotlib.text import Text
+
+NAMES = ["<script>", "$x$", "_hidden", r"$\bad{$"]
+
+
+@pytest.fixture
+def data(rng):
+    X, y = regression(rng, 90, 4)
+    yield pd.DataFrame(X, columns=NAMES), pd.Series(y, name="<b>&")
+    plt.close("all")
+
+
+def test_the_printed_fit(d):
+    lines = str(lmfast.ols("y ~ x", data=d)).splitlines()
+    assert lines[0] == "Least squares: y ~ x"
+    assert lines[2].split() == ["term", "coef", "stderr", "tvalue", "pvalue", "lower", "upper"]
+    assert lines[5].split() == ["x", "0.8857", "0.2321", "3.82", "0.0188", "0.241", "1.530"]
+    assert len({len(line) for line in lines[2:6]}) == 1
+    assert "F = 14.561 on 1 and 4 df, p = 0.0188." in lines
+
+
+def test_tables_convert_and_shorten(data):
+    table = lmfast.ols(*data).diagnostics(*data)
+    close(table.to_pandas(), table.to_polars().to_numpy())
+    close(table.to_pandas()["leverage"], table["leverage"])
+    assert "20 of 90 rows" in str(table)
+    assert len(str(table).splitlines()) < 30
+
+
+def test_names_stay_text_in_html(data):
+    fit, path = lmfast.ols(*data), lmfast.stepwise(*data)
+    for result in (
+        fit,
+        fit.anova(),
+        path,
+        path[2],
+        lmfast.accumulate(*data),
+        lmfast.screen(*data),
+        lmfast.ols(data[1], data[0]),
+    ):
+        page = result._repr_html_()
+        assert "&lt;script&gt;" in page
+        assert "<script>" not in page
+        assert "<b>" not in page
+
+
+def texts(ax):
+    ax.figure.canvas.draw()
+    return {
+        text.get_text(): text.get_parse_math()
+        for text in ax.figure.findobj(Text)
+        if text.get_visible()
+    }
+
+
+@pytest.mark.parametrize("kind", ["coef", "subsets"])
+def test_names_stay_text_in_plots(data, kind):
+    shown = texts(lmfast.best_subsets(*data).plot(kind))
+    assert [shown[name] for name in NAMES] == [False] * 4
+
+
+@pytest.mark.parametrize(
+    "method", [lmfast.cp_sweep, lmfast.pls, lmfast.ridge, lmfast.lasso, lmfast.best_subsets]
+)
+def test_plots_show_the_path_and_the_choice(data, method):
+    path = method(*data, cv=4)
+    chosen = path.select().index
+    for kind, values in (
+        ("cp", path.cp),
+        ("bias_variance", path.sigma2 * path.cp),
+        ("cv", path.cv_mse),
+    ):
+        ax = plt.subplots()[1]
+        assert path.plot(kind, ax) is ax
+        close(
+            {line.get_label(): line for line in ax.lines}["chosen by cv"].get_ydata(),
+            [values[chosen]],
+        )
+        assert "chosen by cv" in texts(ax)
+
+
+def test_the_other_plots(data):
+    table = lmfast.compare({name: lmfast.lasso(*data) for name in NAMES})
+    assert not texts(table.plot())[f"$x$ (df {table['df'][0]:.3g})"]
+    assert "squared bias" in texts(
+        lmfast.estimator_mse(data[0], np.ones(4), 9.0, method="ridge").plot()
+    )
+    axes = lmfast.ols(*data).diagnostics(*data).plot()
+    assert [len(ax.lines[0].get_xdata()) for ax in axes.flat] == [90] * 4
+    with pytest.raises(ValueError, match="needs cross-validation"):
+        lmfast.pcr(*data).plot("cv")

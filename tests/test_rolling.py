@@ -1,0 +1,124 @@
+import datetime
+
+import lmfast
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import close, regression, same_fit, unwarned
+
+
+def test_window_edges(d):
+    fits = lmfast.rolling(d.x, d.y, window=3)
+    close(fits.coef[:, 1], [np.nan, np.nan, 1 / 2, 1, 1, 1 / 2])
+    close(fits.last_residual, [np.nan, np.nan, -1 / 2, 2 / 3, -2 / 3, 1 / 2])
+    close(fits.residuals(d.x, d.y), fits.last_residual)
+    close(lmfast.rolling(d.x, d.y, window=20, min_obs=3).coef[-1, 1], 31 / 35)
+    assert lmfast.rolling(d.x, d.y, window=5).status.tolist() == ["empty"] * 4 + ["ok"] * 2
+
+
+DAYS = np.array([1, 2, 3, 10, 11, 12])
+
+
+@pytest.mark.parametrize(
+    ("times", "span"),
+    [
+        (DAYS, 3),
+        (DAYS.astype(np.uint8), 2.5),
+        (DAYS / 2, 1.5),
+        (DAYS.astype("M8[D]"), "3D"),
+        (DAYS.astype("M8[D]"), np.timedelta64(60, "h")),
+        (pd.Series(DAYS.astype("M8[D]")).dt.tz_localize("Europe/Paris"), pd.Timedelta(days=3)),
+        ([datetime.date(2024, 1, day) for day in DAYS], datetime.timedelta(3)),
+    ],
+)
+def test_windows_in_time(d, times, span):
+    close(lmfast.rolling(d.x, d.y, times=times, span=span).coef[:, 1], [np.nan, np.nan, 0.5] * 2)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_each_member_equals_the_fit_on_its_window(seed):
+    rng = np.random.default_rng(seed)
+    n, p = [150, 20_000][seed % 2], rng.integers(1, 7)
+    X, y = regression(rng, n, p)
+    X[:, 0] += 1e9
+    y[rng.random(n) < 0.03] = np.nan
+    X[n // 3 : n // 2, -1] = 1
+    g = rng.integers(3, size=n) if seed % 4 > 1 else np.zeros(n, int)
+    times, length = np.cumsum(rng.choice([0, 1, 1, 40], n)), rng.choice([9, 33, 100, 9000])
+    kind = [{"window": length}, {"span": length, "times": times}, {}][seed % 3]
+    sides = (
+        {"weights": rng.uniform(0, 2, n).round(1), "freq": rng.integers(0, 3, n)}
+        if seed >= 12
+        else {}
+    )
+    with unwarned():
+        fits = lmfast.rolling(
+            X, y, by=g if g.any() else None, min_obs=p + 2, missing="drop", **kind, **sides
+        )
+        for i in [*rng.integers(n, size=40), 0, n - 1, min(n - 1, 8192)]:
+            rows = np.flatnonzero(
+                (g == g[i])
+                & (
+                    (times > times[i] - length) & (times <= times[i])
+                    if "span" in kind
+                    else np.arange(n) <= i
+                )
+            )
+            rows = rows[-length:] if "window" in kind else rows
+            stats = lmfast.accumulate(
+                X[rows],
+                y[rows],
+                missing="drop",
+                **{name: side[rows] for name, side in sides.items()},
+            )
+            if stats.nobs < p + 2:
+                assert fits.status[i] == "empty"
+                continue
+            single = lmfast.ols(stats)
+            same_fit(fits[i], single, 1e-7)
+            close([fits.coef[i], fits.stderr[i]], [single.coef, single.stderr], 1e-7)
+            assert fits.n_dropped[i] == single.n_dropped
+            if single.status == "ok":
+                close(
+                    fits.last_residual[i],
+                    single.residuals(X[i : i + 1], y[i : i + 1], missing="drop")[0],
+                    atol=1e-8,
+                )
+
+
+def test_an_outlier_leaves_no_trace(rng):
+    X, y = regression(rng, 1000, 3)
+    clean = lmfast.rolling(X, y, window=50)
+    X[300], y[300] = 1e9, -1e9
+    assert np.array_equal(lmfast.rolling(X, y, window=50).coef[350:], clean.coef[350:])
+
+
+@pytest.mark.heavy
+def test_as_accurate_at_row_ten_million_as_at_row_300(rng):
+    n = 10_000_000
+    x = np.arange(n) + rng.standard_normal(n)
+    y = 2 * x + rng.standard_normal(n)
+    fits = lmfast.rolling(x, y, window=250)
+    for end in 300, n:
+        u, v = (values[end - 250 : end].astype(np.longdouble) for values in (x, y))
+        u, v = u - u.mean(), v - v.mean()
+        close(fits.coef[end - 1, 1], float(u @ v / (u @ u)), rtol=1e-14, atol=0)
+
+
+def test_bad_arguments(d):
+    cases = {
+        "not sorted: row 2": {"times": [1, 3, 2, 4, 5, 6], "span": 2},
+        "missing or infinite value at row 1": {"times": [1, np.nan, 2, 4, 5, 6], "span": 2},
+        "needs times": {"span": 2},
+        "not both": {"window": 3, "span": 2, "times": DAYS},
+        "needs 3 rows": {"window": 2},
+        "span must be above 0": {"times": DAYS, "span": 0},
+        "must be a timedelta": {"times": DAYS.astype("M8[D]"), "span": 3},
+        "numbers or dates": {"times": list("abcdef"), "span": 3},
+    }
+    for message, options in cases.items():
+        with pytest.raises((ValueError, TypeError), match=message):
+            lmfast.rolling(d.x, d.y, **options)
+    for formula in "y ~ center(x)", "y ~ I(x / x.max()) + I(z - z.mean())":
+        with pytest.raises(ValueError, match="learns from the data"):
+            lmfast.rolling(formula, data=d)
