@@ -1,5 +1,5 @@
 project(
-  'lmfast', 'c', 'cython',
+  'lmfast', 'c',
   version: '0.1.0',
   meson_version: '>=1.3',
   default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'],
@@ -7,6 +7,12 @@ project(
 
 subdir('src/lmcore')
 
+if get_option('core_tests')
+  subdir('tests/core')
+  subdir_done()
+endif
+
+add_languages('cython', native: false)
 python = import('python').find_installation(pure: false)
 python.extension_module(
   '_lmcore',
@@ -14,7 +20,7 @@ python.extension_module(
   c_args: ['-DLM_VERSION="@0@"'.format(meson.project_version())],
   cython_args: ['-I', meson.current_source_dir() / 'python'],
   dependencies: lmcore,
-  limited_api: get_option('abi3') ? '3.11' : '',
+  limited_api: '3.11',
   install: true,
   subdir: 'lmfast',
 )
@@ -22,9 +28,5 @@ install_subdir(
   'python/lmfast',
   install_dir: python.get_install_dir(),
   exclude_files: ['_lmcore.pyx', 'lmcore.pxd'],
-  exclude_directories: [
-    '__pycache__', 'inference/__pycache__', 'inputs/__pycache__', 'report/__pycache__',
-    'selection/__pycache__',
-  ],
   install_tag: 'python-runtime',
 )

@@ -280,10 +280,10 @@ def lasso_folds():
         "lmfast": lambda: (
             lmfast.lasso(
                 X, y, penalties=penalties, scale=False, cv=np.arange(len(y)) // 10_000
-            ).cv_mse,
+            ).cv_mse[:30],  # further on, the peer stops short of convergence
         ),
         "LassoCV": lambda: (
-            LassoCV(alphas=penalties, cv=10, n_jobs=-1).fit(F, y).mse_path_.mean(axis=1),
+            LassoCV(alphas=penalties, cv=10, n_jobs=-1).fit(F, y).mse_path_.mean(axis=1)[:30],
         ),
     }
 
@@ -314,7 +314,8 @@ def subset_problem(p, correlation=0.0, noise=5.0, signal=1.0, n=1000):
 def leaps(X, y, method):
     script = f"""d <- matrix(readBin("data", "double", {X.size + len(y)}), {len(y)}, byrow = TRUE)
     x <- d[, -ncol(d)]; y <- d[, ncol(d)]; invisible(loadNamespace("leaps"))
-    took <- system.time(fit <- leaps::regsubsets(x, y, nvmax = ncol(x), method = "{method}", really.big = TRUE))
+    took <- system.time(fit <- leaps::regsubsets(
+        x, y, nvmax = ncol(x), method = "{method}", really.big = TRUE))
     write(format(c(took[["elapsed"]], fit$ress[, 1]), digits = 15), "")"""
     with tempfile.TemporaryDirectory() as folder:
         np.column_stack([X, y]).tofile(f"{folder}/data")
@@ -472,7 +473,7 @@ def stream():
 
 
 def in_fresh_python(setup, statement, **environment):
-    code = f"import time; {setup}; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+    code = f"from time import time; {setup}; t = time(); {statement}; print(time() - t)"
     return Timed(
         (),
         float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)),
@@ -495,7 +496,10 @@ def importing():
     )
 )
 def kernels(n, p):
-    setup = f"import lmfast, numpy as np; X = np.random.default_rng(0).standard_normal(({n}, {p})); y = X.sum(1) + X[::-1, 0]; [lmfast.ols(X, y) for _ in range(3)]"
+    setup = (
+        f"import lmfast, numpy as np; X = np.random.default_rng(0).standard_normal(({n}, {p})); "
+        "y = X.sum(1) + X[::-1, 0]; [lmfast.ols(X, y) for _ in range(3)]"
+    )
     return {
         name: functools.partial(
             in_fresh_python, setup, "lmfast.ols(X, y).stderr", LMFAST_KERNEL=kernel

@@ -76,7 +76,9 @@ def describe(rows, memory, seed, style):
         + "."
         if memory
         else "",
-        f"Seed {seed}. {cpu['brand_raw']} (family {cpu.get('family')}), {info['threads']} threads, kernel {info['kernel']}. Python {platform.python_version()}, {versions}; {', '.join(sorted(blas))}.",
+        f"Seed {seed}. {cpu['brand_raw']} (family {cpu.get('family')}), {info['threads']} "
+        f"threads, kernel {info['kernel']}. Python {platform.python_version()}, {versions}; "
+        f"{', '.join(sorted(blas))}.",
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -92,10 +94,8 @@ def publish(rows, memory, seed, docs):
 
     shown = [row for row in rows if row.peer and not row.peer.startswith(("lmfast", "import"))]
     figure, ax = plt.subplots(figsize=(9, 1 + 0.2 * len(shown)), layout="constrained")
-    places, colours = (
-        range(len(shown)),
-        ["#0072b2" if row.ratio >= row.target else "#d55e00" for row in shown],
-    )
+    places = range(len(shown))
+    colours = ["#0072b2" if row.ratio >= row.target else "#d55e00" for row in shown]
     ax.barh(places, [row.ratio - 1 for row in shown], 0.7, left=1, color=colours)
     ax.plot([row.target for row in shown], places, "|", color="black", markersize=9, label="target")
     ax.set_yticks(places, [f"{row.job}: {row.peer}" for row in shown], fontsize=7.5)

@@ -19,7 +19,8 @@ import re, numpy as np, pandas as pd, polars as pl, lmfast
 X, y = 9 * np.random.default_rng(0).standard_normal((10**7, 20)), np.arange(1e7)
 X = {form}
 lmfast.ols(X[:999], y[:999]).pvalues
-def kilobytes(field): return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+def kilobytes(field):
+    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
 open("/proc/self/clear_refs", "w").write("5")
 before = kilobytes("VmRSS")
 lmfast.ols(X, y).pvalues

@@ -7,8 +7,9 @@ import sys
 import textwrap
 import warnings
 
-import lmfast
 import numpy as np
+
+import lmfast
 
 
 def close(actual, expected, rtol=1e-9, atol=1e-11):

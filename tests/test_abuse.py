@@ -2,25 +2,22 @@
 
 import io
 
-import lmfast
 import numpy as np
 import pytest
 from helpers import close, unwarned
 from test_arrays import LAYOUTS
+
+import lmfast
 
 EXTREMES = [0, 1, -1, 5e-324, 1e-310, 1e-200, 1e200, 1.7e308, -1.7e308, np.nan, np.inf]
 
 
 def draw(seed):
     rng = np.random.default_rng(seed)
-    n, p = (
-        rng.choice([0, 1, 2, 3, 7, 8, 9, 17, 33, 129, 1100]),
-        rng.choice([0, 1, 2, 3, 7, 8, 9, 12]),
-    )
-    X, y = (
-        rng.integers(-3, 4, (n, p)) * rng.choice([1, 1.37]),
-        rng.standard_normal(n) * rng.choice([0, 1, 1, 1]),
-    )
+    n = rng.choice([0, 1, 2, 3, 7, 8, 9, 17, 33, 129, 1100])
+    p = rng.choice([0, 1, 2, 3, 7, 8, 9, 12])
+    X = rng.integers(-3, 4, (n, p)) * rng.choice([1, 1.37])
+    y = rng.standard_normal(n) * rng.choice([0, 1, 1, 1])
     options = {"intercept": bool(rng.integers(4)), "missing": rng.choice(["raise", "drop"])}
     for side in "weights", "freq":
         if rng.random() < 0.25:

@@ -5,13 +5,14 @@ import re
 import subprocess
 import sys
 
-import lmfast
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.linalg
 import statsmodels.api as sm
 from helpers import close, conditioned, with_ones
+
+import lmfast
 
 needs_long_double = pytest.mark.skipif(
     np.finfo(np.longdouble).eps > 1e-18, reason="this platform has no extended precision"
@@ -231,10 +232,8 @@ def test_nist_linear_sets(shared, name):
     y, X, intercept = data[:, 0], data[:, 1:], not name.startswith("NoInt")
     if X.shape[1] == 1:
         X = X ** np.arange(1, len(coef) + 1 - intercept)
-    fit, peer = (
-        lmfast.ols(X, y, intercept=intercept),
-        sm.OLS(y, with_ones(X) if intercept else X).fit(),
-    )
+    fit = lmfast.ols(X, y, intercept=intercept)
+    peer = sm.OLS(y, with_ones(X) if intercept else X).fit()
     assert fit.status == ("exact" if name in ("Wampler1", "Wampler2") else "ok")
     assert digits(fit.coef, coef) >= max(5, digits(peer.params, coef) - 0.5)
     assert digits(fit.stderr, stderr) >= max(5, digits(peer.bse, stderr) - 0.5)

@@ -1,10 +1,11 @@
-import lmfast
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import close, unwarned
+
+import lmfast
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 """Arrays as users hold them, and bad ones."""
 
-import lmfast
 import numpy as np
 import pytest
 import scipy.sparse
 from helpers import close, lstsq, regression, same_fit
+
+import lmfast
 
 
 def unaligned(X):

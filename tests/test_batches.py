@@ -2,21 +2,20 @@
 
 import datetime
 
-import lmfast
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from helpers import close, regression, same_fit, unwarned
 
+import lmfast
+
 
 def check_members(fits, singles, L):
     """Both the batch's own arrays, and the members taken out of it."""
-    contrast, test, anova = (
-        fits.contrast(L),
-        fits.test(["x0"]),
-        fits.anova()["ss"].reshape(len(fits), -1),
-    )
+    contrast = fits.contrast(L)
+    test = fits.test(["x0"])
+    anova = fits.anova()["ss"].reshape(len(fits), -1)
     for i, single in singles.items():
         same_fit(fits[i], single)
         for name in (

@@ -1,9 +1,10 @@
 import functools
 
-import lmfast
 import numpy as np
 import pytest
 from helpers import close, regression, unwarned
+
+import lmfast
 
 METHODS = {
     "cp_sweep": lmfast.cp_sweep,
@@ -67,10 +68,8 @@ def test_leave_one_out_takes_one_repeat(rng, name):
     X, y = regression(rng, 40, 5)
     freq = rng.integers(0, 4, 40)
     rows = np.repeat(np.arange(40), freq)
-    ours, theirs = (
-        METHODS[name](X, y, freq=freq, cv="loo"),
-        METHODS[name](X[rows], y[rows], cv="loo"),
-    )
+    ours = METHODS[name](X, y, freq=freq, cv="loo")
+    theirs = METHODS[name](X[rows], y[rows], cv="loo")
     close([ours.cv_mse, ours.cv_se], [theirs.cv_mse, theirs.cv_se])
 
 
@@ -90,6 +89,14 @@ def test_a_shorter_path_repeats_its_last_model(rng):
     errors = lmfast.pls(X, y, cv=3).cv_mse
     assert len(errors) == 9
     assert len(set(errors[5:])) == 1
+
+
+@pytest.mark.parametrize("cv", [4, "loo"])
+def test_exact_fits_tie_and_the_smallest_wins(rng, cv):
+    X, _ = regression(rng, 30, 8)
+    path = lmfast.cp_sweep(X, 0.1 + X[:, :2] @ [0.3, 0.7], cv=cv)
+    assert not path.cv_mse[2:].any()
+    assert path.select().size == 2
 
 
 def test_the_search_is_repeated_in_each_fold(rng):

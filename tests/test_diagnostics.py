@@ -1,8 +1,9 @@
-import lmfast
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from helpers import close, regression, unwarned, with_ones
+
+import lmfast
 
 
 def test_fractions(d):
@@ -23,9 +24,15 @@ def test_agrees_with_statsmodels(rng, weighted, intercept):
     fit = lmfast.ols(X, y, weights=w, intercept=intercept)
     table = fit.diagnostics(X, y, weights=w)
     expected = {
-        "residual": peer.resid / roots, "fitted": y - peer.resid / roots, "leverage": peer.hat_matrix_diag, "standardized": peer.resid_studentized_internal,
-        "studentized": peer.resid_studentized_external, "cooks_d": peer.cooks_distance[0], "dffits": peer.dffits[0], "loo_residual": peer.resid_press / roots,
-    }  # fmt: skip
+        "residual": peer.resid / roots,
+        "fitted": y - peer.resid / roots,
+        "leverage": peer.hat_matrix_diag,
+        "standardized": peer.resid_studentized_internal,
+        "studentized": peer.resid_studentized_external,
+        "cooks_d": peer.cooks_distance[0],
+        "dffits": peer.dffits[0],
+        "loo_residual": peer.resid_press / roots,
+    }
     for name, values in expected.items():
         close(table[name], values)
     close(fit.dfbetas(X, y, weights=w), peer.dfbetas)
@@ -35,10 +42,8 @@ def test_freq_leaves_out_one_repeat(rng):
     X, y = regression(rng, 20, 2)
     freq = rng.integers(1, 4, 20)
     rows = np.repeat(np.arange(20), freq)
-    ours, theirs = (
-        lmfast.ols(X, y, freq=freq).diagnostics(X, y, freq=freq),
-        lmfast.ols(X[rows], y[rows]).diagnostics(X[rows], y[rows]),
-    )
+    ours = lmfast.ols(X, y, freq=freq).diagnostics(X, y, freq=freq)
+    theirs = lmfast.ols(X[rows], y[rows]).diagnostics(X[rows], y[rows])
     close(ours.to_pandas().iloc[rows], theirs.to_pandas())
 
 

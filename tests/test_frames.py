@@ -5,13 +5,14 @@ import sys
 import tracemalloc
 
 import formulaic
-import lmfast
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from helpers import close, regression, same_fit
+
+import lmfast
 
 
 def in_chunks(frame):
@@ -38,10 +39,19 @@ def convert(request):
 @pytest.fixture
 def data(rng):
     X, y = regression(rng, 120, 2)
-    return pd.DataFrame({
-        "y": y, "a": X[:, 0], "b": X[:, 1], "k": rng.integers(1, 4, 120), "flag": rng.random(120) < 0.5, "w": rng.uniform(1, 2, 120),
-        "g": rng.choice(["lo", "mid", "hi"], 120), "h": rng.choice(["u", "v"], 120), "my col": rng.random(120),
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "y": y,
+            "a": X[:, 0],
+            "b": X[:, 1],
+            "k": rng.integers(1, 4, 120),
+            "flag": rng.random(120) < 0.5,
+            "w": rng.uniform(1, 2, 120),
+            "g": rng.choice(["lo", "mid", "hi"], 120),
+            "h": rng.choice(["u", "v"], 120),
+            "my col": rng.random(120),
+        }
+    )
 
 
 def test_frames_and_their_nulls(convert, d):
@@ -77,11 +87,29 @@ def test_columns_are_read_in_place(rng, library):
 
 
 FORMULAS = [
-    "y ~ a + g", "y ~ a * g", "y ~ g * h", "y ~ g:h", "y ~ 0 + g + h", "y ~ a:g + b - 1", "y ~ a:b + flag", "y ~ g / a", "y ~ (a + g + h) ** 2",
-    "y ~ C(k) * a", "y ~ C(g, Sum) * C(h, Sum)", "y ~ C(g, Treatment('mid'))", "y ~ C(g, contr.helmert)", "y ~ C(k, Poly)",
-    "y ~ C(g, levels=['mid', 'lo', 'hi'])", "np.exp(y / 9) ~ I(a ** 2) + np.log(w)", "y ~ scale(a) + center(b)", "y ~ poly(a, 3) + g",
-    "y ~ bs(a, df=4)", "y ~ `my col` + np.sqrt(`my col`)", "y ~ Q('my col')", "y ~ C(a > 0) + I(k == 2)",
-]  # fmt: skip
+    "y ~ a + g",
+    "y ~ a * g",
+    "y ~ g * h",
+    "y ~ g:h",
+    "y ~ 0 + g + h",
+    "y ~ a:g + b - 1",
+    "y ~ a:b + flag",
+    "y ~ g / a",
+    "y ~ (a + g + h) ** 2",
+    "y ~ C(k) * a",
+    "y ~ C(g, Sum) * C(h, Sum)",
+    "y ~ C(g, Treatment('mid'))",
+    "y ~ C(g, contr.helmert)",
+    "y ~ C(k, Poly)",
+    "y ~ C(g, levels=['mid', 'lo', 'hi'])",
+    "np.exp(y / 9) ~ I(a ** 2) + np.log(w)",
+    "y ~ scale(a) + center(b)",
+    "y ~ poly(a, 3) + g",
+    "y ~ bs(a, df=4)",
+    "y ~ `my col` + np.sqrt(`my col`)",
+    "y ~ Q('my col')",
+    "y ~ C(a > 0) + I(k == 2)",
+]
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
@@ -141,10 +169,8 @@ def test_dropping_keeps_everything_aligned(data, formula, library):
     data.loc[28, "fold"] = None
     clean, gappy = data.dropna(), LIBRARIES[library](data)
     options = {"weights": "w", "cov": "cluster", "clusters": "site"}
-    fit, expected = (
-        lmfast.ols(formula, data=gappy, missing="drop", **options),
-        lmfast.ols(formula, data=clean, **options),
-    )
+    fit = lmfast.ols(formula, data=gappy, missing="drop", **options)
+    expected = lmfast.ols(formula, data=clean, **options)
     same_fit(fit, expected)
     assert fit.n_dropped == 5
     assert "dropped for missing values: 5" in str(fit)

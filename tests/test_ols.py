@@ -1,12 +1,24 @@
 import pickle
 
-import lmfast
 import mpmath
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from helpers import close, conditioned, regression, same_fit, unwarned, with_ones
+
+import lmfast
+
+STATSMODELS_NAMES = {
+    "coef": "params",
+    "stderr": "bse",
+    "rss": "ssr",
+    "ss_reg": "ess",
+    "sigma2": "scale",
+    "r2": "rsquared",
+    "adj_r2": "rsquared_adj",
+    "loglik": "llf",
+}
 
 
 @pytest.mark.parametrize("seed", range(70))
@@ -15,10 +27,8 @@ def test_agrees_with_statsmodels(seed):
     n, p, intercept = rng.choice([45, 300, 3000]), rng.integers(1, 9), seed % 3 > 0
     X, y = regression(rng, n, p)
     w = rng.uniform(0.2, 5, n) if seed % 2 else None
-    cov, groups = (
-        ["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"][seed % 7],
-        rng.permutation(n) % 15,
-    )
+    cov = ["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"][seed % 7]
+    groups = rng.permutation(n) % 15
     ours, theirs = {
         "cluster": ({"clusters": groups}, {"groups": groups}),
         "HAC": ({"lags": 4}, {"maxlags": 4}),
@@ -28,8 +38,21 @@ def test_agrees_with_statsmodels(seed):
     peer = sm.WLS(y, A, weights=1.0 if w is None else w).fit(
         cov_type=cov.replace("classical", "nonrobust"), cov_kwds=theirs, use_t=True
     )
-    pairs = "coef params, stderr bse, tvalues tvalues, pvalues pvalues, nobs nobs, df_model df_model, df_resid df_resid, rss ssr, ss_reg ess, sigma2 scale, r2 rsquared, adj_r2 rsquared_adj, fvalue fvalue, f_pvalue f_pvalue, loglik llf, aic aic, bic bic"
-    for our_name, their_name in map(str.split, pairs.split(",")):
+    same = {
+        name: name
+        for name in (
+            "tvalues",
+            "pvalues",
+            "nobs",
+            "df_model",
+            "df_resid",
+            "fvalue",
+            "f_pvalue",
+            "aic",
+            "bic",
+        )
+    }
+    for our_name, their_name in (same | STATSMODELS_NAMES).items():
         close(getattr(fit, our_name), getattr(peer, their_name))
     close(fit.vcov, peer.cov_params())
     close(fit.conf_int(0.9), peer.conf_int(0.1))
@@ -69,10 +92,8 @@ def test_no_intercept(d):
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
 def test_columns_that_span_a_constant_are_centred(d, cov):
-    spanned, usual = (
-        lmfast.ols(np.c_[d.x, d.z, 1 - d.z], d.y, intercept=False, cov=cov),
-        lmfast.ols(d[["x", "z"]], d.y, cov=cov),
-    )
+    spanned = lmfast.ols(np.c_[d.x, d.z, 1 - d.z], d.y, intercept=False, cov=cov)
+    usual = lmfast.ols(d[["x", "z"]], d.y, cov=cov)
     assert spanned.centered
     for name in "r2", "adj_r2", "fvalue", "f_pvalue", "df_model", "tss":
         close(getattr(spanned, name), getattr(usual, name))

@@ -1,10 +1,11 @@
-import lmfast
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, regression
 from matplotlib.text import Text
+
+import lmfast
 
 NAMES = ["<script>", "$x$", "_hidden", r"$\bad{$"]
 

@@ -1,12 +1,18 @@
-import lmfast
 import numpy as np
 import pytest
 from helpers import close, regression
 
+import lmfast
+
 OPTIONS = {
-    "cp_sweep": {}, "pcr": {}, "ridge": {"penalties": [100, 3]}, "pls": {"max_size": 3}, "lasso": {"penalties": [0.8, 0.1]},
-    "stepwise": {"direction": "backward"}, "best_subsets": {"max_size": 2},
-}  # fmt: skip
+    "cp_sweep": {},
+    "pcr": {},
+    "ridge": {"penalties": [100, 3]},
+    "pls": {"max_size": 3},
+    "lasso": {"penalties": [0.8, 0.1]},
+    "stepwise": {"direction": "backward"},
+    "best_subsets": {"max_size": 2},
+}
 SLOPES = np.array([1, -0.5, 0, 0.2])
 
 

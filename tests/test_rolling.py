@@ -1,10 +1,11 @@
 import datetime
 
-import lmfast
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, regression, same_fit, unwarned
+
+import lmfast
 
 
 def test_window_edges(d):

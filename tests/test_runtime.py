@@ -6,22 +6,21 @@ import io
 import os
 import sys
 
-import lmfast
 import numpy as np
 import pytest
 import threadpoolctl
 from helpers import conditioned, regression, run_python
+
+import lmfast
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
 
 
 def test_the_same_bits_at_any_thread_count(rng):
     X, y = regression(rng, 90_000, 9)
-    hard, Y, g = (
-        conditioned(rng, 90_000, 9, 1e8),
-        rng.standard_normal((500, 3000)),
-        rng.integers(900, size=90_000),
-    )
+    hard = conditioned(rng, 90_000, 9, 1e8)
+    Y = rng.standard_normal((500, 3000))
+    g = rng.integers(900, size=90_000)
     calls = [
         lambda **t: lmfast.ols(X, y, **t).vcov,
         lambda **t: lmfast.ols(hard, y, weights=g + 1, **t).coef,
@@ -76,7 +75,8 @@ def test_ctrl_c_ends_work_that_would_take_days(call):
     assert (
         run_python(f"""
         import signal, numpy as np, lmfast
-        X, y = np.random.default_rng(0).standard_normal((300, 120)), np.random.default_rng(1).standard_normal(300)
+        rng = np.random.default_rng(0)
+        X, y = rng.standard_normal((300, 120)), rng.standard_normal(300)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.5)
         try:
@@ -143,10 +143,17 @@ def test_100_000_calls_leak_nothing(rng):
             lmfast.ols(gappy, y)
 
     calls = [
-        lambda: lmfast.ols(X, y).pvalues, lambda: lmfast.ols(X, y, by=g).coef, lambda: lmfast.ols(X, y, cov="HC1").predict(X), refused,
-        lambda: lmfast.lasso(X, y), lambda: lmfast.pls(X, y), lambda: lmfast.best_subsets(X, y), lambda: lmfast.stepwise(X, y),
-        lambda: lmfast.rolling(X, y, window=9), lambda: lmfast.screen(X, y),
-    ]  # fmt: skip
+        lambda: lmfast.ols(X, y).pvalues,
+        lambda: lmfast.ols(X, y, by=g).coef,
+        lambda: lmfast.ols(X, y, cov="HC1").predict(X),
+        refused,
+        lambda: lmfast.lasso(X, y),
+        lambda: lmfast.pls(X, y),
+        lambda: lmfast.best_subsets(X, y),
+        lambda: lmfast.stepwise(X, y),
+        lambda: lmfast.rolling(X, y, window=9),
+        lambda: lmfast.screen(X, y),
+    ]
     marks = []
     for rounds in 500, 10_000:
         for call in calls * rounds:

@@ -1,6 +1,5 @@
 """PCR, PLS, ridge and the lasso."""
 
-import lmfast
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,6 +8,8 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.preprocessing import StandardScaler
+
+import lmfast
 
 SHAPES = [(70, 8), (15, 40)]
 

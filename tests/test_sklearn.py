@@ -1,6 +1,4 @@
 import joblib
-import lmfast
-import lmfast.sklearn as adapters
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import lmfast
+import lmfast.sklearn as adapters
 
 
 @pytest.mark.filterwarnings("ignore::lmfast.RankWarning", "ignore::lmfast.SelectionWarning")

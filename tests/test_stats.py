@@ -3,11 +3,12 @@ import json
 import os
 from pathlib import Path
 
-import lmfast
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, regression, same_fit
+
+import lmfast
 
 
 @pytest.mark.parametrize(("n", "p"), [(1, 3), (5, 12), (14, 12), (200, 4), (9000, 9)])
@@ -56,10 +57,16 @@ def test_sums_that_make_no_sense_are_refused(d):
 
 def saved_examples():
     """What tests/saved/ holds, in each format version."""
-    frame = pd.DataFrame({
-        "x": np.float32([1, 2, 3, 4, 5, 6, 8, 9, 7, 12, 10, 11]), "g": list("abcabcabcabc"), "y": [1, 3, 2, 5, 4, 6, 9, 7, 8, 13, 9, 14.0],
-        "day": np.repeat(np.array(["2024-01-01", "2024-02-01"], "M8[s]"), 6), "shop": ["é"] * 6 + ["<b>"] * 6, "w": [1, 2] * 6,
-    })  # fmt: skip
+    frame = pd.DataFrame(
+        {
+            "x": np.float32([1, 2, 3, 4, 5, 6, 8, 9, 7, 12, 10, 11]),
+            "g": list("abcabcabcabc"),
+            "y": [1, 3, 2, 5, 4, 6, 9, 7, 8, 13, 9, 14.0],
+            "day": np.repeat(np.array(["2024-01-01", "2024-02-01"], "M8[s]"), 6),
+            "shop": ["é"] * 6 + ["<b>"] * 6,
+            "w": [1, 2] * 6,
+        }
+    )
     return frame, {
         "formula": lmfast.accumulate("y ~ poly(x, 2) + C(g, Sum)", data=frame, weights="w"),
         "groups": lmfast.accumulate(frame[["x"]], frame.y, by=(frame.day, frame.shop)),

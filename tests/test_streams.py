@@ -6,12 +6,13 @@ import sys
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import lmfast
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from helpers import close, regression, run_python, same_fit
+
+import lmfast
 
 
 @pytest.fixture
@@ -95,7 +96,8 @@ def test_100_million_rows_in_300_megabytes():
         import numpy as np, lmfast
         X = np.random.default_rng(0).standard_normal((100_000, 10))
         fit = lmfast.ols((X + i, (X + i).sum(axis=1) + X[::-1, 0]) for i in range(1000))
-        print(fit.nobs, fit.pvalues[1], open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        p = fit.pvalues[1]
+        print(fit.nobs, p, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """)
     nobs, _, kilobytes = map(float, output.split())
     assert nobs == 1e8
@@ -103,12 +105,10 @@ def test_100_million_rows_in_300_megabytes():
 
 
 def test_dask_arrays(data):
-    X, y, w, shop = (
-        data[["a", "b"]].to_numpy(),
-        data.y.to_numpy(),
-        data.w.to_numpy(),
-        data.shop.to_numpy(),
-    )
+    X = data[["a", "b"]].to_numpy()
+    y = data.y.to_numpy()
+    w = data.w.to_numpy()
+    shop = data.shop.to_numpy()
     lazy = da.from_array(X, (37, 1))
     same_fit(lmfast.ols(lazy, da.from_array(y, 200), weights=w), lmfast.ols(X, y, weights=w))
     close(

@@ -3,11 +3,12 @@ import os
 import shutil
 import subprocess
 
-import lmfast
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, conditioned, lstsq, regression, unwarned
+
+import lmfast
 
 
 def all_subsets(X, y, terms, force=(), max_size=99, weights=None):
@@ -30,10 +31,8 @@ def problem(seed):
     kind, p = seed % 8, 14 if seed < 8 else rng.integers(6, 11)
     n = rng.integers(5, p) if kind == 6 else rng.integers(p + 6, 80)
     X, y = regression(rng, n, p, correlation=rng.choice([0, 0.7, 0.98]), noise=rng.choice([0.1, 5]))
-    terms, options = (
-        {f"x{j}": [j] for j in range(p)},
-        {"weights": rng.uniform(0.5, 2, n) if seed % 3 == 0 else None},
-    )
+    terms = {f"x{j}": [j] for j in range(p)}
+    options = {"weights": rng.uniform(0.5, 2, n) if seed % 3 == 0 else None}
     if kind == 1:
         X = conditioned(rng, n, p, 1e8)
         y = X @ rng.standard_normal(p) + 1e-3 * rng.standard_normal(n)
@@ -106,7 +105,8 @@ def test_equals_leaps_at_30_columns(rng, tmp_path):
     np.savetxt(tmp_path / "data", np.c_[X, y], "%.17g")
     script = """d <- as.matrix(read.table("data"))
     for (m in c("exhaustive", "forward", "backward"))
-        write(t(1 * summary(leaps::regsubsets(d[, -31], d[, 31], nvmax = 30, method = m))$which[, -1]), "")"""
+        write(t(1 * summary(leaps::regsubsets(
+            d[, -31], d[, 31], nvmax = 30, method = m))$which[, -1]), "")"""
     output = subprocess.run(
         ["Rscript", "-e", script], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout

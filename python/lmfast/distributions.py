@@ -18,13 +18,13 @@ def _special() -> Any:
 
 def t_pvalue(t: FloatArray, df: Any) -> FloatArray:
     """Two-sided."""
-    tail: FloatArray = _special().stdtr(df, -abs(t))
+    tail: FloatArray = _special().stdtr(df, np.copysign(t, -1.0))
     return tail + tail
 
 
 def t_log10_pvalue(t: FloatArray, df: Any, pvalues: FloatArray) -> FloatArray:
-    """Where p underflows, it is the incomplete beta function I(df / (df + t²); df / 2, 1 / 2), whose
-    series in df / t² then falls by a factor of hundreds with each term."""
+    """Where p underflows, it is the incomplete beta function I(df / (df + t²); df / 2, 1 / 2),
+    whose series in df / t² then falls by a factor of hundreds with each term."""
     with quietly():
         logs, far = np.array(np.log10(pvalues)), np.asarray(pvalues < 1e-280)
         if far.any():

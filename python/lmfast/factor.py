@@ -145,10 +145,8 @@ class Factor:
         design, responses = self.x_part(self.root), self.y_part(self.root)[which]
         triangular = self.depth > p and not np.tril(design, -1).any()
         if triangular:
-            design, responses = (
-                design[: p + 1],
-                np.column_stack([responses[:, :p], norm(responses[:, p:])]),
-            )
+            design = design[: p + 1]
+            responses = np.column_stack([responses[:, :p], norm(responses[:, p:])])
         # A root that is not a triangle must not be square.
         batch = Factor(p, p + 1 if triangular else max(self.depth, p + 2), len(responses))
         batch.data[:COUNTS] = self.data[:COUNTS, None]

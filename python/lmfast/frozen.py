@@ -11,8 +11,8 @@ T = TypeVar("T")
 
 
 def seal(value: T) -> T:
-    if type(value) is np.ndarray:
-        value.setflags(False)
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
     return value
 
 

@@ -1,5 +1,6 @@
 """Array types, and arithmetic that holds at any scale and for any batch shape."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,14 @@ def ratio(top: Any, bottom: Any) -> Any:
         return np.divide(top, bottom)
 
 
+def hypot(a: Any, b: Any) -> Any:
+    return (
+        np.float64(math.hypot(a, b))
+        if isinstance(a, float) and isinstance(b, float)
+        else np.hypot(a, b)
+    )
+
+
 def where(condition: Any, yes: Any, no: Any) -> Any:
     """``numpy.where``, giving a scalar for scalars."""
     return np.where(condition, yes, no)[()]
@@ -39,12 +48,13 @@ def along(value: PerMember) -> Any:
 
 
 def norm(values: FloatArray, axis: int = -1) -> Any:
-    """The Euclidean norm, also where the squares would overflow or underflow."""
-    values = np.moveaxis(values, axis, -1)
-    with quietly():
-        lengths = np.asarray(np.sqrt(np.einsum("...i,...i->...", values, values)))
-        extreme = (lengths < 1e-140) | (lengths > 1e140)
-        if extreme.any():
+    """The Euclidean norm along one of the last two axes, also where the squares would overflow or
+    underflow."""
+    values = values.swapaxes(axis, -1)
+    lengths = np.asarray(np.sqrt(np.einsum("...i,...i->...", values, values)))
+    extreme = (lengths < 1e-140) | (lengths > 1e140)
+    if np.count_nonzero(extreme):
+        with quietly():
             largest = abs(values[extreme]).max(axis=-1, initial=0)
             scaled = values[extreme] / unit_of(largest)[:, None]
             lengths[extreme] = largest * np.sqrt((scaled * scaled).sum(axis=-1))
@@ -53,7 +63,7 @@ def norm(values: FloatArray, axis: int = -1) -> Any:
 
 def unit_of(size: Any) -> Any:
     """``size`` where one can divide by it, and 1 elsewhere."""
-    return where(size > 0, size, 1.0)
+    return size if isinstance(size, float) and size > 0 else where(size > 0, size, 1.0)
 
 
 def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
@@ -63,12 +73,14 @@ def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
 
 
 def transposed(matrix: FloatArray) -> FloatArray:
-    return np.swapaxes(matrix, -1, -2)
+    return matrix.swapaxes(-1, -2)
 
 
 def prepend(first: Any, rest: FloatArray) -> FloatArray:
     """Puts ``first`` at the front of the last axis, broadcasting the others."""
-    shape = np.broadcast_shapes(np.shape(first), rest.shape[:-1])
+    shape = rest.shape[:-1]
+    if isinstance(first, np.ndarray) and first.shape != shape:
+        shape = np.broadcast_shapes(first.shape, shape)
     joined = np.empty((*shape, rest.shape[-1] + 1))
     joined[..., 0], joined[..., 1:] = first, rest
     return joined

@@ -47,13 +47,15 @@ class Application:
             raise ValueError("by= is for a batch that was fitted with by=.")
         elif keys is not None and self.by_row and self.rows.count != len(keys):
             raise ValueError(
-                f"X has {self.rows.count} rows, but a rolling fit needs one for each of its {len(keys)} members."
+                f"X has {self.rows.count} rows, but a rolling fit needs one for each of its "
+                f"{len(keys)} members."
             )
         expected = len(keys) if keys is not None and not self.by_row else None
         given = None if self.rows.responses is None else len(self.rows.responses)
         if response and given != expected:
             raise ValueError(
-                f"y must have {'one dimension' if expected is None else f'{expected} columns'}, as in the fit."
+                f"y must have {'one dimension' if expected is None else f'{expected} columns'}, as "
+                "in the fit."
             )
         if response and keys is not None and self.rows.responses is not None:
             self._match_responses(keys, self.rows.responses)
@@ -110,7 +112,7 @@ class Application:
             return functools.reduce(
                 np.add, (self.dot(column) ** 2 for column in np.moveaxis(matrix, -1, 0))
             )
-        squares = self.map(matrix, kept=0)[0]
+        squares: FloatArray = self.map(matrix, kept=0)[0]
         return squares[:, None] if self.problem.factor.shared else squares
 
     def map(self, matrix: FloatArray, kept: int | None = None) -> FloatArray:
@@ -132,7 +134,8 @@ class Application:
             if lost.any():
                 values[lost] = np.nan
                 warn(
-                    f"{lost.sum():,} of {lost.size:,} predictions are NaN: they depend on which aliased column was left out.",
+                    f"{lost.sum():,} of {lost.size:,} predictions are NaN: "
+                    "they depend on which aliased column was left out.",
                     RankWarning,
                 )
         return values

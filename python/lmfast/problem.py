@@ -93,7 +93,7 @@ class Problem:
         factor = self.factor
         p, batch = factor.predictors, factor.data.shape[1:]
         d = min(p, factor.depth)
-        check_memory(np.prod(batch) * d * (p + factor.columns), "The covariances")
+        check_memory((factor.members or 1) * d * (p + factor.columns), "The covariances")
         whitener, reduced = np.zeros((*batch, p, d)), np.zeros((*batch, factor.columns, d))
         noise = np.zeros((*batch, factor.columns))
         solution = self._solve(whitener, reduced, noise)

@@ -1,4 +1,5 @@
-"""scikit-learn estimators. Each is a thin adapter, whose lmfast result is in ``fit_`` or ``path_``."""
+"""scikit-learn estimators. Each is a thin adapter, whose lmfast result is in ``fit_`` or
+``path_``."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -43,7 +44,8 @@ __all__ = [
 
 
 def _as_folds(cv: Data, X: Data, y: Data) -> Data:
-    """Fold labels, for a scikit-learn splitter or a list of splits. Anything else is lmfast's own."""
+    """Fold labels, for a scikit-learn splitter or a list of splits. Anything else is lmfast's
+    own."""
     if isinstance(cv, str) or not (
         hasattr(cv, "split") or (isinstance(cv, list) and cv and isinstance(cv[0], tuple))
     ):
@@ -179,7 +181,8 @@ class _ComponentRegressor(_PathRegressor):
 
 
 class PCRRegressor(_ComponentRegressor):
-    """Principal component regression, by ``lmfast.pcr``, with as many components as ``rule`` says."""
+    """Principal component regression, by ``lmfast.pcr``, with as many components as ``rule``
+    says."""
 
     _method = lmfast.pcr
 
@@ -246,12 +249,10 @@ class SubsetRegressor(SelectorMixin, _PathRegressor):
         fit_intercept: bool = True,
         threads: int | None = None,
     ) -> None:
-        self.search, self.max_size, self.force, self.time_limit = (
-            search,
-            max_size,
-            force,
-            time_limit,
-        )
+        self.search = search
+        self.max_size = max_size
+        self.force = force
+        self.time_limit = time_limit
         self._share(rule, cv, seed, sigma2, fit_intercept, threads)
 
     def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:

@@ -115,19 +115,19 @@ class SufficientStats(Batchable):
         if self._weighting != other._weighting:
             kinds = listed(stats._weighting or "no weights" for stats in (self, other))
             raise ValueError(
-                f"The statistics have different kinds of weight ({kinds}). Accumulate both in the same way."
+                f"The statistics have different kinds of weight ({kinds}). "
+                "Accumulate both in the same way."
             )
         ours, theirs, keys = self._factor, other._factor, self._keys
         if keys is not None and other._keys is not None:
             keys, our_places, their_places = keys.union(other._keys)
             if keys.kind == "key":
-                ours, theirs = (
-                    ours.spread(our_places, len(keys)),
-                    theirs.spread(their_places, len(keys)),
-                )
+                ours = ours.spread(our_places, len(keys))
+                theirs = theirs.spread(their_places, len(keys))
         elif keys is not other._keys:
             raise ValueError(
-                "A batch of statistics cannot be added to a single one. Take a member with .get(key)."
+                "A batch of statistics cannot be added to a single one. "
+                "Take a member with .get(key)."
             )
         return SufficientStats(ours + theirs, design, self._weighting, keys)
 
@@ -146,7 +146,8 @@ class SufficientStats(Batchable):
         )
 
     def table(self) -> Table:
-        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the response."""
+        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the
+        response."""
         factor = self._factor.expanded()
         lengths = norm(factor.root, axis=-2)
         with np.errstate(all="ignore"):

@@ -221,5 +221,6 @@ def read(file: str | os.PathLike[str] | IO[bytes]) -> Contents:
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(f"{where} is not a file of lmfast statistics: {error}.") from error
     raise ValueError(
-        f"{where} has format version {header['version']}, which is newer than this lmfast's {VERSION}. Upgrade lmfast to read it."
+        f"{where} has format version {header['version']}, which is newer than this lmfast's "
+        f"{VERSION}. Upgrade lmfast to read it."
     )

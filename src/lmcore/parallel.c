@@ -4,50 +4,57 @@
 
 #include "parallel.h"
 
-#ifdef _WIN32
-#include <process.h>
-#include <windows.h>
-typedef HANDLE thread;
-#else
-#include <pthread.h>
-#include <sched.h>
-#include <time.h>
-typedef pthread_t thread;
-#endif
-
 static const double POLL_SECONDS = 0.1;
-static const double WORK_PER_THREAD = 4e6;
-enum { TURNS_BEFORE_SLEEP = 4000 };
+static const double WORK_PER_THREAD = 1.5e6;
+enum { TURNS_BEFORE_SLEEP = 4000, TURNS_BEFORE_PARKING = 200, IDLE_SECONDS = 1 };
 
-typedef struct {
+typedef struct team {
     const lm_job *job;
     const lm_exec *caller;
     _Atomic int64_t next, committed, finished;
     atomic_int busy, status;
+    int seats; /* for helpers, still empty */
+    struct team *later;
 } team;
 
-typedef struct {
-    team *team;
-    lm_exec exec;
-    thread handle;
-} member;
+/* Helpers belong to no call. Waking one is quicker, and surer to reach another core, than starting
+ * one. They end when they have been idle for a while. All but `seats` is under the pool's lock. */
+static struct {
+    team *teams;
+    int idle;
+    atomic_int seats;
+} pool;
 
-static void work(member *self);
+static void help(void);
 
 #ifdef _WIN32
-static unsigned __stdcall enter(void *self) {
-    work(self);
-    return 0;
+#include <process.h>
+#include <windows.h>
+
+static SRWLOCK mutex = SRWLOCK_INIT;
+static CONDITION_VARIABLE wanted = CONDITION_VARIABLE_INIT;
+
+static void lock_pool(void) {
+    AcquireSRWLockExclusive(&mutex);
+}
+static void unlock_pool(void) {
+    ReleaseSRWLockExclusive(&mutex);
+}
+static void wake_one(void) {
+    WakeConditionVariable(&wanted);
+}
+static bool park(void) {
+    return SleepConditionVariableSRW(&wanted, &mutex, 1000 * IDLE_SECONDS, 0);
+}
+static void prepare_pool(void) {}
+
+static void enter(void *unused) {
+    (void)unused;
+    help();
 }
 
-static bool start(member *self) {
-    self->handle = (HANDLE)_beginthreadex(NULL, 0, enter, self, 0, NULL);
-    return self->handle != NULL;
-}
-
-static void join(member *self) {
-    WaitForSingleObject(self->handle, INFINITE);
-    CloseHandle(self->handle);
+static bool start_helper(void) {
+    return _beginthread(enter, 0, NULL) != (uintptr_t)-1;
 }
 
 void lm_wait(int *turns) {
@@ -58,17 +65,56 @@ double lm_now(void) {
     return 1e-3 * (double)GetTickCount64();
 }
 #else
-static void *enter(void *self) {
-    work(self);
-    return NULL;
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wanted = PTHREAD_COND_INITIALIZER;
+
+static void lock_pool(void) {
+    pthread_mutex_lock(&mutex);
+}
+static void unlock_pool(void) {
+    pthread_mutex_unlock(&mutex);
+}
+static void wake_one(void) {
+    pthread_cond_signal(&wanted);
 }
 
-static bool start(member *self) {
-    return pthread_create(&self->handle, NULL, enter, self) == 0;
+/* False if the time ran out. */
+static bool park(void) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += IDLE_SECONDS;
+    return pthread_cond_timedwait(&wanted, &mutex, &until) == 0;
 }
 
-static void join(member *self) {
-    pthread_join(self->handle, NULL);
+/* The child of a fork has none of its parent's threads. */
+static void empty_pool(void) {
+    pool.teams = NULL;
+    pool.seats = pool.idle = 0;
+    pthread_cond_init(&wanted, NULL);
+    unlock_pool();
+}
+
+static void watch_forks(void) {
+    pthread_atfork(lock_pool, unlock_pool, empty_pool);
+}
+
+static void prepare_pool(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+}
+
+static void *enter(void *unused) {
+    help();
+    return unused;
+}
+
+static bool start_helper(void) {
+    pthread_t thread;
+    return pthread_create(&thread, NULL, enter, NULL) == 0 && pthread_detach(thread) == 0;
 }
 
 void lm_wait(int *turns) {
@@ -128,10 +174,10 @@ static bool note(team *all, lm_status status) {
     return all->status == LM_OK;
 }
 
-static void work(member *self) {
-    team *all = self->team;
+static void work(team *all, int worker) {
     const lm_job *job = all->job;
-    const lm_exec *exec = &self->exec;
+    const lm_exec *exec =
+        &(lm_exec){1, all->caller->watch, worker, true, worker > 0 || all->caller->is_helper};
     for (int64_t task; (task = all->next++) < job->tasks;) {
         if (!note(all, job->run(job->context, task, exec))) break;
         if (job->commit) {
@@ -144,28 +190,62 @@ static void work(member *self) {
         lm_report(all->caller, ++all->finished, job->tasks);
         if (!note(all, lm_check(exec))) break;
     }
-    all->busy--;
+}
+
+static void help(void) {
+    lock_pool();
+    for (bool woken = true; woken || pool.seats > 0;) {
+        if (pool.seats == 0) {
+            woken = park();
+            continue;
+        }
+        team *all = pool.teams;
+        while (all->seats == 0) all = all->later;
+        int worker = all->seats--;
+        pool.seats--;
+        pool.idle--;
+        all->busy++;
+        unlock_pool();
+        work(all, worker);
+        lock_pool();
+        pool.idle++;
+        all->busy--; /* after which the team may be gone */
+        unlock_pool();
+        /* Jobs often come back to back. */
+        for (int turns = 0; turns < TURNS_BEFORE_PARKING && pool.seats == 0;) lm_wait(&turns);
+        lock_pool();
+        woken = true;
+    }
+    pool.idle--;
+    unlock_pool();
+}
+
+static void open_seats(team *all, int seats) {
+    prepare_pool();
+    lock_pool();
+    all->later = pool.teams;
+    pool.teams = all;
+    pool.seats += all->seats = seats;
+    while (pool.idle < pool.seats && start_helper()) pool.idle++;
+    unlock_pool();
+    while (seats-- > 0) wake_one();
+}
+
+static void close_seats(team *all) {
+    lock_pool();
+    team **link = &pool.teams;
+    while (*link != all) link = &(*link)->later;
+    *link = all->later;
+    pool.seats -= all->seats;
+    unlock_pool();
 }
 
 lm_status lm_run(const lm_job *job, const lm_exec *exec) {
-    team all = {.job = job, .caller = exec, .busy = 1};
-    member self = {.team = &all, .exec = {1, exec->watch, 0, true, exec->is_helper}};
-    lm_arena arena = {0};
-    member *helpers = job->workers > 1 ? lm_take(&arena, job->workers - 1, sizeof self) : NULL;
-    int started = 0;
-    for (; helpers && started < job->workers - 1; started++) {
-        helpers[started] =
-            (member){.team = &all, .exec = {1, exec->watch, started + 1, true, true}};
-        all.busy++;
-        if (!start(&helpers[started])) {
-            all.busy--;
-            break;
-        }
-    }
-    work(&self);
+    team all = {.job = job, .caller = exec};
+    if (job->workers > 1) open_seats(&all, job->workers - 1);
+    work(&all, 0);
+    if (job->workers > 1) close_seats(&all);
     /* Only this thread can poll, so it must not block while the others work. */
     for (int turns = 0; all.busy > 0; lm_wait(&turns)) note(&all, lm_check(exec));
-    while (started > 0) join(&helpers[--started]);
-    lm_release(&arena, LM_OK);
     return (lm_status)all.status;
 }

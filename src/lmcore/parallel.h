@@ -1,4 +1,4 @@
-/* Runs tasks on threads that live for one call, so that fork and concurrent callers are safe. */
+/* Runs tasks on the calling thread and on helpers. Concurrent callers and fork are safe. */
 #ifndef LM_PARALLEL_H
 #define LM_PARALLEL_H
 

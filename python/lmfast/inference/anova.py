@@ -8,6 +8,7 @@ import numpy as np
 from lmfast.errors import check_choice, listed
 from lmfast.inference.hypotheses import Hypothesis, added_in_turn, columns_vanish
 from lmfast.inputs.design import Design, Term, labels
+from lmfast.numerics import AnyArray, PerMember
 from lmfast.problem import Problem
 from lmfast.report.table import Table
 from lmfast.result import stacked
@@ -39,16 +40,19 @@ def _check_type_3(problem: Problem, design: Design) -> None:
     if uneven := sorted(beyond.intersection(design.coding.uneven if design.coding else ())):
         example = uneven[0].removeprefix("C(").partition(",")[0].removesuffix(")")
         raise ValueError(
-            f"Type 3 sums of squares need contrasts that sum to zero, and those of {listed(uneven)} do not. "
+            "Type 3 sums of squares need contrasts that sum to zero, and those of "
+            f"{listed(uneven)} do not. "
             f"Code each as C({example}, Sum), or use type=2."
         )
     if pairs and design.coding is None:
         raise ValueError(
-            "Type 3 sums of squares depend on how the interactions in terms= were coded. Use a formula with C(g, Sum), or type=2."
+            "Type 3 sums of squares depend on how the interactions in terms= were coded. "
+            "Use a formula with C(g, Sum), or type=2."
         )
     if pairs and problem.any_aliased and problem.factor.shape == ():
         raise ValueError(
-            "Type 3 sums of squares are not defined with aliased columns, as from an empty cell. Use type=2."
+            "Type 3 sums of squares are not defined with aliased columns, as from an empty cell. "
+            "Use type=2."
         )
 
 
@@ -66,7 +70,7 @@ def anova(fit: "Fit", kind: int) -> Table:
         hypotheses = (columns_vanish(problem, term.columns) for term in terms)
     tests = [fit._f_test(hypothesis) for hypothesis in hypotheses]
 
-    def column(name: str, last: object) -> np.ndarray:
+    def column(name: str, last: PerMember) -> AnyArray:
         return np.stack(
             np.broadcast_arrays(
                 *(getattr(test, name) for test in tests),

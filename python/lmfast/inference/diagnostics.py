@@ -22,7 +22,8 @@ class Influence:
     def __init__(self, fit: "Fit", X: Data, y: Data, weights: Data, freq: Data) -> None:
         if fit._keys is not None:
             raise ValueError(
-                "Diagnostics are for one fit at a time. Take a member of the batch, and pass its rows."
+                "Diagnostics are for one fit at a time. "
+                "Take a member of the batch, and pass its rows."
             )
         self.fit, problem = fit, fit._problem
         self.applied = applied = fit._apply(X, y, response=True)
@@ -30,13 +31,14 @@ class Influence:
         weigh(rows, fit._side("weights", weights, rows), fit._side("freq", freq, rows))
         if rows.weighting != fit._stats._weighting:
             raise ValueError(
-                f"The fit has {fit._stats._weighting or 'no weights'}. Pass the same weights= and freq= as it had."
+                f"The fit has {fit._stats._weighting or 'no weights'}. "
+                "Pass the same weights= and freq= as it had."
             )
         deviations, self.leverage = applied.map(
             np.column_stack([prepend(0, np.nan_to_num(problem.slopes)), problem.coordinates]),
             kept=1,
         )
-        self.weights = 1.0 if rows.weights is None else as_floats(rows.weights)
+        self.weights: FloatArray | float = 1.0 if rows.weights is None else as_floats(rows.weights)
         repeats = 1.0 if rows.freq is None else as_floats(rows.freq)
         self.fitted, self.residual = applied.fitted(deviations), applied.residuals(deviations)
         with quietly():
@@ -57,7 +59,7 @@ class Influence:
         if dropped.any():
             self.fitted[dropped] = self.residual[dropped] = self.leverage[dropped] = np.nan
         if rows.weighting:
-            self.weights = self.weights * counts
+            self.weights = np.where(counts, self.weights, 0)
             self.fitted = applied.blank_inestimable(self.fitted)
             self.residual[np.isnan(self.fitted)] = np.nan
 
@@ -78,7 +80,8 @@ class Influence:
             problem.df_resid and not abs(norm(residuals) - problem.residual) <= slack
         ):
             raise ValueError(
-                "These are not the rows and weights that were fitted. For new rows, use predict or residuals."
+                "These are not the rows and weights that were fitted. "
+                "For new rows, use predict or residuals."
             )
 
     def table(self) -> Table:

@@ -8,7 +8,7 @@ import numpy as np
 from lmfast.distributions import t_log10_pvalue, t_multiple, t_pvalue
 from lmfast.frozen import lazy
 from lmfast.inputs.keys import Keys
-from lmfast.numerics import AnyArray, FloatArray, PerMember, quietly
+from lmfast.numerics import AnyArray, FloatArray, PerMember
 from lmfast.report.table import Table
 from lmfast.result import Result, stacked
 
@@ -23,9 +23,10 @@ class TStatistics:
     @lazy
     def tvalues(self) -> FloatArray:
         """``coef / stderr``. NaN for an exact fit, whose errors are 0."""
-        with quietly():
-            # The last factor is 1, or NaN where the error is 0.
-            tvalues: FloatArray = self.coef / self.stderr * (self.stderr / self.stderr)
+        stderr = self.stderr
+        if np.count_nonzero(stderr) < stderr.size:
+            stderr = np.where(stderr == 0, np.nan, stderr)
+        tvalues: FloatArray = self.coef / stderr
         return tvalues
 
     @lazy
@@ -84,7 +85,7 @@ class Estimates(TStatistics, Result):
         return estimates
 
     @lazy
-    def _t_df(self) -> Any:  # type: ignore[override]
+    def _t_df(self) -> Any:
         return self._along(self.df)
 
     def _along(self, value: PerMember) -> Any:

@@ -26,6 +26,8 @@ from lmfast.numerics import (
     IntArray,
     PerMember,
     along,
+    doubles,
+    hypot,
     norm,
     quietly,
     ratio,
@@ -52,6 +54,8 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Reading":
+        if not options:
+            return Fit._reading
         columns = {
             name: options[name]
             for name in ("weights", "freq")
@@ -131,7 +135,7 @@ class Fit(TStatistics, Scores, Batchable):
         return self._problem.df_resid
 
     @property
-    def _df(self) -> PerMember:  # type: ignore[override]
+    def _df(self) -> PerMember:
         return self._problem.nobs - self._df_resid
 
     @property
@@ -144,13 +148,13 @@ class Fit(TStatistics, Scores, Batchable):
         return self._df_resid if self._robust is None else self._robust.df
 
     @property
-    def _t_df(self) -> Any:  # type: ignore[override]
+    def _t_df(self) -> Any:
         return along(self._df_tests)
 
     # Coefficients
 
     @lazy
-    def coef(self) -> FloatArray:  # type: ignore[override]
+    def coef(self) -> FloatArray:
         """NaN where a column is aliased."""
         return self._problem.coef
 
@@ -172,7 +176,7 @@ class Fit(TStatistics, Scores, Batchable):
         )[..., :size, :]
 
     @lazy
-    def stderr(self) -> FloatArray:  # type: ignore[override]
+    def stderr(self) -> FloatArray:
         """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated."""
         spreads = self._problem.spreads
         if self._robust is not None:
@@ -188,7 +192,7 @@ class Fit(TStatistics, Scores, Batchable):
         check_memory(2 * self.coef.size * len(self.names), "vcov")
         root = self._spread(self._problem.coef_coordinates) * along(along(self._sigma))
         root[self.aliased] = np.nan
-        return root @ transposed(root)
+        return doubles(root @ transposed(root))
 
     @lazy
     def aliased(self) -> BoolArray:
@@ -220,14 +224,14 @@ class Fit(TStatistics, Scores, Batchable):
 
     # Sums of squares
 
-    @lazy
-    def _residual(self) -> PerMember:  # type: ignore[override]
+    @property
+    def _residual(self) -> PerMember:
         residual = self._problem.residual
         return (
             residual if self._keys is None else np.where(self._problem.nobs > 0, residual, np.nan)
         )
 
-    @lazy
+    @property
     def _explained(self) -> PerMember:
         problem = self._problem
         explained = problem.explained
@@ -235,9 +239,9 @@ class Fit(TStatistics, Scores, Batchable):
             explained = where(problem.spans_constant, problem.centred_twin.explained, explained)
         return explained if self._keys is None else np.where(problem.nobs > 0, explained, np.nan)
 
-    @lazy
-    def _total(self) -> PerMember:  # type: ignore[override]
-        return np.hypot(self._explained, self._residual)
+    @property
+    def _total(self) -> PerMember:
+        return hypot(self._explained, self._residual)
 
     @quiet_lazy
     def ss_reg(self) -> PerMember:
@@ -263,12 +267,12 @@ class Fit(TStatistics, Scores, Batchable):
     @lazy
     def multiple_r(self) -> PerMember:
         """The root of ``r2``."""
-        return ratio(self._explained, self._total)
+        return self.r2**0.5
 
     @lazy
-    def r2(self) -> PerMember:  # type: ignore[override]
+    def r2(self) -> PerMember:
         """``ss_reg / tss``."""
-        return self.multiple_r**2
+        return ratio(self._explained, self._total) ** 2
 
     @lazy
     def fvalue(self) -> PerMember:

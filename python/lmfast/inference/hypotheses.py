@@ -100,7 +100,8 @@ def combine(problem: Problem, matrix: FloatArray) -> Combinations:
         if lost.any():
             values[lost] = np.nan
             warn(
-                f"{lost.sum():,} of {lost.size:,} contrasts are NaN: they depend on which aliased column was left out.",
+                f"{lost.sum():,} of {lost.size:,} contrasts are NaN: "
+                "they depend on which aliased column was left out.",
                 RankWarning,
             )
     return Combinations(values, coordinates)
@@ -136,14 +137,16 @@ def read_combinations(L: Any, names: AnyArray) -> FloatArray:
         rows = [L] if single else L
         if unknown := {name for row in rows for name in row}.difference(names):
             raise ValueError(
-                f"L has the unknown coefficient {listed(unknown)}. The coefficients are {listed(names)}."
+                f"L has the unknown coefficient {listed(unknown)}. "
+                f"The coefficients are {listed(names)}."
             )
         L = [[row.get(name, 0) for name in names] for row in rows]
         L = L[0] if single else L
     matrix = numeric(L, "L").astype(np.float64)
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or not matrix.size:
         raise ValueError(
-            f"L must have a column for each of the {len(names)} coefficients ({listed(names)}), but its shape is {matrix.shape}."
+            f"L must have a column for each of the {len(names)} coefficients ({listed(names)}), "
+            f"but its shape is {matrix.shape}."
         )
     if not np.isfinite(matrix).all():
         raise ValueError("L has a missing or infinite value.")

@@ -50,7 +50,9 @@ class _Moments(NamedTuple):
         high, deviation = self.high[:, [j]], self.deviations[:, [j]]
         slack = _CLOSE * deviation + EPSILON**1.5 * abs(high)
         gap = (high - other.high) + (self.low[:, [j]] - other.low)
-        return ((abs(gap) <= slack) & (abs(deviation - other.deviations) <= slack)).all(axis=0)  # type: ignore[no-any-return]
+        return np.asarray(
+            (np.maximum(abs(gap), abs(deviation - other.deviations)) <= slack).all(axis=0)
+        )
 
     def correlations(self, j: int, others: list[int]) -> FloatArray:
         return times(transposed(self.units), self.units[..., j])[:, others]
@@ -116,7 +118,8 @@ def f_test(fit_a: Fit, fit_b: Fit, *, assume_nested: bool = False) -> FTest:
             else ""
         )
         raise ValueError(
-            f"The fits are on different rows, weights or responses{counts}. Drop the rows that either lacks, and fit both again."
+            f"The fits are on different rows, weights or responses{counts}. "
+            "Drop the rows that either lacks, and fit both again."
         )
     small, large = sorted((fit_a, fit_b), key=lambda fit: np.sum(fit.rank))
     problem, matched = large._problem, _match(small, large)
@@ -125,11 +128,13 @@ def f_test(fit_a: Fit, fit_b: Fit, *, assume_nested: bool = False) -> FTest:
     )
     if (matched is None or not has_constant) and not assume_nested:
         raise ValueError(
-            "The fits cannot be seen to be nested: the smaller has a column that the larger lacks. If it lies in the larger's span, pass assume_nested=True."
+            "The fits cannot be seen to be nested: the smaller has a column that the larger lacks. "
+            "If it lies in the larger's span, pass assume_nested=True."
         )
     if np.array_equal(small.rank, large.rank):
         raise ValueError(
-            "The fits have the same rank, so neither is nested within the other with something left to test."
+            "The fits have the same rank, so neither is nested within the other with something "
+            "left to test."
         )
     if matched is not None and small._problem.intercept == problem.intercept:
         return large._f_test(
@@ -139,7 +144,8 @@ def f_test(fit_a: Fit, fit_b: Fit, *, assume_nested: bool = False) -> FTest:
         )
     if large._robust is not None:
         raise ValueError(
-            "With a robust covariance, the smaller fit must have some of the larger's own columns. Use fit.test(L) instead."
+            "With a robust covariance, the smaller fit must have some of the larger's own columns. "
+            "Use fit.test(L) instead."
         )
     loose, tight = small._problem.residual, problem.residual
     if np.any(loose < tight * (1 - _CLOSE)):

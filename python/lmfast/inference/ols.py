@@ -66,10 +66,8 @@ def _robust_fit(
     rows, reading = read_rows(request, f"cov={cov!r}", [clusters]), Reading.of(request.options)
     codes = None if clusters is None else rows.side_levels(clusters, "clusters").codes
     if codes is not None and rows.drop and (unclustered := codes < 0).any():
-        rows, reading = (
-            rows.without(unclustered),
-            reading._replace(dropped=np.flatnonzero(unclustered)),
-        )
+        rows = rows.without(unclustered)
+        reading = reading._replace(dropped=np.flatnonzero(unclustered))
     stats, runs = summarise_rows(rows, request.by)
     problem = pose(stats, request.options, tol)
     if stats._keys is None:

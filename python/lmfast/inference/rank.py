@@ -34,12 +34,13 @@ def warn_of_aliasing(
     if problem.factor.shape:
         if count := np.count_nonzero(short & (problem.nobs > 0)):
             warn(
-                f"{count:,} of {short.size:,} fits have aliased columns (status: {count_statuses(status_of(problem))}). {outcome}",
+                f"{count:,} of {short.size:,} fits have aliased columns (status: "
+                f"{count_statuses(status_of(problem))}). {outcome}",
                 RankWarning,
             )
     elif short:
-        aliased = np.isnan(problem.slopes)
-        message = f"Aliased columns, which add nothing to the {'intercept and the ' * problem.intercept}earlier ones: {listed(design.names[j] for j in np.flatnonzero(aliased))}. {outcome}"
+        names = listed(design.names[j] for j in np.flatnonzero(np.isnan(problem.slopes)))
+        message = f"Aliased columns, which add nothing to those before them: {names}. {outcome}"
         if problem.df_resid == 0:
             message += f" There are only {problem.nobs:,.0f} rows."
         elif (problem.roundoff > EPSILON).any():
@@ -50,5 +51,8 @@ def warn_of_aliasing(
                 problem.tol,
             )
             if as_doubles.rank > problem.rank:
-                message += " What is left of some is within the rounding of float32 or float16 storage; pass float64 data to keep them."
+                message += (
+                    " What is left of some is within the rounding of float32 or float16 storage;"
+                    " pass float64 data to keep them."
+                )
         warn(message, RankWarning)

@@ -78,7 +78,8 @@ def estimate(
     lags: int | None,
     alone: bool,
 ) -> Robust:
-    """For one fit. Unless it is ``alone``, too few clusters or rows give NaN rather than an error."""
+    """For one fit. Unless it is ``alone``, too few clusters or rows give NaN rather than an
+    error."""
     n, df, starts = problem.nobs, problem.df_resid, None
     scale = n / df if kind == "HC1" and df else 1.0
     if clusters is not None:
@@ -88,7 +89,8 @@ def estimate(
         rows, count = rows.take(order), len(starts) - 1
         if count < 2 and alone:
             raise ValueError(
-                "clusters has only one cluster among the rows used. Clustered errors need at least two, and are best with dozens."
+                "clusters has only one cluster among the rows used. "
+                "Clustered errors need at least two, and are best with dozens."
             )
         scale = count / (count - 1) * (n - 1) / df if count > 1 and df else np.nan
         df = np.float64(max(count - 1, 0))

@@ -1,6 +1,7 @@
 """Fits on rolling and expanding windows."""
 
 import datetime
+import re
 from typing import Any, Unpack
 
 import numpy as np
@@ -69,25 +70,30 @@ def rolling(
     )
     if window is not None and check_count("window", window, 1) < least:
         raise ValueError(
-            f"window is {window}, but a fit needs {least} rows. Use a longer window, or a smaller min_obs."
+            f"window is {window}, but a fit needs {least} rows. "
+            "Use a longer window, or a smaller min_obs."
         )
 
     runs = (
         Runs(integers([0, rows.count]), None, integers([0])) if by is None else rows.groups(by)[0]
     )
     ends = np.arange(1, runs.starts[-1] + 1)
-    starts = np.repeat(runs.starts[:-1], np.diff(runs.starts))
+    starts = (
+        np.zeros_like(ends) if by is None else np.repeat(runs.starts[:-1], np.diff(runs.starts))
+    )
     if times is not None:
         clock = _read_times(rows, times, runs, starts)
         if span is not None:
             starts, ends = _time_bounds(clock, span, starts)
     if window is not None:
-        np.maximum(starts, ends - min(window, rows.count + 1), out=starts)
+        reached = ends - min(window, rows.count + 1)
+        cut_short = reached < starts
+        starts = np.maximum(reached, starts, out=reached)
     factor = factor_runs(rows.take(runs.order), starts, rows.count, ends)
 
     short = factor.data[NOBS] < least
     if window is not None and min_obs is None:
-        short[slice(None) if runs.order is None else runs.order] |= ends - starts < window
+        short[slice(None) if runs.order is None else runs.order] |= cut_short
     factor.empty(np.flatnonzero(short))
     stats = SufficientStats(
         factor, rows.design, rows.weighting, Keys("row", ("row",), (np.arange(rows.count),))
@@ -125,13 +131,15 @@ def _read_times(rows: Rows, times: Data, runs: Runs, firsts: IntArray) -> AnyArr
         raise TypeError("times must be numbers or dates, one for each row.")
     if (absent := np.ma.getmaskarray(clock) | ~np.isfinite(np.asarray(clock))).any():
         raise ValueError(
-            f"times has a missing or infinite value at row {absent.argmax()}. Every row needs a time; remove those that have none."
+            f"times has a missing or infinite value at row {absent.argmax()}. "
+            "Every row needs a time; remove those that have none."
         )
     clock = np.asarray(clock if runs.order is None else clock[runs.order])
     if (falls := (clock[1:] < clock[:-1]) & (firsts[1:] == firsts[:-1])).any():
         place = falls.argmax() + 1
         raise ValueError(
-            f"times are not sorted: row {place if runs.order is None else runs.order[place]} is earlier than the one before it in its group. Sort the rows by time."
+            f"times are not sorted: row {place if runs.order is None else runs.order[place]} is "
+            "earlier than the one before it in its group. Sort the rows by time."
         )
     return clock
 
@@ -147,8 +155,8 @@ def _read_span(span: Any, clock: AnyArray) -> Any:
             if clock.dtype.kind == "f"
             else min(-int(-span // 1), int(clock.max()) - int(clock.min()) + 1)
         )
-    if isinstance(span, str) and (digits := span.rstrip("DWhmsun ")).isdecimal():
-        span = np.timedelta64(int(digits), span[len(digits) :].strip())  # type: ignore[call-overload]
+    if isinstance(span, str) and (parts := re.fullmatch(r"(\d+) ?(W|D|h|m|s|ms|us|ns)", span)):
+        span = np.array(int(parts[1]), f"m8[{parts[2]}]")[()]
     elif isinstance(span, datetime.timedelta):
         span = span.to_timedelta64() if hasattr(span, "to_timedelta64") else np.timedelta64(span)
     if not isinstance(span, np.timedelta64) or np.datetime_data(span.dtype)[0] == "generic":

@@ -87,21 +87,18 @@ def screen(
                 rows.threads,
             )
             with quietly():
-                coef[columns], stderr[columns] = (
-                    problem.coef[:, -1],
-                    problem.spreads[:, -1] * problem.residual / problem.df_resid**0.5,
-                )
-            nobs[columns], df[columns], status[columns] = (
-                problem.nobs,
-                problem.df_resid,
-                status_of(problem),
-            )
+                coef[columns] = problem.coef[:, -1]
+                stderr[columns] = problem.spreads[:, -1] * problem.residual / problem.df_resid**0.5
+            nobs[columns] = problem.nobs
+            df[columns] = problem.df_resid
+            status[columns] = status_of(problem)
             progress.show(done := done + len(columns), count)
 
     counts = count_statuses(status)
     if ((status == "aliased") | (np.isnan(coef) & (nobs > 0))).any():
         warn(
-            f"Some fits have aliased columns (status: {counts}). Where the tested column is one, its coefficient is NaN.",
+            f"Some fits have aliased columns (status: {counts}). "
+            "Where the tested column is one, its coefficient is NaN.",
             RankWarning,
         )
     notes = [

@@ -54,7 +54,7 @@ def as_floats(source: Source) -> FloatArray:
             np.concatenate(source) if isinstance(source, list) else source, np.float64
         )
     if source.table is not None:
-        return source.table[np.asarray(source.values)]
+        return source.table.take(np.asarray(source.values, np.intp))
     values = as_floats(source.values)
     return np.where(values == source.gap, np.nan, values)
 
@@ -75,9 +75,10 @@ def to_array(values: Any, argument: str) -> AnyArray:
         )
         raise TypeError(f"{argument} {found}.")
     try:
-        return np.asanyarray(values)
+        array: AnyArray = np.asanyarray(values)
     except ValueError as error:
         raise ValueError(f"{argument} is not rectangular: its rows differ in length.") from error
+    return array
 
 
 def numeric(values: Any, argument: str) -> AnyArray:

@@ -91,7 +91,8 @@ class Design(NamedTuple):
                 found += known[column]
             else:
                 raise ValueError(
-                    f"{argument} has the unknown column {column!r}. The columns are {listed(self.names)}, or their positions."
+                    f"{argument} has the unknown column {column!r}. "
+                    f"The columns are {listed(self.names)}, or their positions."
                 )
         check_distinct([self.names[j] for j in found], argument)
         return found
@@ -110,7 +111,8 @@ class Design(NamedTuple):
             if columns.intersection(term.columns):
                 if not columns.issuperset(term.columns):
                     raise ValueError(
-                        f"{argument} names only part of the term {term.name!r}. Name the whole term."
+                        f"{argument} names only part of the term {term.name!r}. "
+                        "Name the whole term."
                     )
                 found.add(t)
         return sorted(found)
@@ -230,5 +232,6 @@ def check_distinct(names: Sequence[str], argument: str) -> None:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(
-            f"{argument} has duplicate names: {listed(repeated)}. Give each column once, under its own name."
+            f"{argument} has duplicate names: {listed(repeated)}. "
+            "Give each column once, under its own name."
         )

@@ -114,8 +114,10 @@ def _check_harmless(expression: str, known: Iterable[str]) -> None:
             harmless = node.id in allowed if isinstance(node, ast.Name) else isinstance(node, plain)
         if not harmless:
             raise ValueError(
-                f"The formula came from a file, and {expression!r} uses {ast.unparse(node)!r}, which is neither a column nor one of "
-                "the functions that a file may call. Build the columns yourself, and pass them as an array."
+                f"The formula came from a file, and {expression!r} uses {ast.unparse(node)!r}, "
+                "which is neither a column nor one of "
+                "the functions that a file may call. Build the columns yourself, and pass them as "
+                "an array."
             )
 
 
@@ -124,11 +126,9 @@ class _Columns(Mapping[str, Any]):
 
     def __init__(self, frame: Frame, expression: str) -> None:
         bare = _BARE_FACTOR.match(expression)
-        self.frame, self.bare, self.keep_integers = (
-            frame,
-            bare and bare[1],
-            expression.startswith("C("),
-        )
+        self.frame = frame
+        self.bare = bare and bare[1]
+        self.keep_integers = expression.startswith("C(")
         self.used: dict[str, Any] = {}
         self.roundoff = EPSILON
 
@@ -164,12 +164,10 @@ class _Columns(Mapping[str, Any]):
         return len(self.frame.names)
 
     def missing(self) -> BoolArray:
-        return np.logical_or.reduce(
-            [
-                np.zeros(len(self.frame), bool),
-                *(column.isna().to_numpy() for column in self.used.values()),
-            ]
-        )  # type: ignore[no-any-return]
+        gaps = np.zeros(len(self.frame), bool)
+        for column in self.used.values():
+            gaps |= column.isna().to_numpy()
+        return gaps
 
 
 def _run(expression: str, columns: Mapping[str, Any], coding: Coding, state: dict[str, Any]) -> Any:
@@ -269,7 +267,8 @@ def _mixes_rows(
 def evaluate(
     expression: str, frame: Frame, coding: Coding, pooled: list[str] | None
 ) -> Numbers | Labels:
-    """Adds what its transforms learn to ``coding.state``, and itself to ``pooled`` if it mixes rows."""
+    """Adds what its transforms learn to ``coding.state``, and itself to ``pooled`` if it mixes
+    rows."""
     if not coding.trusted:
         _check_harmless(expression, [*frame.names, *coding.context])
     columns, known = _Columns(frame, expression), set(coding.state)
@@ -302,7 +301,8 @@ def evaluate(
     )
     if lengths - {len(frame)}:
         raise ValueError(
-            f"The formula's {expression!r} gives {listed(lengths)} values, but the data have {len(frame)} rows."
+            f"The formula's {expression!r} gives {listed(lengths)} values, but the data have "
+            f"{len(frame)} rows."
         )
     if (
         pooled is not None
@@ -314,7 +314,7 @@ def evaluate(
     compares = any(isinstance(node, ast.Compare) for node in ast.walk(_parse(expression)))
     if compares and (gaps := columns.missing()).any():
         if isinstance(value, Labels):
-            return value._replace(data=np.where(gaps, None, _plain_values(value)))  # type: ignore[call-overload]
+            return value._replace(data=np.where(gaps, None, _plain_values(value)))
         return value._replace(
             columns={
                 name: np.where(gaps, np.nan, as_floats(column))

@@ -124,6 +124,9 @@ class _Factor(NamedTuple):
         names = [pattern.format(name=self.name, field=field) for field in matrix.columns]
         return names, np.column_stack([matrix.to_numpy(float).T, np.full(len(names), np.nan)])
 
+    def sums_to_zero(self) -> bool:
+        return np.allclose(self.columns(reduced=True)[1][:, :-1].sum(axis=1), 0)
+
 
 def _declared_levels(value: Labels) -> list[Any] | None:
     series = as_series(value.data)
@@ -149,8 +152,10 @@ def _code(name: str, value: Labels, coding: Coding) -> _Factor:
         declared = _declared_levels(value)
         if value.levels is None and len(found) > max(_FEW_LEVELS, _IDENTIFIER_SHARE * len(codes)):
             raise ValueError(
-                f"The factor {name!r} has {len(found):,} levels in {len(codes):,} rows, so it looks like an identifier. "
-                "Leave it out, or convert it to numbers. If it is a factor, list them: C(..., levels=[...])."
+                f"The factor {name!r} has {len(found):,} levels in {len(codes):,} rows, so it "
+                "looks like an identifier. "
+                "Leave it out, or convert it to numbers. If it is a factor, list them: "
+                "C(..., levels=[...])."
             )
         check_distinct(declared or (), f"The list of levels of {name!r}")
         coding.levels[name] = labels(found if declared is None else declared)
@@ -163,7 +168,8 @@ def _code(name: str, value: Labels, coding: Coding) -> _Factor:
     places = {level: place for place, level in enumerate(levels)}
     if unseen := [level for level in found if level not in places]:
         raise ValueError(
-            f"The factor {name!r} has the level {listed(unseen)}, which its coding lacks; the known levels are {listed(levels)}. "
+            f"The factor {name!r} has the level {listed(unseen)}, which its coding lacks; "
+            f"the known levels are {listed(levels)}. "
             "To allow for levels that come later, declare them all: C(..., levels=[...])."
         )
     contrasts = value.contrasts() if isinstance(value.contrasts, type) else value.contrasts
@@ -193,22 +199,15 @@ def _multiply(parts: Sequence[tuple[Numbers | _Factor, bool]], count: int) -> di
                 ]
             )
     factors = [value for value, _ in parts if isinstance(value, _Factor)]
-    width, cells = (
-        math.prod(map(len, choices)),
-        math.prod(len(factor.levels) + 1 for factor in factors),
-    )
+    width = math.prod(map(len, choices))
+    cells = math.prod(len(factor.levels) + 1 for factor in factors)
     check_memory(
         width * (cells + (count if 1 < len(parts) > len(factors) else 0)),
         f"An interaction of {width:,} columns",
     )
-    codes = (
-        factors[0].codes
-        if len(factors) == 1
-        else factors
-        and np.ravel_multi_index(
-            [factor.codes for factor in factors], [len(factor.levels) + 1 for factor in factors]
-        )
-    )
+    codes = factors[0].codes if factors else np.empty(0)
+    for factor in factors[1:]:
+        codes = codes.astype(np.int64) * (len(factor.levels) + 1) + factor.codes
     columns: dict[str, Source] = {}
     for backwards in itertools.product(*choices[::-1]):
         picked = list(zip(parts, backwards[::-1], strict=True))
@@ -244,7 +243,8 @@ def _predictors(
             value = Labels(frame.series(name) if name in frame else as_floats(value.columns[name]))
         if not learning and isinstance(value, Labels) and name not in coding.levels:
             raise TypeError(
-                f"{frame.argument} column {name!r} holds text or categories, but the model has it as numbers."
+                f"{frame.argument} column {name!r} holds text or categories, but the model has it "
+                "as numbers."
             )
         values[name] = _code(name, value, coding) if isinstance(value, Labels) else value
 
@@ -257,7 +257,7 @@ def _predictors(
     names: list[str] = []
     arrays: list[Source] = []
     roundoff: list[float] = []
-    terms, uneven = [], set()
+    terms, uneven = [], set[str]()
     for product, blocks in zip(products, _ranks(products, spanning, parsed.intercept), strict=True):
         first = len(names)
         for block in blocks:
@@ -267,13 +267,12 @@ def _predictors(
             roundoff += [
                 max(value.roundoff if isinstance(value, Numbers) else EPSILON for value, _ in parts)
             ] * len(columns)
-            for value, reduced in parts if len(product) > 1 else ():
-                if (
-                    isinstance(value, _Factor)
-                    and reduced
-                    and not np.allclose(value.columns(True)[1][:, :-1].sum(1), 0)
-                ):
-                    uneven.add(value.name)
+            if len(product) > 1:
+                uneven |= {
+                    part.name
+                    for part, reduced in parts
+                    if reduced and isinstance(part, _Factor) and not part.sums_to_zero()
+                }
         if len(names) > first:
             terms.append(
                 Term(":".join(product), tuple(range(first, len(names))), frozenset(product))

@@ -107,7 +107,8 @@ class Frame:
     def require(self, names: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self]:
             raise ValueError(
-                f"{self.argument} has no column {listed(missing)}. Its columns are {listed(self.names)}."
+                f"{self.argument} has no column {listed(missing)}. "
+                f"Its columns are {listed(self.names)}."
             )
 
     def series(self, name: str) -> Any:
@@ -148,7 +149,8 @@ def as_frame(values: Any, argument: str) -> Frame | None:
         values = arrow.Table.from_batches([values])
     if nw.dependencies.is_polars_lazyframe(values) or is_dask(values):
         raise TypeError(
-            f"{argument} is lazy, and its rows are needed here. Call .collect() or .compute() on it first."
+            f"{argument} is lazy, and its rows are needed here. "
+            "Call .collect() or .compute() on it first."
         )
     if isinstance(values, nw.DataFrame):
         values = values.to_native()

@@ -110,7 +110,7 @@ def find_levels(values: Any, argument: str) -> Levels:
 
 def combine(parts: Sequence[Levels]) -> tuple[IntArray, tuple[AnyArray, ...]]:
     """Codes for the combinations of several labels, in sorted order, and the parts of each."""
-    codes, columns = parts[0].codes, (parts[0].values,)
+    codes, columns = parts[0].codes, [parts[0].values]
     for part in parts[1:]:
         count = max(1, len(part.values))
         pairs = find_levels(
@@ -118,11 +118,9 @@ def combine(parts: Sequence[Levels]) -> tuple[IntArray, tuple[AnyArray, ...]]:
         ).used()
         gap = int(len(pairs.values) > 0 and pairs.values[0] < 0)
         left, right = np.divmod(pairs.values[gap:], count)
-        codes, columns = (
-            pairs.codes - gap,
-            (*(column[left] for column in columns), part.values[right]),
-        )  # type: ignore[assignment]
-    return codes, columns
+        codes = pairs.codes - gap
+        columns = [*(column[left] for column in columns), part.values[right]]
+    return codes, tuple(columns)
 
 
 class Runs(NamedTuple):
@@ -171,7 +169,8 @@ class Keys(Frozen):
         return Keys(self.kind, self.names, tuple(column[index] for column in self.columns))
 
     def find(self, key: Any) -> int:
-        parts = tuple(key) if len(self.columns) > 1 and isinstance(key, tuple | np.void) else (key,)
+        compound = len(self.columns) > 1 and isinstance(key, tuple | np.void)
+        parts = tuple(key) if compound else (key,)
         if len(parts) == len(self.columns) and all(np.ndim(part) == 0 for part in parts):
             first, end = 0, len(self)
             for column, part in zip(self.columns, parts, strict=True):

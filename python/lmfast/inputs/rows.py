@@ -129,7 +129,8 @@ class Rows:
             self.labels = index
         elif index is not None and not index.equals(self.labels):
             raise ValueError(
-                f"The pandas index of {argument} differs from that of the other arguments, so their rows "
+                f"The pandas index of {argument} differs from that of the other arguments, so "
+                "their rows "
                 "may not match. Align them, or pass .to_numpy() to match by position."
             )
 

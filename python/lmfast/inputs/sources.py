@@ -79,7 +79,8 @@ def read_rows(request: Request, need: str, sides: Sequence[Data] = ()) -> Rows:
     """The rows themselves, for a ``need`` that statistics cannot meet."""
     if (form := _form(request)) != "rows":
         raise ValueError(
-            f"{need} needs the rows themselves, which {form} cannot give. Pass arrays or a frame in memory."
+            f"{need} needs the rows themselves, which {form} cannot give. "
+            "Pass arrays or a frame in memory."
         )
     return read(request.X, request.y, request.options, (request.by, *sides))
 
@@ -137,13 +138,15 @@ def _restyled(request: Request) -> SufficientStats:
     given = {"y": request.y, "by": request.by, **request.options}
     if late := [name for name in ("y", "by", "weights", "freq") if given.get(name) is not None]:
         raise ValueError(
-            f"{late[0]} cannot be applied to statistics. Pass it to lmfast.accumulate, with the rows."
+            f"{late[0]} cannot be applied to statistics. "
+            "Pass it to lmfast.accumulate, with the rows."
         )
     design = restyle(stats._design, request.options)
     if design.intercept and not request.options.get("intercept", True):
         if design.coding is not None and design.coding.levels:
             raise ValueError(
-                "These statistics code their factors for a model with an intercept. Accumulate them with intercept=False."
+                "These statistics code their factors for a model with an intercept. "
+                "Accumulate them with intercept=False."
             )
         design = design._replace(intercept=False)
     return SufficientStats(stats._factor, design, stats._weighting, stats._keys)
@@ -177,7 +180,8 @@ def _batch_request(request: Request, batch: Any) -> Request:
         return request._replace(options={**request.options, "data": batch})
     if not isinstance(batch, tuple | list) or len(batch) != 2 or not hasattr(batch[0], "__len__"):
         raise TypeError(
-            "y is missing, or this is not an (X, y) pair. For batches that are frames, pass a formula and data=batches."
+            "y is missing, or this is not an (X, y) pair. "
+            "For batches that are frames, pass a formula and data=batches."
         )
     return request._replace(X=batch[0], y=batch[1])
 

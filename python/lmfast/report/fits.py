@@ -43,7 +43,8 @@ def notes(fit: "Fit", covariance: bool = True) -> list[str]:
             lines.append(f"Aliased, and left out: {listed(fit.names[fit.aliased])}.")
             if (shaky := ~fit.estimable & ~fit.aliased).any():
                 lines.append(
-                    f"Not estimable, since they depend on which column was left out: {listed(fit.names[shaky])}."
+                    "Not estimable, since they depend on which column was left out: "
+                    f"{listed(fit.names[shaky])}."
                 )
         if fit.rss == 0 or fit.status == "empty":
             cause = {
@@ -51,11 +52,13 @@ def notes(fit: "Fit", covariance: bool = True) -> list[str]:
                 "saturated": "saturated: no residual degrees of freedom are left",
             }
             lines.append(
-                f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p are not defined."
+                f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p "
+                "are not defined."
             )
     if fit._selected:
         lines.append(
-            "These p-values and intervals ignore the selection of the columns, and so are optimistic."
+            "These p-values and intervals ignore the selection of the columns, and so are "
+            "optimistic."
         )
     return lines
 
@@ -112,13 +115,15 @@ def summary(fit: "Fit") -> Table:
     }
     kind = "centered" if fit.centered else "uncentered: against zero, since there is no constant"
     lines = [
-        f"{fit.nobs:,} rows. Residual standard error {fit._sigma:.4g} on {fit.df_resid:,} df. Limits are 95%.",
+        f"{fit.nobs:,} rows. Residual standard error {fit._sigma:.4g} on {fit.df_resid:,} df. "
+        "Limits are 95%.",
         f"R-squared {fit.r2:.4f}, adjusted {fit.adj_r2:.4f} ({kind}).",
     ]
     if not np.isnan(fit.f_pvalue):
         p = pvalue(fit.f_pvalue)
         lines.append(
-            f"F = {fit.fvalue:.5g} on {fit.df_model:,} and {fit._df_tests:,.0f} df, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}."
+            f"F = {fit.fvalue:.5g} on {fit.df_model:,} and {fit._df_tests:,.0f} df, p "
+            f"{'< ' + p[1:] if p[0] == '<' else '= ' + p}."
         )
     elif fit._robust is not None and fit.df_model and fit.rss > 0:
         lines.append("F is not defined: the covariance of the slopes is singular.")

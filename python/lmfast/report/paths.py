@@ -36,7 +36,8 @@ _STATISTICS = (
 
 def _title(path: "ModelPath") -> str:
     many = path._keys is not None and path._keys.kind == "response"
-    return f"{path._models.title}: {f'{len(path):,} responses' if many else path._stats._design.response}"
+    subject = f"{len(path):,} responses" if many else path._stats._design.response
+    return f"{path._models.title}: {subject}"
 
 
 def chosen_index(path: "ModelPath") -> int | None:
@@ -130,7 +131,8 @@ def model_table(model: "Model") -> Table:
         note = f"{len(model):,} models"
     else:
         penalty = "" if np.isnan(model.penalty) else f", penalty {model.penalty:.4g}"
-        note = f"Model {model.index} of the path: size {model.size}, df {model.df:.4g}{penalty}, RSS {model.rss:.5g}"
+        note = f"Model {model.index}: size {model.size}, df {model.df:.4g}{penalty}"
+        note += f", RSS {model.rss:.5g}"
     return Table(
         stacked(model._keys, columns),
         _title(path),

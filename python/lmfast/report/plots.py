@@ -90,7 +90,8 @@ def _compress(ax: Any, linear_up_to: float, values: FloatArray) -> None:
 def _need_noise(path: "ModelPath") -> None:
     if np.isnan(path.sigma2):
         raise ValueError(
-            'This plot needs sigma2, and the full model is saturated. Pass sigma2=, or cv= and plot "cv".'
+            "This plot needs sigma2, and the full model is saturated. "
+            'Pass sigma2=, or cv= and plot "cv".'
         )
 
 
@@ -154,10 +155,8 @@ def _coef(path: "ModelPath", ax: Any) -> Any:
     standardised = (
         path._models.slopes * problem.factor.x_part(problem.lengths) / problem.factor.weight**0.5
     )
-    order, named = (
-        np.argsort(x, kind="stable"),
-        np.argsort(-abs(standardised).max(axis=0), kind="stable")[:_MOST_NAMED_LINES],
-    )
+    order = np.argsort(x, kind="stable")
+    named = np.argsort(-abs(standardised).max(axis=0), kind="stable")[:_MOST_NAMED_LINES]
     ax.plot(
         x[order],
         np.delete(standardised, named, axis=1)[order],
@@ -168,10 +167,8 @@ def _coef(path: "ModelPath", ax: Any) -> Any:
     lines = ax.plot(x[order], standardised[order][:, named])
     names = [one_line(path._stats.names[j]) for j in named]
     if (index := chosen_index(path)) is not None:
-        lines, names = (
-            [*lines, ax.axvline(x[index], linestyle="--", color=_MAIN, linewidth=1)],
-            [*names, f"chosen by {path.rule}"],
-        )
+        lines = [*lines, ax.axvline(x[index], linestyle="--", color=_MAIN, linewidth=1)]
+        names = [*names, f"chosen by {path.rule}"]
     legend = ax.legend(
         lines, ["name"] * len(lines), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
     )

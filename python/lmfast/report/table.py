@@ -62,7 +62,8 @@ class Table(Frozen, Mapping[str, AnyArray]):
         return pl.DataFrame({name: _for_polars(column) for name, column in self._columns.items()})
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw a table from ``compare`` on Matplotlib axes, or one from ``Fit.diagnostics`` on four.
+        """Draw a table from ``compare`` on Matplotlib axes, or one from ``Fit.diagnostics`` on
+        four.
 
         Returns the axes, which are new unless ``ax`` is given.
         """

@@ -94,6 +94,7 @@ def as_text(table: "Table") -> str:
 
 def as_html(table: "Table") -> str:
     body, notes = _body(table, "html")
-    lines = "<br>".join(map(html.escape, notes))
+    title, lines = html.escape(one_line(table.title)), "<br>".join(map(html.escape, notes))
+    content = f"<p><strong>{title}</strong></p>{body}<p>{lines}</p>"
     # These classes stop notebooks from reading a name such as $x$ as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{html.escape(one_line(table.title))}</strong></p>{body}<p>{lines}</p></div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

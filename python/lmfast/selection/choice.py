@@ -38,7 +38,8 @@ class Choice:
         for t in np.flatnonzero(self.forced):
             if lacking := [terms[parent].name for parent in parents[t] if not self.forced[parent]]:
                 raise ValueError(
-                    f"force has the interaction {terms[t].name!r} without {listed(lacking)}. Force its main effects too."
+                    f"force has the interaction {terms[t].name!r} without {listed(lacking)}. "
+                    "Force its main effects too."
                 )
         self.max_size = (
             len(self.order)
@@ -47,11 +48,13 @@ class Choice:
         )
         if (least := self.widths @ self.forced) > self.max_size:
             raise ValueError(
-                f"force has {least} columns, but max_size is {max_size}. Forced columns count towards the size."
+                f"force has {least} columns, but max_size is {max_size}. "
+                "Forced columns count towards the size."
             )
 
     def columns_of(self, terms: BoolArray | IntArray) -> IntArray:
-        """The positions in the design of the flagged terms' columns, or of the listed terms' in turn."""
+        """The positions in the design of the flagged terms' columns, or of the listed terms' in
+        turn."""
         listing = np.flatnonzero(terms) if terms.dtype == bool else terms
         return integers(
             [j for t in listing for j in self.order[self.term_starts[t] : self.term_starts[t + 1]]]

@@ -38,7 +38,8 @@ def compare(
     for name, path in paths.items():
         if not same_rows(first._problem.source, path._problem.source):
             raise ValueError(
-                f"The paths {first_name!r} and {name!r} are on different rows, weights or responses."
+                f"The paths {first_name!r} and {name!r} are on different rows, weights or "
+                "responses."
             )
     if sigma2 is None:
         noise = min(
@@ -55,6 +56,7 @@ def compare(
             [getattr(path, name)[index] for path, index in zip(common, chosen, strict=True)]
         )
     notes = [
-        f"Chosen by {rule}, with sigma2 = {common[0].sigma2:.4g}. Cp flatters a method that searches; cv_mse does not."
+        f"Chosen by {rule}, with sigma2 = {common[0].sigma2:.4g}. "
+        "Cp flatters a method that searches; cv_mse does not."
     ]
     return Table(columns, "Comparison of methods", notes, figure="comparison")

@@ -77,7 +77,7 @@ class Components(Models):
     effects: FloatArray
 
     @lazy
-    def slopes(self) -> FloatArray:  # type: ignore[override]
+    def slopes(self) -> FloatArray:
         return running_slopes(self.basis, self.effects)
 
     @property
@@ -109,7 +109,7 @@ class Pcr(Components):
         super().__init__(problem)
         spectrum = Spectrum.of(problem, scale)
         self.size = np.arange(len(spectrum.singular[:max_size]) + 1)
-        self.df = self.size + float(problem.intercept)
+        self.df = self.size.astype(float) + problem.intercept
         self.scales, self.weights = spectrum.scales, spectrum.axes[:, :max_size]
         self.spreads, self.effects = spectrum.singular[:max_size], spectrum.effects[:max_size]
         self.loadings, self.basis = self.weights * self.spreads, spectrum.basis[:, :max_size]
@@ -142,10 +142,8 @@ class Pls(Components):
         weights, loadings, rotations = np.empty((3, most, p))
         scores, effects, residuals = np.empty((most, depth)), np.empty(most), np.empty(most + 1)
         # In units that keep the squares of both sides in range.
-        x_unit, y_unit = (
-            unit_of((problem.factor.x_part(problem.lengths) * self.scales).max(initial=0)),
-            unit_of(norm(y)),
-        )
+        x_unit = unit_of((problem.factor.x_part(problem.lengths) * self.scales).max(initial=0))
+        y_unit = unit_of(norm(y))
         count = _lmcore.pls(
             doubles(matrix.T),
             self.scales / x_unit,
@@ -159,18 +157,20 @@ class Pls(Components):
             problem.threads,
         )
         self.size = np.arange(count + 1)
-        self.weights, self.loadings, self.basis = (
-            weights[:count].T,
-            loadings[:count].T * x_unit,
-            rotations[:count].T * (self.scales / x_unit)[:, None],
-        )
+        self.weights = weights[:count].T
+        self.loadings = loadings[:count].T * x_unit
+        self.basis = rotations[:count].T * (self.scales / x_unit)[:, None]
         self.scores, self.effects = scores[:count].T, effects[:count] * y_unit
         self.spreads = (self.weights * self.loadings).sum(axis=0)
-        self.residual = problem.without_rounding(np.hypot(residuals[: count + 1] * y_unit, floor))
+        self.raw_residual = np.hypot(residuals[: count + 1] * y_unit, floor)
 
     @lazy
-    def df(self) -> FloatArray:  # type: ignore[override]
-        nominal = self.size + float(self.problem.intercept)
+    def residual(self) -> FloatArray:
+        return self.problem.without_rounding(self.raw_residual)
+
+    @lazy
+    def df(self) -> FloatArray:
+        nominal = doubles(self.size + self.problem.intercept)
         if not self.effective:
             return nominal
         capped: FloatArray = np.minimum(
@@ -199,7 +199,8 @@ class Pls(Components):
         )
 
     def _shares_by_ritz_values(self, singular: FloatArray) -> FloatArray:
-        """Where y has no effect the share is 0 / 0, but it is also a polynomial with known roots."""
+        """Where y has no effect the share is 0 / 0, but it is also a polynomial with known
+        roots."""
         bidiagonal = self.loadings.T @ self.weights
         shares = np.empty((len(singular), len(self.effects)))
         for m in range(1, len(self.effects) + 1):
@@ -214,4 +215,4 @@ class Pls(Components):
         shares = (
             running_slopes(self.weights**2, gains) / unit_of(prepend(0, np.cumsum(gains)))[:, None]
         )
-        return np.sqrt(len(self.scales) * shares)
+        return doubles(np.sqrt(len(self.scales) * shares))

@@ -14,7 +14,7 @@ from lmfast.inputs.columns import as_floats
 from lmfast.inputs.keys import Runs, sort_runs
 from lmfast.inputs.read import Data
 from lmfast.inputs.rows import Rows
-from lmfast.numerics import FloatArray, IntArray, PerMember, doubles, norm, unit_of
+from lmfast.numerics import BoolArray, FloatArray, IntArray, PerMember, doubles, norm, unit_of
 from lmfast.prediction import centred_map
 from lmfast.problem import Problem
 from lmfast.runtime import Progress
@@ -31,6 +31,14 @@ class Errors(NamedTuple):
     se: FloatArray
     unit: PerMember
     folds: str
+
+    @classmethod
+    def of(
+        cls, problem: Problem, mse: FloatArray, se: FloatArray, unit: float, folds: str
+    ) -> "Errors":
+        """Errors that are only rounding are 0, so that exact fits tie."""
+        real = problem.without_rounding(np.sqrt(mse * problem.factor.weight) * unit) != 0
+        return cls(mse * real, se * real, unit, folds)
 
     def member(self, index: int) -> "Errors":
         return Errors(self.mse[index], self.se[index], self.unit[index], self.folds)
@@ -61,7 +69,8 @@ class Plan(NamedTuple):
             return cls(check_count("cv", cv, 2), seed=seed), rows
         if isinstance(cv, str) and (rows.frame is None or cv not in rows.frame):
             raise ValueError(
-                f'cv must be a number of folds, "loo", fold labels or the name of their column, not {cv!r}.'
+                f'cv must be a number of folds, "loo", fold labels or the name of their column, '
+                f"not {cv!r}."
             )
         codes = rows.side_levels(cv, "cv").codes
         return cls(codes=codes), rows.without(codes < 0) if codes.min(initial=0) < 0 else rows
@@ -70,7 +79,8 @@ class Plan(NamedTuple):
 def _training_sets(
     block: Callable[[int, int], Factor], first: int, end: int, outside: Factor | None
 ) -> Iterator[tuple[int, Factor | None]]:
-    """Each of the folds first .. end, with the factor of all else. ``block`` gives that of a run."""
+    """Each of the folds first .. end, with the factor of all else. ``block`` gives that of a
+    run."""
     if end - first == 1:
         yield first, outside
         return
@@ -143,13 +153,13 @@ class CrossValidation:
         unit = unit_of(problem.total / problem.factor.weight**0.5)
         score = functools.partial(_held_out_error, method, models, unit)
         if self.folds is None:
-            sums, count, label = (
-                self._leave_one_out(models, score, unit),
-                problem.nobs,
-                "leave-one-out",
-            )
+            sums = self._leave_one_out(models, score, unit)
+            count = problem.nobs
+            label = "leave-one-out"
             variance = np.maximum(sums[2] - sums[1] ** 2 / count, 0) / (count - 1)
-            return Errors(sums[0] / problem.factor.weight, np.sqrt(variance / count), unit, label)
+            return Errors.of(
+                problem, sums[0] / problem.factor.weight, np.sqrt(variance / count), unit, label
+            )
         count = len(self.folds.codes)
         means, weights = np.empty((count, len(models.size))), np.empty(count)
         with Progress("cross-validating") as progress:
@@ -157,7 +167,8 @@ class CrossValidation:
                 progress.show(fold, count)
                 held = self._block(fold, fold + 1)
                 means[fold], weights[fold] = score(training, held), held.weight
-        return Errors(
+        return Errors.of(
+            problem,
             weights @ means / weights.sum(),
             means.std(axis=0, ddof=1) / count**0.5,
             unit,
@@ -213,7 +224,7 @@ def _held_out_error(
     return squares
 
 
-def _closed_form(models: Models, rows: Rows, unit: float) -> tuple[FloatArray, np.ndarray]:
+def _closed_form(models: Models, rows: Rows, unit: float) -> tuple[FloatArray, BoolArray]:
     """The sums over the rows for which there is one, and flags for the rest."""
     sums, refit = np.zeros((3, len(models.size))), np.zeros(rows.count, bool)
     if (form := models.leave_one_out()) is None:

@@ -65,7 +65,8 @@ def _make_path(
     def models_of(stats: SufficientStats) -> tuple[recipes.Bound, Models]:
         if stats._keys is not None and function != "cp_sweep":
             raise ValueError(
-                f"{function} takes one response and no groups: y must have one dimension. Only ols and cp_sweep fit batches."
+                f"{function} takes one response and no groups: y must have one dimension. "
+                "Only ols and cp_sweep fit batches."
             )
         method = recipes.Bound(recipe, stats._design, noise_from)
         return method, method(pose(stats, options), None)
@@ -139,7 +140,8 @@ def cp_sweep(
 def _check_components(path: ModelPath, max_size: int | None) -> ModelPath:
     if max_size is not None and path.size[-1] < max_size:
         warn(
-            f"max_size is {max_size}, but the data have only {path.size[-1]} components, so the path stops there.",
+            f"max_size is {max_size}, but the data have only {path.size[-1]} components, so the "
+            "path stops there.",
             RankWarning,
         )
     return path
@@ -205,7 +207,8 @@ def ridge(
     Args:
         X: The predictors, a formula, an iterable of batches, or statistics.
         y: The response.
-        penalties: Kept in the order given. Default: 100, from nearly no fit to nearly least squares.
+        penalties: Kept in the order given. Default: 100, from nearly no fit to nearly least
+            squares.
         scale: Penalise the slopes of columns divided by their standard deviations.
         **options: See ``PathOptions``.
     """
@@ -293,7 +296,8 @@ def best_subsets(
     if recipe.stopped:
         where = "" if not path.optimal else " in some folds"
         warn(
-            f"time_limit stopped the search{where}, so these may not be the best subsets. See rss_bound.",
+            f"time_limit stopped the search{where}, so these may not be the best subsets. "
+            "See rss_bound.",
             SelectionWarning,
         )
     return path

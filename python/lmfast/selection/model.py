@@ -117,11 +117,13 @@ class Model(Batchable):
         path = self._path
         if self._keys is not None:
             raise ValueError(
-                "The members of a batch have different columns. Refit one of them, as in models[i].refit()."
+                "The members of a batch have different columns. "
+                "Refit one of them, as in models[i].refit()."
             )
         if self.index < 0 or not path._models.picks_columns:
             raise ValueError(
-                f"Only a subset of the columns can be refitted, and this model ({path._models.title.lower()}) is not one."
+                "Only a subset of the columns can be refitted, and this model "
+                f"({path._models.title.lower()}) is not one."
             )
         columns = path._models.used_at(self.index)
         stats = path._stats.subset(columns.tolist())

@@ -128,7 +128,10 @@ def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
 
 def running_slopes(basis: FloatArray, effects: FloatArray) -> FloatArray:
     """(..., 1 + d, p): the slopes along none of the directions, the first, the first two, ..."""
-    return transposed(prepend(0, np.cumsum(basis * effects[..., None, :], axis=-1)))
+    steps = transposed(basis) * effects[..., None]
+    sums = np.zeros((*steps.shape[:-2], steps.shape[-2] + 1, steps.shape[-1]))
+    np.cumsum(steps, axis=-2, out=sums[..., 1:, :])
+    return sums
 
 
 class Sweep(Models):
@@ -158,7 +161,7 @@ class Sweep(Models):
         return whole
 
     @lazy
-    def slopes(self) -> FloatArray:  # type: ignore[override]
+    def slopes(self) -> FloatArray:
         check_memory(3 * self.ranks.size * self.problem.factor.predictors, "coef", "Pass max_size.")
         running = running_slopes(self.part.geometry.whitener, self.part.geometry.effects)
         slopes = self._in_all_columns(np.take_along_axis(running, self.ranks[..., None], axis=-2))
@@ -179,7 +182,7 @@ class Sweep(Models):
         return Smoother(
             self._in_all_columns(whitener.T).T,
             effects,
-            1.0 * (np.arange(len(effects)) < self.ranks[:, None]),
+            (np.arange(len(effects)) < self.ranks[:, None]).astype(float),
         )
 
     def leave_one_out(self) -> tuple[Smoother, None] | None:
@@ -192,7 +195,7 @@ def column_scales(problem: Problem, standardise: bool) -> FloatArray:
     that is constant, to rounding, beside an intercept."""
     source = problem.source
     lengths = problem.lengths if problem.intercept else norm(source.root, axis=-2)
-    varies = source.x_part(lengths > problem.rounding_of(source, lengths))
+    varies = source.x_part(lengths - problem.rounding_of(source, lengths)) > 0
     # Without an intercept a constant column counts, and is scaled by its own size.
     lengths = np.where(
         varies, source.x_part(lengths), 0 if problem.intercept else source.x_part(problem.lengths)

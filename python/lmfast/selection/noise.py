@@ -20,13 +20,15 @@ def noise_at(models: Models, size: int) -> Noise:
     """That of the best-fitting model of one size."""
     if size not in models.size:
         raise ValueError(
-            f"sigma2_at is {size}, but no model has that size. The sizes run from {models.size.min()} to {models.size.max()}."
+            f"sigma2_at is {size}, but no model has that size. "
+            f"The sizes run from {models.size.min()} to {models.size.max()}."
         )
     index = np.where(models.size == size, np.nan_to_num(models.residual), np.inf).argmin(axis=-1)
     noise = _noise_of(models, index)
     if np.ndim(noise.df) == 0 and not noise.df > 0:
         raise ValueError(
-            f"sigma2_at is {size}, but that model leaves no residual degrees of freedom. Use a smaller one."
+            f"sigma2_at is {size}, but that model leaves no residual degrees of freedom. "
+            "Use a smaller one."
         )
     return noise
 
@@ -48,7 +50,5 @@ def find_noise(models: Models, sigma2: float | None, sigma2_at: int | None) -> N
         return noise
     index = (models.df <= 0.75 * along(models.problem.nobs)).sum(axis=-1) - 1
     fallback, other = saturated & (index >= 0), _noise_of(models, index)
-    return Noise(
-        *(where(fallback, new, old) for new, old in zip(other[:3], noise[:3], strict=True)),
-        fallback,
-    )  # type: ignore[call-arg]
+    sigma, df, residual = where(fallback, other[:3], np.broadcast_arrays(*noise[:3]))
+    return Noise(sigma, df, residual, fallback)

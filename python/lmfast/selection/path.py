@@ -17,6 +17,7 @@ from lmfast.numerics import (
     IntArray,
     PerMember,
     along,
+    doubles,
     prepend,
     transposed,
     where,
@@ -167,21 +168,22 @@ class ModelPath(Scores, Batchable):
 
     @quiet_lazy
     def rss_bound(self) -> FloatArray:
-        """A proven lower bound on the RSS that each row would have had if the search had finished."""
-        return self.rss if self._models.bounds is None else self._models.bounds**2  # type: ignore[no-any-return]
+        """A proven lower bound on the RSS that each row would have had if the search had
+        finished."""
+        return self.rss if self._models.bounds is None else self._models.bounds**2
 
     # Their statistics
 
     @property
-    def _df(self) -> FloatArray:  # type: ignore[override]
+    def _df(self) -> FloatArray:
         return self.df
 
     @property
-    def _residual(self) -> FloatArray:  # type: ignore[override]
+    def _residual(self) -> FloatArray:
         return self._models.residual
 
     @property
-    def _total(self) -> Any:  # type: ignore[override]
+    def _total(self) -> Any:
         return along(self._problem.baseline)
 
     @lazy
@@ -216,23 +218,26 @@ class ModelPath(Scores, Batchable):
     @quiet_lazy
     def gcv(self) -> FloatArray:
         """Generalised cross-validation, ``n rss / (n - df)²``."""
-        return self._n * self.rss / (self._n - self.df) ** 2  # type: ignore[no-any-return]
+        return doubles(self._n * self.rss / (self._n - self.df) ** 2)
 
     @quiet_lazy
     def variance(self) -> FloatArray:
-        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2 tr(H²)``."""
-        return self._models.noise_df * along(self.sigma2)  # type: ignore[no-any-return]
+        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2
+        tr(H²)``."""
+        return doubles(self._models.noise_df * along(self.sigma2))
 
     @quiet_lazy
     def bias2(self) -> FloatArray:
         """An unbiased estimate of their summed squared bias: ``sigma2 cp - variance``."""
-        return self.rss - (self._n - 2 * self.df + self._models.noise_df) * along(self.sigma2)  # type: ignore[no-any-return]
+        return doubles(
+            self.rss - (self._n - 2 * self.df + self._models.noise_df) * along(self.sigma2)
+        )
 
     @quiet_lazy
     def ss_omitted(self) -> FloatArray:
         """``rss`` less that of the model which gives ``sigma2``: the plug-in squared bias."""
         reference = along(self._noise.residual)
-        return (self._residual - reference) * (self._residual + reference)  # type: ignore[no-any-return]
+        return doubles((self._residual - reference) * (self._residual + reference))
 
     @lazy
     def _step_df(self) -> FloatArray:
@@ -304,12 +309,14 @@ class ModelPath(Scores, Batchable):
 
     @lazy
     def vip(self) -> FloatArray:
-        """For PLS, models × p: each predictor's importance in the projection. 0 with no components."""
+        """For PLS, models × p: each predictor's importance in the projection. 0 with no
+        components."""
         return self._pls().vip
 
     @lazy
     def df_raw(self) -> FloatArray:
-        """For PLS: the trace of the fit's derivative by y, of which ``df`` is the running maximum."""
+        """For PLS: the trace of the fit's derivative by y, of which ``df`` is the running
+        maximum."""
         return self._pls().trace
 
     def transform(self, X: Data, *, missing: Missing | None = None) -> FloatArray:
@@ -329,8 +336,8 @@ class ModelPath(Scores, Batchable):
         Args:
             rule: The least ``"cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` or ``"cv"``; the greatest
                 ``"adj_r2"``; ``"cv1se"``, the smallest within a standard error of the best;
-                ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step whose F
-                is under 1. Default: ``self.rule``.
+                ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step whose
+                F is under 1. Default: ``self.rule``.
         """
         rule = self.rule if rule is None else rule
         return Model(self, choose(self, rule), rule)
@@ -340,7 +347,8 @@ class ModelPath(Scores, Batchable):
         places = np.flatnonzero(self._models.size == check_count("size", size))
         if not len(places):
             raise ValueError(
-                f"No model has the size {size}. The sizes are {listed(np.unique(self._models.size), 20)}."
+                f"No model has the size {size}. The sizes are "
+                f"{listed(np.unique(self._models.size), 20)}."
             )
         residuals = self._residual[..., places]
         return Model(

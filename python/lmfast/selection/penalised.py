@@ -5,7 +5,7 @@ import numpy as np
 from lmfast import _lmcore
 from lmfast.frozen import lazy
 from lmfast.inputs.columns import as_floats, numeric
-from lmfast.numerics import FloatArray, IntArray, doubles, norm, quietly, unit_of
+from lmfast.numerics import FloatArray, IntArray, doubles, integers, norm, quietly, unit_of
 from lmfast.problem import Problem
 from lmfast.selection.components import Spectrum
 from lmfast.selection.models import Models, Rescaling, Smoother, column_scales, compact_problem
@@ -23,7 +23,8 @@ def read_penalties(penalties: object) -> FloatArray | None:
         )
     if not (good := np.isfinite(values) & (values >= 0)).all():
         raise ValueError(
-            f"penalties must be finite and not negative, but entry {good.argmin()} is {values[good.argmin()]}."
+            f"penalties must be finite and not negative, but entry {good.argmin()} is "
+            f"{values[good.argmin()]}."
         )
     return values
 
@@ -32,8 +33,8 @@ class _Penalised(Models):
     penalty: FloatArray
 
     @lazy
-    def size(self) -> IntArray:  # type: ignore[override]
-        return np.count_nonzero(self.slopes, axis=-1)  # type: ignore[no-any-return]
+    def size(self) -> IntArray:
+        return integers(np.count_nonzero(self.slopes, axis=-1))
 
 
 class Ridge(_Penalised):
@@ -99,10 +100,8 @@ class Lasso(_Penalised):
         super().__init__(problem)
         scales = column_scales(problem, scale)
         self.matrix, self.y, self.floor = compact_problem(problem)
-        x_unit, y_unit = (
-            unit_of((problem.factor.x_part(problem.lengths) * scales).max(initial=0)),
-            unit_of(norm(self.y)),
-        )
+        x_unit = unit_of((problem.factor.x_part(problem.lengths) * scales).max(initial=0))
+        y_unit = unit_of(norm(self.y))
         penalty_unit = x_unit / problem.factor.weight * y_unit
         if not 1e-290 < penalty_unit < 1e290:
             raise ValueError(
@@ -118,11 +117,11 @@ class Lasso(_Penalised):
         self.slopes = slopes if penalties is None else _between(knots, slopes, penalties)
 
     @lazy
-    def df(self) -> FloatArray:  # type: ignore[override]
-        return self.size + float(self.problem.intercept)
+    def df(self) -> FloatArray:
+        return doubles(self.size + self.problem.intercept)
 
     @lazy
-    def residual(self) -> FloatArray:  # type: ignore[override]
+    def residual(self) -> FloatArray:
         return self.problem.without_rounding(
             np.hypot(norm(self.y - self.slopes @ self.matrix.T), self.floor)
         )

@@ -1,8 +1,9 @@
 """Each method with its arguments checked, ready to run on all the rows, a fold or a simulation."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -27,7 +28,8 @@ class Recipe:
         raise NotImplementedError
 
 
-class Bound(NamedTuple):
+@dataclasses.dataclass
+class Bound:
     """A recipe, with what it needs to know of the design and the noise."""
 
     recipe: Recipe
@@ -98,10 +100,8 @@ class Lasso(Ridge):
 
 class _Search(Recipe):
     def __init__(self, force: Iterable[str | int], max_size: int | None) -> None:
-        self.force, self.max_size = (
-            as_list(() if force is None else force, "force"),
-            _read_size(max_size),
-        )
+        self.force = as_list(() if force is None else force, "force")
+        self.max_size = _read_size(max_size)
 
     def of_size(self, problem: Problem, design: Design, size: int) -> Models:
         """The models up to a size, from which ``sigma2_at`` takes the noise."""
@@ -112,10 +112,8 @@ class _Search(Recipe):
     ) -> tuple[Choice, Noise | None]:
         """With models competing by ``rule``. If that cannot be trusted but is not ``needed``, they
         compete by their residual mean squares."""
-        choice, (sigma2, sigma2_at) = (
-            Choice(problem, bound.design, self.force, self.max_size),
-            bound.noise_from,
-        )
+        choice = Choice(problem, bound.design, self.force, self.max_size)
+        (sigma2, sigma2_at) = bound.noise_from
         noise = None
         if rule == "cp" and needed and sigma2_at is not None:
             noise = noise_at(self.of_size(problem, bound.design, sigma2_at), sigma2_at)
@@ -130,7 +128,8 @@ class _Search(Recipe):
         if needed and not trusted:
             if like is not None:
                 raise ValueError(
-                    f"A training set has too few rows for the rule {rule!r}. Use more folds in cv, or give sigma2."
+                    f"A training set has too few rows for the rule {rule!r}. "
+                    "Use more folds in cv, or give sigma2."
                 )
             raise untrusted(rule)
         choice.rank_by(rule if trusted else "adj_r2", sigma)
@@ -161,7 +160,8 @@ class Stepwise(_Search):
             and problem.df_resid == 0
         ):
             raise ValueError(
-                'direction="backward" starts from the full model, which has more columns than the rows can fit. Use "forward".'
+                'direction="backward" starts from the full model, which has more columns than '
+                'the rows can fit. Use "forward".'
             )
         choice, noise = self.choice(problem, bound, self.rule, self.direction == "both", like)
         models = subsets.step(problem, choice, self.direction)

@@ -12,7 +12,7 @@ from lmfast.inputs.columns import as_floats, numeric
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.read import Data, read_block
 from lmfast.inputs.sources import make_request, pose, summarise
-from lmfast.numerics import AnyArray, FloatArray, IntArray, norm
+from lmfast.numerics import AnyArray, FloatArray, IntArray, doubles, norm
 from lmfast.problem import Problem
 from lmfast.report.table import Table
 from lmfast.result import Result
@@ -23,9 +23,15 @@ from lmfast.selection.penalised import GRID_SIZE
 from lmfast.stats import SufficientStats
 
 _RECIPES: dict[str, Any] = {
-    "ols": recipes.CpSweep, "cp_sweep": recipes.CpSweep, "pcr": recipes.Pcr, "ridge": recipes.Ridge, "pls": recipes.Pls,
-    "lasso": recipes.Lasso, "stepwise": recipes.Stepwise, "best_subsets": recipes.BestSubsets,
-}  # fmt: skip
+    "ols": recipes.CpSweep,
+    "cp_sweep": recipes.CpSweep,
+    "pcr": recipes.Pcr,
+    "ridge": recipes.Ridge,
+    "pls": recipes.Pls,
+    "lasso": recipes.Lasso,
+    "stepwise": recipes.Stepwise,
+    "best_subsets": recipes.BestSubsets,
+}
 
 
 class Risk(Result):
@@ -87,10 +93,8 @@ class _Truth:
     def data_set(self, effects: FloatArray, residual: float) -> Problem:
         problem, (rank, p) = self.problem, self.matrix.shape
         factor = Factor(p, rank + 1)
-        factor.data[:COUNTS], factor.high[:p] = (
-            problem.factor.data[:COUNTS],
-            problem.factor.high[:p],
-        )
+        factor.data[:COUNTS] = problem.factor.data[:COUNTS]
+        factor.high[:p] = problem.factor.high[:p]
         factor.root[:rank, :p], factor.root[:, p] = self.matrix, np.append(effects, residual)
         # Without an intercept, only the scaling of the columns looks at the centred factor.
         source = factor if problem.intercept else problem.source
@@ -106,7 +110,7 @@ class _Truth:
 
     def fit_error(self, slopes: FloatArray) -> FloatArray:
         """Without the intercept's share."""
-        return norm((slopes - self.slopes) @ self.matrix.T) ** 2  # type: ignore[no-any-return]
+        return doubles(norm((slopes - self.slopes) @ self.matrix.T) ** 2)
 
 
 def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str, Any]:
@@ -213,7 +217,8 @@ def estimator_mse(
     truth = np.atleast_1d(as_floats(numeric(slopes, "slopes")))
     if truth.shape != (len(design.names),) or not np.isfinite(truth).all():
         raise ValueError(
-            f"slopes must be {len(design.names)} finite numbers, one for each column of X, but its shape is {truth.shape}."
+            f"slopes must be {len(design.names)} finite numbers, one for each column of X, but its "
+            f"shape is {truth.shape}."
         )
 
     world, bound = _Truth(problem, truth, variance), recipes.Bound(recipe, design, (None, None))
@@ -228,10 +233,8 @@ def estimator_mse(
             assert models.penalty is not None
             recipe.penalties = models.penalty[0] * np.geomspace(2, 1e-3, GRID_SIZE)
             models = bound(models.problem, None)
-        fields, note = (
-            _simulate(world, bound, models, replicates, seed),
-            f"From {replicates:,} simulated data sets.",
-        )
+        fields = _simulate(world, bound, models, replicates, seed)
+        note = f"From {replicates:,} simulated data sets."
     fields["penalty"] = (
         np.full(len(models.size), np.nan) if models.penalty is None else models.penalty
     )

@@ -17,7 +17,8 @@ _FEWEST_DF = 5
 
 def untrusted(rule: str) -> ValueError:
     return ValueError(
-        f"The rule {rule!r} cannot be trusted here: the full model is saturated, and so leaves no estimate of the noise. "
+        f"The rule {rule!r} cannot be trusted here: "
+        "the full model is saturated, and so leaves no estimate of the noise. "
         'Pass cv= to cross-validate, or give sigma2= (or sigma2_at=) and use "cp".'
     )
 
@@ -25,7 +26,8 @@ def untrusted(rule: str) -> ValueError:
 def _lowest(scores: FloatArray) -> BoolArray:
     scores = np.where(np.isnan(scores), np.inf, scores)
     best = scores.min(axis=-1, keepdims=True)
-    return (scores < np.inf) & ((scores == best) | (scores <= best + 1e-13 * abs(best)))  # type: ignore[no-any-return]
+    lowest: BoolArray = (scores == best) | (scores <= best + 1e-13 * abs(best))
+    return lowest & (scores < np.inf)
 
 
 def _acceptable(path: "ModelPath", rule: Rule) -> BoolArray:
@@ -41,7 +43,7 @@ def _acceptable(path: "ModelPath", rule: Rule) -> BoolArray:
             else mse <= along(pick(mse + se, _smallest(path, best))) * (1 + 1e-13)
         )
     if rule == "cp<=df":
-        return path.cp <= path.df + 1e-9 + 1e-13 * path._n  # type: ignore[no-any-return]
+        return np.asarray(path.cp <= path.df + 1e-9 + 1e-13 * path._n)
     if rule == "f<1":
         if not path._models.nested:
             raise ValueError(
@@ -90,7 +92,8 @@ def choose(path: "ModelPath", rule: Rule) -> PerMember:
     if path._keys is not None:
         if (lost := np.count_nonzero(index < 0)) + (shaky := np.count_nonzero(weak)):
             warn(
-                f"Of {index.size:,} members, {lost:,} have no model by {rule!r}, and {shaky:,} chose on a weak estimate of sigma2.",
+                f"Of {index.size:,} members, {lost:,} have no model by {rule!r}, and {shaky:,} "
+                "chose on a weak estimate of sigma2.",
                 SelectionWarning,
             )
     elif index < 0:

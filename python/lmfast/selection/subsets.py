@@ -18,11 +18,9 @@ class Subsets(Models):
         self.choice, self.flags, self.title = choice, np.ascontiguousarray(flags), title
         fits = np.zeros((len(flags), 2 + len(choice.order)))
         _lmcore.fit_subsets(choice, self.flags, fits)
-        self.size, self.df, self.residual = (
-            flags @ choice.widths,
-            fits[:, 0] + problem.intercept,
-            fits[:, 1],
-        )
+        self.size = flags @ choice.widths
+        self.df = fits[:, 0] + problem.intercept
+        self.residual = fits[:, 1]
         self.slopes = fits[:, 2 + np.argsort(choice.order)]
 
     def columns_at(self, index: int) -> IntArray:

@@ -7,7 +7,9 @@ static const double SMALL_WORK = 1.5e5;
 /* The residual's share of y's length. */
 static const double CLOSE_FIT = 1e-2;
 
-static bool is_small(int64_t n, int m) { return (double)n * m * (m + 8) <= SMALL_WORK || n <= m; }
+static bool is_small(int64_t n, int m) {
+    return (double)n * m * (m + 8) <= SMALL_WORK || n <= m;
+}
 
 typedef struct {
     lm_factor part;
@@ -88,7 +90,7 @@ lm_status lm_factor_rows(lm_factor out, const lm_rows *rows, int64_t first, int6
 static lm_status polish(lm_factor factor, const lm_rows *rows, const lm_exec *exec) {
     int m = rows->columns;
     const double *y = lm_column(factor.root, m - 1);
-    if (!is_small(rows->count, m) || !(fabs(y[m - 1]) < CLOSE_FIT * lm_kernel->norm(y, m))) return LM_OK;
+    if (!is_small(rows->count, m) || !(fabs(y[m - 1]) < CLOSE_FIT * lm_norm(y, m))) return LM_OK;
     bool done = false;
     return lm_cholesky_qr(factor, rows, 0, rows->count, &done, exec);
 }

@@ -13,7 +13,8 @@ lm_status lm_cholesky(lm_panel gram, double *lost, const lm_exec *exec) {
         int height = (int)lm_min(LM_PAD, m - top);
         lm_panel right = lm_columns(gram, top, m - top);
         lm_panel band = {right.data + top, gram.stride, m - top};
-        if (top > 0) lm_kernel->cross(lm_columns(gram, top, height), right, top, -1, band);
+        if (top > 0)
+            lm_kernel->cross(lm_columns(gram, top, height), right, top, -1, band, (lm_ahead){0});
         for (int i = 0; i < height; i++) {
             double *pivot = lm_column(band, i), diagonal = lost[top + i], square = pivot[i];
             for (int l = 0; l < i; l++) square -= pivot[l] * pivot[l];
@@ -33,10 +34,20 @@ lm_status lm_cholesky(lm_panel gram, double *lost, const lm_exec *exec) {
 }
 
 void lm_back_substitute(lm_panel root, int count, double *x) {
-    for (int j = count - 1; j >= 0; j--) {
-        const double *column = lm_column(root, j);
-        x[j] = column[j] == 0 ? 0 : x[j] / column[j];
-        lm_kernel->add_scaled(x, -x[j], column, j);
+    /* Within a band each unknown waits only for the one before it. The rows above go by vectors. */
+    enum { BAND = 16 };
+    for (int end = count, top; end > 0; end = top) {
+        top = (int)lm_max(0, end - BAND);
+        double solved = x[end - 1];
+        for (int j = end - 1; j >= top; j--) {
+            const double *column = lm_column(root, j);
+            solved = x[j] = column[j] == 0 ? 0 : solved / column[j];
+            if (j == top) break;
+            double next = x[j - 1] - solved * column[j - 1];
+            for (int i = j - 2; i >= top; i--) x[i] -= solved * column[i];
+            solved = next;
+        }
+        for (int j = top; top > 0 && j < end; j++) lm_add_scaled(x, -x[j], lm_column(root, j), top);
     }
 }
 
@@ -47,18 +58,18 @@ double lm_magnification(lm_panel root, const double *norms, double *x) {
     lm_zero(x, m);
     /* Inverse iteration. The first right-hand side takes whichever signs make the solution grow. */
     for (int round = 0; round < ROUNDS; round++) {
-        double before = round ? lm_kernel->norm(x, m) : sqrt(m);
+        double before = round ? lm_norm(x, m) : sqrt(m);
         for (int j = 0; j < m; j++) {
             const double *column = lm_column(root, j);
             if (column[j] == 0) continue;
-            double known = lm_kernel->dot(column, x, j);
+            double known = lm_dot(column, x, j);
             double side = round ? x[j] : -copysign(1, known);
             x[j] = (side * norms[j] - known) / column[j];
             largest = lm_greater(largest, lm_square(norms[j] / column[j]));
         }
         lm_back_substitute(root, m, x);
         for (int j = 0; j < m; j++) x[j] *= norms[j];
-        largest = lm_greater(largest, lm_kernel->norm(x, m) / before);
+        largest = lm_greater(largest, lm_norm(x, m) / before);
     }
     return largest;
 }

@@ -22,7 +22,7 @@ void lm_factor_copy(lm_factor to, lm_factor from) {
 }
 
 bool lm_factor_is_finite(lm_factor factor) {
-    return lm_kernel->norm(factor.counts, size_of(factor)) < LM_LARGEST_NORM;
+    return lm_norm(factor.counts, size_of(factor)) < LM_LARGEST_NORM;
 }
 
 /* Copies a record between two layouts. The zeros under a triangle are neither read nor written, so

@@ -68,12 +68,12 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
         LM_TRY(lm_block_load(block, s->rows, row, end, s->shift, s->rows->drop));
         lm_block_weigh(block);
         precondition(s, block);
-        lm_kernel->cross(block->panel, block->panel, block->padded, 1, desk->gram);
+        lm_kernel->cross(block->panel, block->panel, block->padded, 1, desk->gram, block->ahead);
         for (int c = 0; c < LM_COUNTS; c++) desk->counts[c] += block->counts[c];
         /* A column whose squares all underflow must not pass for a constant. */
         for (int j = 1; j < s->size; j++) {
             double *square = lm_column(desk->gram, j) + j;
-            if (*square == 0 && lm_kernel->norm(lm_column(block->panel, j), block->padded) > 0)
+            if (*square == 0 && lm_norm(lm_column(block->panel, j), block->padded) > 0)
                 *square = 1e-300;
         }
     }
@@ -109,7 +109,7 @@ static lm_status sum_rows(state *s, const lm_rows *rows, int64_t first, int64_t 
     LM_TRY(lm_run(&(lm_job){s->cut.tasks, workers, s, sum_task, add_task}, exec));
     for (int j = 0; j < s->size; j++) {
         double *column = lm_column(s->gram, j);
-        lm_kernel->add_scaled(column, 1, lm_column(s->root, j), j + 1);
+        lm_add_scaled(column, 1, lm_column(s->root, j), j + 1);
         if (column[j] != 0 && !(column[j] > 1e-240 && column[j] < 1e240)) return LM_OVERFLOW;
         s->norms[j] = sqrt(column[j]);
     }
@@ -124,8 +124,8 @@ static lm_status factorise(state *s, double *magnification, const lm_exec *exec)
         double *column = lm_column(s->root, j);
         lm_copy(column, lm_column(s->gram, j), j + 1);
         for (int i = 0; s->reduced[j] && i < j; i++)
-            lm_kernel->add_scaled(column, -lm_column(s->mix, j)[i], lm_column(s->gram, i), i + 1);
-        if (s->lost[j] > 0 && s->lost[j] > NEGLIGIBLE * lm_kernel->norm(column, j))
+            lm_add_scaled(column, -lm_column(s->mix, j)[i], lm_column(s->gram, i), i + 1);
+        if (s->lost[j] > 0 && s->lost[j] > NEGLIGIBLE * lm_norm(column, j))
             *magnification = INFINITY;
     }
     return LM_OK;
@@ -142,7 +142,7 @@ static double recentre(state *s, int j) {
 static void predict(state *s, bool reduce_all) {
     for (int j = 0; j < s->size; j++) {
         const double *column = lm_column(s->root, j);
-        double *to = lm_column(s->gram, j), length = lm_kernel->norm(column, j + 1);
+        double *to = lm_column(s->gram, j), length = lm_norm(column, j + 1);
         s->reduced[j] = j > 0 && length > 0 && (reduce_all || column[j] < REDUCE_BELOW * length);
         lm_copy(to, column, j + 1);
         if (s->reduced[j]) lm_zero(to, j);

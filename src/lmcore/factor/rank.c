@@ -5,7 +5,7 @@
 lm_lengths lm_scaled_column(lm_factor factor, int j, double roundoff, double *out) {
     const double *column = lm_column(factor.root, j);
     ptrdiff_t depth = factor.root.stride;
-    double length = lm_kernel->norm(column, depth), scale = length > 0 ? lm_unit_scale(length) : 1;
+    double length = lm_norm(column, depth), scale = length > 0 ? lm_unit_scale(length) : 1;
     for (ptrdiff_t i = 0; i < depth; i++) out[i] = column[i] * scale;
     double centred = length * scale;
     double offset = sqrt(factor.counts[LM_WEIGHT]) * fabs(factor.hi[j] * scale);
@@ -62,9 +62,9 @@ bool lm_qr_push(lm_qr *qr, const double *column, lm_lengths lengths) {
     while (reach > k && column[reach - 1] == 0) reach--;
     lm_zero(qr->coef, k);
     for (int i = 0; i < k; i++)
-        lm_kernel->add_scaled(qr->coef, column[i], lm_column(qr->inverse, i), i + 1);
+        lm_add_scaled(qr->coef, column[i], lm_column(qr->inverse, i), i + 1);
     qr->noise = lm_greater(rounding_level(qr, lengths, false), qr->tol * lengths.centred);
-    if (k == qr->limit || !(lm_kernel->norm(column + k, reach - k) > qr->noise)) return false;
+    if (k == qr->limit || !(lm_norm(column + k, reach - k) > qr->noise)) return false;
 
     double *kept = lm_column(qr->columns, k), *inverse = lm_column(qr->inverse, k);
     lm_copy(kept, column, reach);
@@ -83,6 +83,6 @@ double lm_qr_fit(lm_qr *qr, const double *response, lm_lengths lengths) {
     lm_copy(qr->coef, response, k);
     lm_back_substitute(qr->columns, k, qr->coef);
     qr->noise = rounding_level(qr, lengths, true);
-    double residual = lm_kernel->norm(response + k, qr->depth - k);
+    double residual = lm_norm(response + k, qr->depth - k);
     return residual > qr->noise ? residual : 0;
 }

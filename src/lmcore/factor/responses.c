@@ -3,10 +3,10 @@
 #include "factor.h"
 #include "parallel.h"
 
-enum { SLAB = 64, BLOCK_ROWS = 256 };
+enum { SLAB = 128, BLOCK_ROWS = 128, SHIFT_ROWS = 16 };
 
 /* A residual this much smaller than the column, in squares, cannot be got by subtraction. */
-static const double MOST_CANCELLATION = 128;
+static const double MOST_CANCELLATION = 400;
 
 typedef struct {
     lm_block block;
@@ -38,14 +38,14 @@ static lm_status project(const job *job, desk *desk, const lm_rows *slab, const 
         lm_panel y = lm_block_data(block), q = lm_below(job->basis, row);
         if (job->roots) lm_kernel->scale_rows(y, block->padded, job->roots + row);
         if (again) lm_kernel->multiply(q, desk->removed, block->padded, true, y);
-        lm_kernel->cross(q, y, block->padded, 1, desk->part);
+        lm_kernel->cross(q, y, block->padded, 1, desk->part, block->ahead);
         for (int j = 0; j < y.columns; j++) {
             double *x = lm_column(y, j), *length = &desk->lengths[j];
-            *length = again ? hypot(*length, lm_kernel->norm(x, block->padded))
-                            : *length + lm_kernel->dot(x, x, block->padded);
+            *length = again ? hypot(*length, lm_norm(x, block->padded))
+                            : *length + lm_dot(x, x, block->padded);
         }
         if (++blocks % BLOCKS_PER_RUN == 0 || row + block->count == slab->count) {
-            lm_kernel->add_scaled(desk->effects.data, 1, desk->part.data, size);
+            lm_add_scaled(desk->effects.data, 1, desk->part.data, size);
             lm_zero(desk->part.data, size);
         }
     }
@@ -57,12 +57,12 @@ static bool record(const job *job, desk *desk, int j, int at, bool again) {
     int shared = job->basis.columns - 1;
     double *effects = lm_column(desk->effects, j), *root = lm_column(job->out.root, at);
     double length = again ? desk->lengths[j] : sqrt(desk->lengths[j]);
-    double share = length > 0 ? lm_kernel->norm(effects, shared + 1) / length : 0;
+    double share = length > 0 ? lm_norm(effects, shared + 1) / length : 0;
     double left = lm_greater(0, 1 - share * share),
            step = job->out.lo[at] + effects[0] * job->mean_unit;
     job->out.lo[at] = 0;
     lm_add_exactly(&job->out.hi[at], &job->out.lo[at], step);
-    lm_kernel->add_scaled(root, 1, effects + 1, shared);
+    lm_add_scaled(root, 1, effects + 1, shared);
     root[shared] = length * sqrt(left);
 
     double *removed = lm_column(desk->removed, j);
@@ -80,9 +80,16 @@ static lm_status project_slab(void *context, int64_t task, const lm_exec *self) 
     lm_rows_append(&slab, desk->arrays, job->rows, first,
                    (int)lm_min(SLAB, job->rows->columns - first));
 
+    /* Reading a fresh page before writing it would fault twice, and interrupt every thread. */
+    lm_zero(lm_column(job->out.root, first), job->out.root.stride * slab.columns);
+    lm_zero(job->out.lo + first, slab.columns);
     double *means = job->out.hi + first;
-    LM_TRY(lm_block_load(&desk->block, &slab, 0, 1, NULL, false));
-    for (int j = 0; j < slab.columns; j++) means[j] = lm_column(desk->block.panel, j + 1)[0];
+    lm_block *block = &desk->block;
+    LM_TRY(lm_block_load(block, &slab, 0, lm_min(SHIFT_ROWS, slab.count), NULL, false));
+    for (int j = 0; j < slab.columns; j++) {
+        const double *y = lm_column(block->panel, j + 1);
+        means[j] = lm_dot(y, block->panel.data, block->count) / block->count;
+    }
     bool trusted = false;
     for (int pass = 0; pass < 2 && !trusted; pass++) {
         LM_TRY(project(job, desk, &slab, means, pass));

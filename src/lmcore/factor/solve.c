@@ -46,7 +46,7 @@ static void find_spreads(desk *desk, int p) {
         squares[k] = 0;
         for (int i = 0; i <= k; i++) squares[i] += inverse[i] * inverse[i];
         means[k] = desk->factor.hi[desk->kept[k]] * qr->lengths[k].scale;
-        at_zero += lm_square(lm_kernel->dot(inverse, means, k + 1));
+        at_zero += lm_square(lm_dot(inverse, means, k + 1));
     }
     desk->spreads[0] = desk->factor.counts[LM_WEIGHT] > 0 ? sqrt(at_zero) : NAN;
     for (int j = 1; j <= p; j++) desk->spreads[j] = NAN;
@@ -62,6 +62,7 @@ static lm_status solve_design(const job *job, desk *desk, int64_t member, const 
     lm_qr_start(qr, problem, desk->factor.counts[LM_NOBS]);
     for (int j = 0; j < p; j++) {
         if (j % 64 == 63) LM_TRY(lm_check(exec));
+        if (qr->rank == qr->limit && !job->geometry) break; /* all the rest are aliased */
         lm_lengths lengths = rotated_column(desk, j, problem->roundoff[j]);
         bool kept = lm_qr_push(qr, desk->column, lengths);
         if (kept) desk->kept[qr->rank - 1] = j;
@@ -91,7 +92,7 @@ static lm_status solve_response(const job *job, desk *desk, int64_t member, int 
     double *out = job->solutions + slot, *coef = out + LM_COEF * step;
     out[LM_RANK * step] = qr->rank;
     out[LM_RESIDUAL * step] = saturated ? 0 : residual * unit;
-    out[LM_EXPLAINED * step] = constant ? 0 : lm_kernel->norm(desk->column, qr->rank) * unit;
+    out[LM_EXPLAINED * step] = constant ? 0 : lm_norm(desk->column, qr->rank) * unit;
     for (ptrdiff_t i = 0; i <= p; i++) {
         coef[i * step] = NAN;
         coef[(p + 1 + i) * step] = desk->spreads[i];

@@ -30,8 +30,8 @@ static lm_status centre_slab(void *context, int64_t task, const lm_exec *self) {
                       job->out.lo + first);
     for (int j = 0; j < data.columns; j++) {
         double *x = lm_column(data, j);
-        lm_kernel->add_scaled(x, -x[n - 1] / (sqrt(weight) + job->roots[n - 1]), job->roots, n - 1);
-        if (!(lm_kernel->norm(x, n) < LM_LARGEST_NORM)) return LM_OVERFLOW;
+        lm_add_scaled(x, -x[n - 1] / (sqrt(weight) + job->roots[n - 1]), job->roots, n - 1);
+        if (!(lm_norm(x, n) < LM_LARGEST_NORM)) return LM_OVERFLOW;
         lm_copy(lm_column(job->out.root, first + j), x, n - 1);
     }
     return LM_OK;

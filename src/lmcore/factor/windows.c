@@ -134,7 +134,7 @@ static lm_status factor_lanes(const job *job, desk *desk, int64_t first, int cou
     }
     const int64_t *index = job->rows->index;
     bool finite = lm_kernel->store_factors(
-        desk->lanes, (lm_span){first, index ? index + first : NULL, count}, job->out);
+        desk->lanes, (lm_span){first, index ? index + first : NULL, count, count}, job->out);
     return finite ? LM_OK : LM_OVERFLOW;
 }
 

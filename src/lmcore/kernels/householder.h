@@ -3,7 +3,7 @@
 
 INLINE double make_reflection(double *head, double *tail, ptrdiff_t count) {
     double squares = dot(tail, tail, count), alpha = *head, beta;
-    if (in_safe_range(squares) && fabs(alpha) < 1e140) {
+    if (lm_in_safe_range(squares) && fabs(alpha) < 1e140) {
         beta = -copysign(sqrt(alpha * alpha + squares), alpha);
         double unit = 1 / (alpha - beta);
         ptrdiff_t i = 0;
@@ -11,7 +11,7 @@ INLINE double make_reflection(double *head, double *tail, ptrdiff_t count) {
         int rest = (int)(count - i);
         if (rest) store_first(tail + i, load_first(tail + i, rest) * unit, rest);
     } else {
-        double length = norm(tail, count);
+        double length = scaled_norm(tail, count);
         if (length == 0) return 0;
         beta = -copysign(hypot(alpha, length), alpha);
         for (ptrdiff_t i = 0; i < count; i++) tail[i] /= alpha - beta;

@@ -26,12 +26,35 @@ static inline lm_panel lm_below(lm_panel panel, int64_t row) {
     return (lm_panel){panel.data + row, panel.stride, panel.columns};
 }
 
+static inline int lm_size_of(lm_type type) {
+    switch (type) {
+    case LM_I8:
+    case LM_U8: return 1;
+    case LM_I16:
+    case LM_U16:
+    case LM_F16: return 2;
+    case LM_I32:
+    case LM_U32:
+    case LM_F32: return 4;
+    case LM_LONG_DOUBLE: return sizeof(long double);
+    default: return 8;
+    }
+}
+
 /* The rows of an array that a block holds: index[0 .. count), or else `count` from `first`. */
 typedef struct {
     int64_t first;
     const int64_t *index;
     int count;
+    int reach; /* how much of the index may be read, to fetch later rows early */
 } lm_span;
+
+/* Memory that will be read next, in pieces as long as a column of the block in hand. A product
+ * fetches them as it goes, so that reading overlaps with arithmetic. */
+typedef struct {
+    const char **pieces;
+    int count;
+} lm_ahead;
 
 /* Rows that only some of a vector of windows hold. Column 0 of `data` is the root of the weight,
  * and `counts` has a column for each of a factor's counts. */
@@ -64,15 +87,18 @@ typedef struct {
 
     /* out += sign a'b, over padded rows. If a and b start together, only the upper triangle of
      * `out` is meaningful afterwards. */
-    void (*cross)(lm_panel a, lm_panel b, int rows, double sign, lm_panel out);
+    void (*cross)(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead);
     /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block. */
     void (*multiply)(lm_panel a, lm_panel b, int rows, bool add, lm_panel out);
 
     double (*dot)(const double *x, const double *y, ptrdiff_t count);
     /* y += factor x */
     void (*add_scaled)(double *y, double factor, const double *x, ptrdiff_t count);
-    /* The Euclidean norm, free of overflow and underflow. */
-    double (*norm)(const double *x, ptrdiff_t count);
+    /* Both at once, so that reading x overlaps with the update: returns x'z, and y += factor w. */
+    double (*dot_and_add)(const double *x, const double *z, double *y, double factor,
+                          const double *w, ptrdiff_t count);
+    /* The Euclidean norm of values whose squares may overflow or underflow. */
+    double (*scaled_norm)(const double *x, ptrdiff_t count);
 
     /* The reflection I - tau [1; v][1; v]' that takes [*head; tail] to [norm; 0], up to sign.
      * Writes the signed norm to *head and v to `tail`, and returns tau. */
@@ -102,5 +128,34 @@ typedef struct {
 enum { LM_FRINGE_ROWS = 32 };
 
 extern const lm_kernels *lm_kernel;
+
+/* Short vectors are not worth a call, nor the stalls of partial stores. */
+enum { LM_SHORT = 12 };
+
+static inline double lm_dot(const double *x, const double *y, ptrdiff_t count) {
+    if (count > LM_SHORT) return lm_kernel->dot(x, y, count);
+    double sum = 0;
+    for (ptrdiff_t i = 0; i < count; i++) sum += x[i] * y[i];
+    return sum;
+}
+
+static inline void lm_add_scaled(double *y, double factor, const double *x, ptrdiff_t count) {
+    if (count > LM_SHORT)
+        lm_kernel->add_scaled(y, factor, x, count);
+    else
+        for (ptrdiff_t i = 0; i < count; i++) y[i] += factor * x[i];
+}
+
+/* Whether a sum of squares lost nothing to overflow or underflow. */
+static inline bool lm_in_safe_range(double squares) {
+    return squares > 1e-280 && squares < 1e280;
+}
+
+/* The Euclidean norm, at any scale. */
+static inline double lm_norm(const double *x, ptrdiff_t count) {
+    double squares = lm_dot(x, x, count);
+    return lm_in_safe_range(squares) || isnan(squares) ? sqrt(squares)
+                                                       : lm_kernel->scaled_norm(x, count);
+}
 
 #endif

@@ -17,78 +17,116 @@ INLINE vec unit_scales(vec v) {
     return (vec)((exponents - (exponents == 0)) << 52);
 }
 
+INLINE vec dot_lanes(const vec *x, const vec *y, int count) {
+    vec sums[4] = {{0}};
+    int i = 0;
+    for (; i + 4 <= count; i += 4) {
+        UNROLL for (int k = 0; k < 4; k++) sums[k] += x[i + k] * y[i + k];
+    }
+    for (; i < count; i++) sums[0] += x[i] * y[i];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
 /* Householder QR of each lane's triangle stacked on its `count` rows. */
 static void absorb_lanes(vec *root, int m, vec *rows, int count) {
     for (ptrdiff_t j = 0; j < m; j++) {
-        vec *v = rows + j * count, alpha = root[j * m + j];
-        vec largest = magnitude(alpha);
-        for (int i = 0; i < count; i++) largest += magnitude(v[i]);
-        vec scale = unit_scales(largest);
-        alpha *= scale;
-        vec squares = alpha * alpha;
-        for (int i = 0; i < count; i++) {
-            v[i] *= scale;
-            squares += v[i] * v[i];
+        vec *v = rows + j * count, alpha = root[j * m + j], unscale = splat(1);
+        vec squares = alpha * alpha + dot_lanes(v, v, count);
+        if (bits_of(~((mask)(squares > 1e-100) & (mask)(squares < 1e100)))) {
+            vec largest = magnitude(alpha);
+            for (int i = 0; i < count; i++) largest += magnitude(v[i]);
+            vec scale = unit_scales(largest);
+            for (int i = 0; i < count; i++) v[i] *= scale;
+            alpha *= scale;
+            squares = alpha * alpha + dot_lanes(v, v, count);
+            unscale = 1 / scale;
         }
         vec beta = choose((mask)(alpha > 0), -root_of(squares), root_of(squares));
         vec head = alpha - beta;
         vec gain = choose((mask)(squares > 0), 1 / (beta * head), splat(0));
-        root[j * m + j] = beta / scale;
+        root[j * m + j] = beta * unscale;
         for (ptrdiff_t k = j + 1; k < m; k++) {
-            vec *x = rows + k * count, even = head * root[k * m + j], odd = {0};
-            int i = 0;
-            for (; i + 2 <= count; i += 2) even += v[i] * x[i], odd += v[i + 1] * x[i + 1];
-            if (i < count) even += v[i] * x[i];
-            vec step = (even + odd) * gain;
+            vec *x = rows + k * count;
+            vec step = (head * root[k * m + j] + dot_lanes(v, x, count)) * gain;
             root[k * m + j] += step * head;
-            for (i = 0; i < count; i++) x[i] += step * v[i];
+            _Pragma("GCC unroll 4") for (int i = 0; i < count; i++) x[i] += step * v[i];
         }
     }
 }
 
+INLINE mask holds(mask start, mask end, int64_t row) {
+    return (start <= row) & (end > row);
+}
+
+/* Adds a row's counts to the lanes whose windows hold it, and returns the root of its weight there.
+ */
+INLINE vec take_row(const lm_fringe *fringe, int i, mask start, mask end, vec counts[LM_COUNTS]) {
+    mask inside = holds(start, end, fringe->first + i);
+    UNROLL for (int c = 0; c < LM_COUNTS; c++) counts[c] +=
+        choose(inside, splat(lm_column(fringe->counts, c)[i]), splat(0));
+    return choose(inside, splat(fringe->data.data[i]), splat(0));
+}
+
 static void add_fringes(const lm_fringe fringes[2], const int64_t *starts, const int64_t *ends,
                         double *factors, double *scratch) {
-    int m = fringes[0].data.columns - 1, count = 0;
+    int m = fringes[0].data.columns - 1;
     vec *counts = (vec *)factors, *hi = counts + LM_COUNTS, *lo = hi + m, *rows = (vec *)scratch;
     vec roots[2 * LM_FRINGE_ROWS], shares[2 * LM_FRINGE_ROWS], old_weight = counts[LM_WEIGHT];
     mask start, end;
     memcpy(&start, starts, sizeof start);
     memcpy(&end, ends, sizeof end);
     vec added[LM_COUNTS] = {{0}};
-    for (const lm_fringe *fringe = fringes; fringe < fringes + 2; fringe++) {
-        for (int i = 0; i < fringe->count; i++, count++) {
-            mask inside = (start <= fringe->first + i) & (end > fringe->first + i);
-            UNROLL for (int c = 0; c < LM_COUNTS; c++) added[c] +=
-                choose(inside, splat(lm_column(fringe->counts, c)[i]), splat(0));
-            roots[count] = choose(inside, splat(fringe->data.data[i]), splat(0));
-        }
+    /* A row that leaves the windows and one that enters them rarely meet, and so can share a slot.
+     */
+    const lm_fringe *left = &fringes[0], *right = &fringes[1];
+    int paired = (int)lm_min(LANES - 1, lm_min(left->count, right->count)),
+        alone = right->count - paired;
+    mask takes_right[LANES] = {{0}};
+    for (int i = 0; i < paired; i++) {
+        takes_right[i] = holds(start, end, right->first + alone + i);
+        if (bits_of(takes_right[i] & holds(start, end, left->first + i)))
+            paired = 0, alone = right->count;
     }
+    int count = left->count + alone;
+    for (int i = 0; i < left->count; i++) roots[i] = take_row(left, i, start, end, added);
+    for (int i = 0; i < alone; i++) roots[left->count + i] = take_row(right, i, start, end, added);
+    for (int i = 0; i < paired; i++) roots[i] += take_row(right, alone + i, start, end, added);
     for (int c = 0; c < LM_COUNTS; c++) counts[c] += added[c];
     vec unit = choose((mask)(counts[LM_WEIGHT] > 0), 1 / counts[LM_WEIGHT], splat(0));
     vec old_share = old_weight * unit, old_root = root_of(old_weight);
     for (int i = 0; i < count; i++) shares[i] = roots[i] * unit * roots[i];
 
     for (int j = 0; j < m; j++) {
-        vec *x = rows + (ptrdiff_t)j * (count + 1), high = old_share * hi[j];
-        int n = 0;
-        for (const lm_fringe *fringe = fringes; fringe < fringes + 2; fringe++) {
-            const double *values = lm_column(fringe->data, j + 1);
-            for (int i = 0; i < fringe->count; i++, n++) {
-                x[n] = splat(values[i]);
-                high += shares[n] * x[n];
-            }
-        }
-        vec old_offset = (hi[j] - high) + lo[j], low = old_share * old_offset;
-        for (int i = 0; i < count; i++) {
-            x[i] -= high;
-            low += shares[i] * x[i];
-        }
+        vec *x = rows + (ptrdiff_t)j * (count + 1);
+        const double *leaving = lm_column(left->data, j + 1),
+                     *entering = lm_column(right->data, j + 1);
+        for (int i = 0; i < paired; i++)
+            x[i] = choose(takes_right[i], splat(entering[alone + i]), splat(leaving[i]));
+        for (int i = paired; i < left->count; i++) x[i] = splat(leaving[i]);
+        for (int i = 0; i < alone; i++) x[left->count + i] = splat(entering[i]);
+        vec high = old_share * hi[j] + dot_lanes(shares, x, count);
+        for (int i = 0; i < count; i++) x[i] -= high;
+        vec old_offset = (hi[j] - high) + lo[j];
+        vec low = old_share * old_offset + dot_lanes(shares, x, count);
         for (int i = 0; i < count; i++) x[i] = (x[i] - low) * roots[i];
         x[count] = (old_offset - low) * old_root;
         hi[j] = high;
         lo[j] = low;
     }
     absorb_lanes(lo + m, m, rows, count + 1);
+}
+
+/* A batch has too many streams for the CPU to follow by itself. */
+enum { MEMBERS_AHEAD = 32 };
+
+INLINE vec load_entry(const double *from) {
+    __builtin_prefetch(from + MEMBERS_AHEAD);
+    return load(from);
+}
+
+INLINE void store_entry(double *to, vec value) {
+    __builtin_prefetch(to + MEMBERS_AHEAD, 1);
+    store(to, value);
 }
 
 static bool store_factors(const double *factors, lm_span members, const lm_factors *out) {
@@ -102,7 +140,7 @@ static bool store_factors(const double *factors, lm_span members, const lm_facto
             if (members.index)
                 for (int l = 0; l < members.count; l++) to[members.index[l]] = entry[l];
             else if (members.count == LANES)
-                store(to + members.first, entry);
+                store_entry(to + members.first, entry);
             else
                 store_first(to + members.first, entry, members.count);
         }
@@ -116,17 +154,17 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
     const double *counts = problem->factors.data + first;
     const double *hi = counts + LM_COUNTS * step, *lo = hi + m * step, *root = lo + m * step;
     vec *inverse = (vec *)scratch, *slopes = inverse + p * p, *effects = slopes + p;
-    vec weight = load(counts + LM_WEIGHT * step), explained = {0}, left = {0};
-    mask plain = (mask)(load(counts + LM_NOBS * step) > (double)(p + problem->intercept));
+    vec weight = load_entry(counts + LM_WEIGHT * step), explained = {0}, left = {0};
+    mask plain = (mask)(load_entry(counts + LM_NOBS * step) > (double)(p + problem->intercept));
 
     for (ptrdiff_t j = 0; j < m; j++) {
         explained = splat(0);
         for (ptrdiff_t i = 0; i < j; i++) {
-            effects[i] = load(root + (j * m + i) * step);
+            effects[i] = load_entry(root + (j * m + i) * step);
             explained += effects[i] * effects[i];
         }
-        left = load(root + (j * m + j) * step);
-        vec centred = explained + left * left, mean = load(hi + j * step);
+        left = load_entry(root + (j * m + j) * step);
+        vec centred = explained + left * left, mean = load_entry(hi + j * step);
         /* Twice the squares of the two parts bound the square of the rule's largest threshold. */
         double stored = LM_STORED_MARGIN * (j < p ? problem->roundoff[j] : LM_EPSILON);
         double cap = j < p ? lm_greater(LM_ALIAS_CAP, problem->tol) : LM_EXACT_CAP;
@@ -144,7 +182,7 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
     }
 
     double *out = solutions + first, *coef = out + LM_COEF * step, *spread = coef + m * step;
-    vec high = load(hi + p * step), low = load(lo + p * step), at_zero = 1 / weight;
+    vec high = load_entry(hi + p * step), low = load_entry(lo + p * step), at_zero = 1 / weight;
     for (ptrdiff_t j = p - 1; j >= 0; j--) {
         vec sum = effects[j], squares = {0}, mean_part = {0};
         for (ptrdiff_t k = j + 1; k < p; k++) sum -= load(root + (k * m + j) * step) * slopes[k];
@@ -153,14 +191,14 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
         for (ptrdiff_t i = 0; i <= j; i++) mean_part += inverse[j * p + i] * load(hi + i * step);
         at_zero += mean_part * mean_part;
         high -= slopes[j] * load(hi + j * step);
-        low -= slopes[j] * load(lo + j * step);
-        store(coef + (j + 1) * step, slopes[j]);
-        store(spread + (j + 1) * step, root_of(squares));
+        low -= slopes[j] * load_entry(lo + j * step);
+        store_entry(coef + (j + 1) * step, slopes[j]);
+        store_entry(spread + (j + 1) * step, root_of(squares));
     }
-    store(coef, high + low);
-    store(spread, root_of(at_zero));
-    store(out + LM_RANK * step, splat((double)p));
-    store(out + LM_RESIDUAL * step, magnitude(left));
-    store(out + LM_EXPLAINED * step, root_of(explained));
+    store_entry(coef, high + low);
+    store_entry(spread, root_of(at_zero));
+    store_entry(out + LM_RANK * step, splat((double)p));
+    store_entry(out + LM_RESIDUAL * step, magnitude(left));
+    store_entry(out + LM_EXPLAINED * step, root_of(explained));
     return bits_of(~plain);
 }

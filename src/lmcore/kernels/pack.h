@@ -1,20 +1,7 @@
 /* Copies rows from the user's memory into a column-major block of doubles. */
 #include "vector.h"
 
-INLINE int size_of(lm_type type) {
-    switch (type) {
-    case LM_I8:
-    case LM_U8: return 1;
-    case LM_I16:
-    case LM_U16:
-    case LM_F16: return 2;
-    case LM_I32:
-    case LM_U32:
-    case LM_F32: return 4;
-    case LM_LONG_DOUBLE: return sizeof(long double);
-    default: return 8;
-    }
-}
+enum { ROWS_AHEAD = 64, LINE = 64 };
 
 static double widen_half(unsigned bits) {
     unsigned exponent = bits >> 10 & 31, fraction = bits & 1023;
@@ -47,7 +34,7 @@ INLINE double read_one(const char *from, lm_type type) {
 INLINE vec read_adjacent(const char *from, lm_type type) {
 #if LANES > 2
     __m128i bytes = _mm_setzero_si128();
-    if (size_of(type) == 1) memcpy(&bytes, from, LANES);
+    if (lm_size_of(type) == 1) memcpy(&bytes, from, LANES);
 #endif
 #if LANES == 8
     if (type == LM_F32) return _mm512_cvtps_pd(_mm256_loadu_ps((const float *)from));
@@ -60,7 +47,7 @@ INLINE vec read_adjacent(const char *from, lm_type type) {
 #endif
     vec v = {0};
     if (type == LM_F64) return *(vec *)memcpy(&v, from, sizeof v);
-    UNROLL for (int i = 0; i < LANES; i++) v[i] = read_one(from + i * size_of(type), type);
+    UNROLL for (int i = 0; i < LANES; i++) v[i] = read_one(from + i * lm_size_of(type), type);
     return v;
 }
 
@@ -71,70 +58,84 @@ INLINE const char *row_at(const lm_array *array, lm_span rows, int i) {
 /* Rows from `done` on, one column at a time. */
 INLINE void pack_columns(const lm_array *array, lm_span rows, int done, const double *shift,
                          lm_panel out, lm_type type) {
-    bool adjacent = !rows.index && array->row_stride == size_of(type);
+    bool adjacent = !rows.index && array->row_stride == lm_size_of(type);
     for (int j = 0; j < array->width; j++) {
         ptrdiff_t offset = j * array->column_stride;
         double *to = lm_column(out, j), centre = shift ? shift[j] : 0;
         int i = done;
         if (adjacent) {
             const char *from = row_at(array, rows, 0) + offset;
-            for (; i + LANES <= rows.count; i += LANES) {
-                __builtin_prefetch(from + (i + rows.count) * size_of(type), 0, 2);
-                store(to + i, read_adjacent(from + i * size_of(type), type) - centre);
-            }
+            for (; i + LANES <= rows.count; i += LANES)
+                store(to + i, read_adjacent(from + i * lm_size_of(type), type) - centre);
+        }
+        for (; rows.index && i < lm_min(rows.count, rows.reach - ROWS_AHEAD); i++) {
+            __builtin_prefetch(row_at(array, rows, i + ROWS_AHEAD) + offset, 0, 2);
+            to[i] = read_one(row_at(array, rows, i) + offset, type) - centre;
         }
         for (; i < rows.count; i++)
             to[i] = read_one(row_at(array, rows, i) + offset, type) - centre;
     }
 }
 
-/* Row-major input, in square tiles. Returns the number of rows done. */
+/* One vector of rows, in square tiles. The last tile overlaps the one before it. */
+INLINE void pack_strip(const char *const from[LANES], int width, const double *shift, lm_panel out,
+                       lm_type type, bool narrow) {
+    for (int next = 0; next < width; next += LANES) {
+        int j = narrow ? 0 : (int)lm_min(next, width - LANES);
+        vec tile[LANES], centre = !shift   ? (vec){0}
+                                  : narrow ? load_first(shift, width)
+                                           : load(shift + j);
+        UNROLL for (int l = 0; l < LANES; l++) tile[l] =
+            read_adjacent(from[l] + j * lm_size_of(type), type) - centre;
+        transpose(tile);
+        double *to = lm_column(out, j);
+        UNROLL for (int l = 0; l < LANES; l++, to += out.stride) {
+            if (!narrow || l < width) store(to, tile[l]);
+        }
+    }
+}
+
+/* Row-major input. Returns the number of rows done. */
 INLINE int pack_tiles(const lm_array *array, lm_span rows, const double *shift, lm_panel out,
                       lm_type type) {
-    enum { ROWS_AHEAD = 32, LINE = 64 };
-    int width = array->width, size = size_of(type);
+    int width = array->width, bytes = width * lm_size_of(type);
+    /* The CPU follows a run of rows by itself, but not rows that lie far apart. */
+    bool scattered = rows.index || array->row_stride > 4 * bytes + LINE;
+    int reach = rows.index ? rows.reach : INT32_MAX;
     /* A narrow row is read into its neighbours, which must not pass the end of the array. */
     const char *last = array->data + lm_max(0, (array->length - 1) * array->row_stride);
-    ptrdiff_t overhang = lm_max(0, LANES - width) * size;
     int i = 0;
     for (; i + LANES <= rows.count; i += LANES) {
         const char *from[LANES];
-        bool inside = true;
-        UNROLL for (int l = 0; l < LANES; l++) {
-            from[l] = row_at(array, rows, i + l);
-            inside &= last - from[l] >= overhang;
-        }
-        if (!inside) break;
-        bool ahead = !rows.index || i + ROWS_AHEAD + LANES <= rows.count;
-        for (int l = 0; ahead && l < LANES; l++) {
+        UNROLL for (int l = 0; l < LANES; l++) from[l] = row_at(array, rows, i + l);
+        for (int l = 0; scattered && l < LANES && i + l + ROWS_AHEAD < reach; l++) {
             const char *next = row_at(array, rows, i + l + ROWS_AHEAD);
-            for (int byte = 0; byte < width * size; byte += LINE) __builtin_prefetch(next + byte);
+            for (int byte = 0; byte < bytes; byte += LINE) __builtin_prefetch(next + byte, 0, 2);
+            __builtin_prefetch(next + bytes - 1, 0, 2);
         }
-        for (int next = 0; next < width; next += LANES) {
-            int j = (int)lm_max(0, lm_min(next, width - LANES));
-            vec tile[LANES];
-            UNROLL for (int l = 0; l < LANES; l++) tile[l] =
-                read_adjacent(from[l] + j * size, type);
-            transpose(tile);
-            UNROLL for (int l = 0; l < LANES; l++) {
-                if (l < width)
-                    store(lm_column(out, j + l) + i, tile[l] - (shift ? shift[j + l] : 0));
-            }
+        if (width >= LANES) {
+            pack_strip(from, width, shift, lm_below(out, i), type, false);
+            continue;
         }
+        bool inside = true;
+        UNROLL for (int l = 0; l < LANES; l++) inside &=
+            last - from[l] >= LANES * lm_size_of(type) - bytes;
+        if (!inside) break;
+        pack_strip(from, width, shift, lm_below(out, i), type, true);
     }
     return i;
 }
 
 INLINE void pack_as(const lm_array *array, lm_span rows, const double *shift, lm_panel out,
                     lm_type type) {
-    bool row_major = array->width > 1 && array->column_stride == size_of(type);
+    bool row_major = array->width > 1 && array->column_stride == lm_size_of(type);
     int done = row_major ? pack_tiles(array, rows, shift, out, type) : 0;
     if (done < rows.count) pack_columns(array, rows, done, shift, out, type);
 }
 
 /* Swapped bytes, and the types that CPUs do not widen. */
 static void pack_slowly(const lm_array *array, lm_span rows, const double *shift, lm_panel out) {
-    int size = size_of(array->type);
+    int size = lm_size_of(array->type);
     for (int j = 0; j < array->width; j++) {
         for (int i = 0; i < rows.count; i++) {
             const char *from = row_at(array, rows, i) + j * array->column_stride;

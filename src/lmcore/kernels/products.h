@@ -22,14 +22,24 @@ static void add_scaled(double *y, double factor, const double *x, ptrdiff_t coun
     if (rest) store_first(y + i, load_first(y + i, rest) + factor * load_first(x + i, rest), rest);
 }
 
-/* Whether a sum of squares lost nothing to overflow or underflow. */
-INLINE bool in_safe_range(double squares) {
-    return squares > 1e-280 && squares < 1e280;
+static double dot_and_add(const double *x, const double *z, double *y, double factor,
+                          const double *w, ptrdiff_t count) {
+    vec sums[2] = {{0}};
+    ptrdiff_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        UNROLL for (int k = 0; k < 2; k++) {
+            ptrdiff_t at = i + k * LANES;
+            __builtin_prefetch(x + at + 256);
+            sums[k] += load(x + at) * load(z + at);
+            store(y + at, load(y + at) + factor * load(w + at));
+        }
+    }
+    add_scaled(y + i, factor, w + i, count - i);
+    return sum_of(sums[0] + sums[1]) + dot(x + i, z + i, count - i);
 }
 
-static double norm(const double *x, ptrdiff_t count) {
-    double squares = dot(x, x, count), largest = 0;
-    if (in_safe_range(squares) || isnan(squares)) return sqrt(squares);
+static double scaled_norm(const double *x, ptrdiff_t count) {
+    double squares = 0, largest = 0;
     mask bits = {0};
     ptrdiff_t whole = count - count % LANES;
     for (ptrdiff_t i = 0; i < whole; i += LANES) bits |= (mask)load(x + i);
@@ -37,7 +47,6 @@ static double norm(const double *x, ptrdiff_t count) {
     if (!bits_of((bits & INT64_MAX) != 0)) return 0;
     for (ptrdiff_t i = 0; i < count; i++) largest = lm_greater(largest, fabs(x[i]));
     double scale = lm_unit_scale(largest);
-    squares = 0;
     for (ptrdiff_t i = 0; i < count; i++) squares += lm_square(x[i] * scale);
     return sqrt(squares) / scale;
 }
@@ -45,7 +54,7 @@ static double norm(const double *x, ptrdiff_t count) {
 /* Adds a[:, i .. i + 4)' b[:, j .. j + width) to `out`. Past a panel's edge, its last column
  * stands in. On the diagonal the two sides share their loads. */
 INLINE void cross_tile(lm_panel a, int i, lm_panel b, int j, int rows, double sign, lm_panel out,
-                       int width, bool diagonal) {
+                       const char *fetch, int width, bool diagonal) {
     const double *left[4], *right[TILE];
     UNROLL for (int k = 0; k < 4; k++) left[k] = lm_column(a, (int)lm_min(i + k, a.columns - 1));
     UNROLL for (int k = 0; k < width; k++) right[k] =
@@ -53,9 +62,10 @@ INLINE void cross_tile(lm_panel a, int i, lm_panel b, int j, int rows, double si
     vec sums[4 * TILE] = {{0}};
     for (int row = 0; row < rows; row += LANES) {
         vec x[4];
-        UNROLL for (int k = 0; k < 4; k++) x[k] = load(left[k] + row);
+        if (fetch) __builtin_prefetch(fetch + row * sizeof(double));
+        UNROLL for (int k = 0; k < 4; k++) x[k] = held(load(left[k] + row));
         UNROLL for (int c = 0; c < width; c++) {
-            vec y = diagonal ? x[c] : load(right[c] + row);
+            vec y = diagonal ? x[c] : held(load(right[c] + row));
             UNROLL for (int k = 0; k < 4; k++) {
                 if (!diagonal || k <= c) sums[4 * c + k] += x[k] * y;
             }
@@ -74,20 +84,26 @@ INLINE void cross_tile(lm_panel a, int i, lm_panel b, int j, int rows, double si
     }
 }
 
-static void cross(lm_panel a, lm_panel b, int rows, double sign, lm_panel out) {
+static void cross(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead) {
     enum { CACHED_DOUBLES = 32768 }; /* a band of `a` stays in the second-level cache */
     bool symmetric = a.data == b.data;
     int band = (int)lm_max(4, CACHED_DOUBLES / (rows + 1) / 4 * 4);
+    int64_t tiles = lm_ceil_div(a.columns, 4) * lm_ceil_div(b.columns, TILE) / (1 + symmetric) + 1,
+            due = 0;
+    int fetched = 0;
     for (int first = 0; first < a.columns; first += band) {
         for (int j = symmetric ? first : 0; j < b.columns; j += TILE) {
             int64_t end = lm_min(lm_min(first + band, a.columns), symmetric ? j + TILE : a.columns);
             for (int i = first; i < end; i += 4) {
+                due += ahead.count; /* spread evenly over the tiles */
+                const char *fetch =
+                    fetched < ahead.count && fetched * tiles < due ? ahead.pieces[fetched++] : NULL;
                 if (symmetric && i == j && j + TILE <= a.columns)
-                    cross_tile(a, i, b, j, rows, sign, out, TILE, true);
+                    cross_tile(a, i, b, j, rows, sign, out, fetch, TILE, true);
                 else if (b.columns - j <= 2)
-                    cross_tile(a, i, b, j, rows, sign, out, 2, false);
+                    cross_tile(a, i, b, j, rows, sign, out, fetch, 2, false);
                 else
-                    cross_tile(a, i, b, j, rows, sign, out, TILE, false);
+                    cross_tile(a, i, b, j, rows, sign, out, fetch, TILE, false);
             }
         }
     }
@@ -103,7 +119,8 @@ INLINE void multiply_tile(lm_panel a, lm_panel b, int row, int j, bool add, lm_p
     }
     for (int i = 0; i < a.columns; i++) {
         vec x[4];
-        UNROLL for (int k = 0; k < height; k++) x[k] = load(lm_column(a, i) + row + k * LANES);
+        UNROLL for (int k = 0; k < height; k++) x[k] =
+            held(load(lm_column(a, i) + row + k * LANES));
         UNROLL for (int c = 0; c < width; c++) {
             double factor = lm_column(b, j + c)[i];
             UNROLL for (int k = 0; k < height; k++) sums[c][k] += x[k] * factor;

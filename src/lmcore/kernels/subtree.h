@@ -9,16 +9,9 @@
 #include "select/search.h"
 #include "vector.h"
 
-#include <stdlib.h>
-static double tune[8];
-#define TUNE_A tune[0]
-#define TUNE_B tune[1]
-#define TUNE_C tune[2]
-__attribute__((constructor)) static void tune_init(void) {
-    char *s = getenv("TUNE");
-    if (!s) s = "6 4 0";
-    for (int i = 0; i < 8; i++) tune[i] = strtod(s, &s);
-}
+/* D is tightened every few levels, where the subtree is large enough to repay it. */
+enum { LEVELS_PER_CEILING = 8, SIZES_PER_CEILING = 10 };
+
 /* One direction of the problem: H and c, or S and b. */
 typedef struct {
     double *matrix, *vector, *diagonal;
@@ -228,7 +221,7 @@ INLINE void follow(const lm_subtree *tree, const branch *at, int j, int fewest, 
     if (!narrow(tree, &child, &fewest, &most)) return;
     shrink_matrix(at, &child, FORWARD, j, in);
     shrink_matrix(at, &child, BACKWARD, j, !in);
-    if (child.since_ceiling >= TUNE_A && most - fewest >= TUNE_B) {
+    if (child.since_ceiling >= LEVELS_PER_CEILING && most - fewest >= SIZES_PER_CEILING) {
         find_ceiling(&child);
         if (!narrow(tree, &child, &fewest, &most)) return;
     }
@@ -241,7 +234,7 @@ static void split(const lm_subtree *tree, branch *at, int fewest, int most) {
     int j = 0;
     double best = -1;
     for (int i = 0; i < at->free; i++) {
-        double worth = at->changes[BACKWARD][i] + TUNE_C * at->changes[FORWARD][i];
+        double worth = at->changes[BACKWARD][i] + at->changes[FORWARD][i];
         j = worth > best ? i : j;
         best = lm_greater(best, worth);
     }
@@ -268,7 +261,7 @@ static void search(const lm_subtree *tree) {
     for (int s = 0; s < 2; s++) {
         side *side = &at.sides[s];
         lm_panel half = s == FORWARD ? tree->root : tree->inverse;
-        cross(half, half, rows, 1, (lm_panel){side->matrix, at.stride, f});
+        cross(half, half, rows, 1, (lm_panel){side->matrix, at.stride, f}, (lm_ahead){0});
         for (int j = 0; j < f; j++) {
             for (int i = 0; i < j; i++)
                 side->matrix[i * at.stride + j] = side->matrix[j * at.stride + i];

@@ -41,6 +41,14 @@ INLINE vec load(const double *from) {
     return v;
 }
 
+/* Keeps a value that is used several times in a register. GCC would load it again for each use. */
+INLINE vec held(vec v) {
+#if LANES > 2
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 INLINE void store(double *to, vec v) {
     memcpy(to, &v, sizeof v);
 }

@@ -3,18 +3,19 @@
 #include "parallel.h"
 
 int lm_block_rows(int columns) {
-    return columns <= 32 ? 128 : 256;
+    return columns <= 64 ? 128 : 256;
 }
 
 lm_block lm_block_new(lm_arena *arena, int columns, int capacity) {
     /* An odd number of cache lines between columns spreads them over the cache's sets. */
     ptrdiff_t stride = lm_padded(capacity + 1) | LM_PAD;
-    double *data = lm_doubles(arena, stride * ((int64_t)columns + 4));
+    double *data = lm_doubles(arena, stride * ((int64_t)columns + 4) + 2 * (int64_t)columns);
     lm_block block = {.panel = {data, stride, columns + 1}, .capacity = capacity};
     if (data) {
         block.weights = lm_column(block.panel, columns + 1);
         block.freq = block.weights + stride;
         block.dropped = (uint8_t *)(block.freq + stride);
+        block.ahead.pieces = (const char **)(block.freq + 2 * stride);
     }
     return block;
 }
@@ -40,7 +41,7 @@ static void pack_chunks(const lm_array *array, lm_span span, const double *shift
         const lm_array *chunk = chunk_of(array, row);
         row -= chunk->start;
         count = span.index ? 1 : (int)lm_min(span.count - done, chunk->length - row);
-        lm_kernel->pack(chunk, (lm_span){row, NULL, count}, shift, out);
+        lm_kernel->pack(chunk, (lm_span){row, NULL, count, 0}, shift, out);
     }
 }
 
@@ -58,12 +59,34 @@ static void pack_array(const lm_array *array, lm_span span, const double *shift,
     }
 }
 
+/* Notes where an array has the rows of the next block, unless they are scattered. */
+static void look_ahead(lm_block *block, const lm_array *array, int64_t row) {
+    if (array->chunks) {
+        array = chunk_of(array, row);
+        row -= array->start;
+    }
+    ptrdiff_t size = lm_size_of(array->type), piece = block->padded * (ptrdiff_t)sizeof(double);
+    if (array->row_stride < 0 || row >= array->length) return;
+    const char *next = array->data + row * array->row_stride;
+    ptrdiff_t bytes = array->row_stride * block->padded;
+    ptrdiff_t count = lm_ceil_div(bytes, piece), step = piece;
+    if (array->row_stride <= size) {
+        count = array->width, step = array->column_stride;
+    } else if (count > 2 * array->width &&
+               2 * array->width * size > piece) { /* long rows, far apart */
+        count = block->padded, step = array->row_stride;
+    }
+    for (int i = 0; count <= 2 * array->width && i < count; i++)
+        block->ahead.pieces[block->ahead.count++] = next + i * step;
+}
+
 static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64_t end,
                       const double *shift) {
     int count = block->count = (int)lm_min(block->capacity, end - first);
     block->padded = (int)lm_padded(count);
     block->panel.columns = rows->columns + 1;
-    lm_span span = {first, rows->index ? rows->index + first : NULL, count};
+    lm_span span = {first, rows->index ? rows->index + first : NULL, count,
+                    (int)lm_min(rows->count - first, INT32_MAX)};
     if (count < block->padded) {
         int last = block->padded - LM_PAD;
         for (int j = 0; j <= rows->columns; j++) lm_zero(lm_column(block->panel, j) + last, LM_PAD);
@@ -72,6 +95,9 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
     for (int a = 0, j = 0; a < rows->array_count; j += rows->arrays[a++].width)
         pack_array(&rows->arrays[a], span, shift ? shift + j : NULL,
                    lm_columns(block->panel, j + 1, rows->arrays[a].width));
+    block->ahead.count = 0;
+    for (int a = 0; !rows->index && first + count < end && a < rows->array_count; a++)
+        look_ahead(block, &rows->arrays[a], first + count);
     if (rows->weights) pack_array(rows->weights, span, NULL, (lm_panel){block->weights, 0, 1});
     if (rows->freq) pack_array(rows->freq, span, NULL, (lm_panel){block->freq, 0, 1});
 }

@@ -8,13 +8,14 @@
 typedef struct {
     /* Column 0 is the root of weight times freq. The data follow, not yet weighted. In padding and
      * in dropped rows, all are 0. */
-    lm_panel panel;
+    _Alignas(64) lm_panel panel; /* so that no two workers' blocks share a cache line */
     int capacity, count, padded;
     double *weights; /* times freq; set only if `weighted` */
     double *freq;    /* set only if the rows have one */
     uint8_t *dropped;
     bool weighted; /* false if every row's weight is 1 */
     double counts[LM_COUNTS];
+    lm_ahead ahead; /* the rows that follow */
 } lm_block;
 
 /* A good capacity for this many columns. */

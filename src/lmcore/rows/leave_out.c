@@ -85,13 +85,12 @@ static void rescale(const job *job, desk *desk, int model, double largest_change
                 steps[i] += to[i] * first[i];
             }
         }
-        lm_kernel->add_scaled(lm_column(desk->leverages, model), 1, steps, rows);
-        double size = lm_kernel->norm(steps, rows) / sqrt(rows);
+        lm_add_scaled(lm_column(desk->leverages, model), 1, steps, rows);
+        double size = lm_norm(steps, rows) / sqrt(rows);
         lm_kernel->multiply(desk->latest, slopes, rows, false, (lm_panel){steps, 0, 1});
-        lm_kernel->add_scaled(residuals, -1, steps, rows);
-        double scale = lm_kernel->norm(residuals, rows);
-        if (!(rate * (size * scale + lm_kernel->norm(steps, rows)) > SERIES_TOLERANCE * scale))
-            return;
+        lm_add_scaled(residuals, -1, steps, rows);
+        double scale = lm_norm(residuals, rows);
+        if (!(rate * (size * scale + lm_norm(steps, rows)) > SERIES_TOLERANCE * scale)) return;
         lm_kernel->multiply(desk->latest, job->axes, rows, false, desk->work);
         solve_ridge(job, desk, desk->work, penalty, desk->latest);
     }
@@ -143,11 +142,10 @@ static void add_errors(const job *job, desk *desk, uint8_t *refit) {
             squares[i] = lm_square(squares[i] / lm_greater(1 - counted[i], LEAST_ROOM)) * units[i];
             counted[i] = squares[i] * counts[i];
         }
-        double total = lm_kernel->dot(squares, counts, rows);
-        desk->sums[model] +=
-            block->weighted ? lm_kernel->dot(squares, block->weights, rows) : total;
+        double total = lm_dot(squares, counts, rows);
+        desk->sums[model] += block->weighted ? lm_dot(squares, block->weights, rows) : total;
         desk->sums[models + model] += total;
-        desk->sums[2 * models + model] += lm_kernel->dot(squares, counted, rows);
+        desk->sums[2 * models + model] += lm_dot(squares, counted, rows);
     }
 }
 
@@ -168,7 +166,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     (void)task;
     const job *job = context;
-    lm_kernel->add_scaled(job->sums, 1, job->desks[self->worker].sums, 3 * job->smoother->models);
+    lm_add_scaled(job->sums, 1, job->desks[self->worker].sums, 3 * job->smoother->models);
     return LM_OK;
 }
 

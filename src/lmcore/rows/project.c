@@ -52,6 +52,14 @@ lm_status lm_project(const lm_rows *rows, const lm_map *map, int kept, double *o
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
 }
 
+static inline double add_term(double sum, double x, const double *hi, const double *lo,
+                              const double *slopes, int64_t member, bool is_response) {
+    double deviation = x - hi[member] - lo[member];
+    if (is_response) return deviation - sum;
+    double term = deviation * slopes[member];
+    return sum + (slopes[member] == slopes[member] ? term : 0);
+}
+
 static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
     lm_block *block = &job->blocks[self->worker];
@@ -66,13 +74,14 @@ static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
             const double *hi = job->factors->data + (LM_COUNTS + j) * members;
             const double *lo = hi + job->factors->columns * members;
             bool is_response = j == job->factors->columns - 1;
-            for (int i = 0; i < block->count; i++) {
-                int64_t at = owners ? lm_max(owners[i], 0) : row + i;
-                double deviation = x[i] - hi[at] - lo[at];
-                if (is_response)
-                    out[i] = deviation - out[i];
-                else if (!isnan(slopes[at]))
-                    out[i] += deviation * slopes[at];
+            int count = block->count;
+            if (owners) {
+                for (int i = 0; i < count; i++)
+                    out[i] =
+                        add_term(out[i], x[i], hi, lo, slopes, lm_max(owners[i], 0), is_response);
+            } else {
+                for (int i = 0; i < count; i++)
+                    out[i] = add_term(out[i], x[i], hi, lo, slopes, row + i, is_response);
             }
         }
         blank_dropped(block, out);
@@ -91,7 +100,7 @@ lm_status lm_project_members(const lm_rows *rows, const lm_factors *factors, con
     double work = 4.0 * LM_READ_COST * (double)rows->count * rows->columns;
     int workers = lm_workers(exec, job.cut.tasks, work);
     lm_arena arena = {0};
-    job.blocks = lm_blocks_new(&arena, workers, rows->columns, 256);
+    job.blocks = lm_blocks_new(&arena, workers, rows->columns, 2048);
     lm_job pass = {job.cut.tasks, workers, &job, member_task, NULL};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&pass, exec));
 }

@@ -49,7 +49,7 @@ static void add_products(desk *desk, lm_panel terms, int count) {
     int padded = (int)lm_padded(count);
     terms.columns = desk->meat.columns;
     for (int j = 0; j < terms.columns; j++) lm_zero(lm_column(terms, j) + count, padded - count);
-    lm_kernel->cross(terms, terms, padded, 1, desk->meat);
+    lm_kernel->cross(terms, terms, padded, 1, desk->meat, desk->mapped.block.ahead);
 }
 
 static lm_status sum_rows(const job *job, desk *desk, int64_t row, int64_t end,
@@ -110,8 +110,8 @@ static lm_status add_scores(const job *job, desk *desk, int64_t first, int count
     if (from >= to) return LM_OK;
     LM_TRY(load_scores(job, desk, from, to, false));
     for (int j = 0; j < desk->meat.columns; j++)
-        lm_kernel->add_scaled(lm_column(desk->sums, j) + (from - first), sign,
-                              lm_column(desk->mapped.out, j), to - from);
+        lm_add_scaled(lm_column(desk->sums, j) + (from - first), sign,
+                      lm_column(desk->mapped.out, j), to - from);
     return LM_OK;
 }
 
@@ -152,8 +152,8 @@ static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     job *job = context;
     const desk *desk = &job->desks[self->worker];
     for (int j = 0; j < job->meat.columns; j++)
-        lm_kernel->add_scaled(lm_column(job->meat, j), 1 / (1.0 + (double)job->kind->lags),
-                              lm_column(desk->meat, j), j + 1);
+        lm_add_scaled(lm_column(job->meat, j), 1 / (1.0 + (double)job->kind->lags),
+                      lm_column(desk->meat, j), j + 1);
     job->unbounded += desk->unbounded;
     return LM_OK;
 }

@@ -64,10 +64,10 @@ double lm_drop_cost(const lm_qr *qr, int first, int count, const double *effects
         for (int i = 0; i < length; i++)
             row[i] = i < c ? 0 : lm_column(qr->inverse, first + i)[first + c];
         for (double *earlier = work; earlier < row; earlier += length)
-            lm_kernel->add_scaled(row, -lm_kernel->dot(earlier, row, length), earlier, length);
-        double unit = 1 / lm_kernel->norm(row, length);
+            lm_add_scaled(row, -lm_dot(earlier, row, length), earlier, length);
+        double unit = 1 / lm_norm(row, length);
         for (int i = 0; i < length; i++) row[i] *= unit;
-        cost += lm_square(lm_kernel->dot(row, effects + first, length));
+        cost += lm_square(lm_dot(row, effects + first, length));
     }
     return cost;
 }

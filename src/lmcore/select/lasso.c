@@ -30,7 +30,7 @@ static void solve_active(const path *s, double *x) {
     for (int i = s->k - 1; i >= 0; i--) {
         const double *column = lm_column(s->a, s->active[i]);
         x[i] /= column[i];
-        lm_kernel->add_scaled(x, -x[i], column, i);
+        lm_add_scaled(x, -x[i], column, i);
     }
 }
 
@@ -38,7 +38,7 @@ static void solve_active(const path *s, double *x) {
 static void find_stretch(path *s) {
     for (int i = 0; i < s->k; i++) {
         const double *column = lm_column(s->a, s->active[i]);
-        s->d[i] = (s->signs[s->active[i]] - lm_kernel->dot(column, s->d, i)) / column[i];
+        s->d[i] = (s->signs[s->active[i]] - lm_dot(column, s->d, i)) / column[i];
     }
     lm_copy(s->rates, s->d, s->k);
     lm_copy(s->at_zero, lm_column(s->a, s->p), s->k);
@@ -68,11 +68,11 @@ static event next_event(const path *s, double now) {
     for (int j = 0; j < s->p; j++) {
         if (s->signs[j] != 0) continue;
         const double *column = lm_column(s->a, j);
-        double at_zero = lm_kernel->dot(column + k, y + k, below), sign = copysign(1, at_zero);
-        double room = 1 - sign * lm_kernel->dot(column, s->d, k), penalty = fabs(at_zero) / room;
+        double at_zero = lm_dot(column + k, y + k, below), sign = copysign(1, at_zero);
+        double room = 1 - sign * lm_dot(column, s->d, k), penalty = fabs(at_zero) / room;
         if (at_zero == 0 || (room > 0 && penalty < next.penalty * (1 - TIE))) continue;
-        double left = lm_kernel->norm(column + k, below);
-        double noise = left * s->lengths[s->p] + s->lengths[j] * lm_kernel->norm(y + k, below);
+        double left = lm_norm(column + k, below);
+        double noise = left * s->lengths[s->p] + s->lengths[j] * lm_norm(y + k, below);
         if (left > DEPENDENT * s->lengths[j] && fabs(at_zero) > NO_CORRELATION * noise)
             consider(&next, now, penalty, sign, j);
     }
@@ -143,9 +143,9 @@ lm_status lm_lasso(const lm_scaled *problem, double smallest,
     for (int i = 0; i < 7; i++) *vectors[i] = lm_zeros(&arena, lm_max(p, depth) + 1);
     if (arena.failed) return lm_release(&arena, LM_NO_MEMORY);
     for (int j = 0; j <= p; j++) {
-        lm_kernel->add_scaled(lm_column(s.a, j), j < p ? problem->scales[j] : 1,
-                              j < p ? problem->a + (ptrdiff_t)j * depth : problem->y, depth);
-        s.lengths[j] = lm_kernel->norm(lm_column(s.a, j), depth);
+        lm_add_scaled(lm_column(s.a, j), j < p ? problem->scales[j] : 1,
+                      j < p ? problem->a + (ptrdiff_t)j * depth : problem->y, depth);
+        s.lengths[j] = lm_norm(lm_column(s.a, j), depth);
     }
     return lm_release(&arena, follow(&s, smallest, knot, context, exec));
 }

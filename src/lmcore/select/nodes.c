@@ -64,7 +64,7 @@ static lm_lengths exactly_stored(lm_lengths lengths) {
 /* Projects `column` out of the later ones. */
 static void project_out(node *at, double *column, lm_lengths lengths) {
     lm_panel later = {column + at->columns.stride, at->columns.stride, --at->columns.columns};
-    double left = lm_kernel->norm(column, at->rows);
+    double left = lm_norm(column, at->rows);
     at->size++;
     at->rank += left > lm_most_noise(lengths);
     at->columns = later;
@@ -137,7 +137,7 @@ static void triangulate(lm_walker *walker, node *at, survey *found) {
         }
         levels->costs[i] = qr->rank - before; /* for now */
     }
-    double *y = response(at), residual = lm_kernel->norm(y + qr->rank, at->rows - qr->rank);
+    double *y = response(at), residual = lm_norm(y + qr->rank, at->rows - qr->rank);
     y[qr->rank] = residual;
     at->rows = qr->depth = qr->rank + 1;
     lm_qr_fit(qr, y, scaled->lengths[scaled->p]);
@@ -201,8 +201,8 @@ static void find_gains(lm_walker *walker, const node *at, const survey *found, d
     for (int i = 0, j = 0; i < found->terms;
          j += lm_term_width(scaled->choice, walker->levels->terms[i++])) {
         const double *x = lm_column(at->columns, j);
-        double squares = lm_kernel->dot(x, x, at->rows);
-        double gain = lm_square(lm_kernel->dot(x, response(at), at->rows)) * scaled->unit / squares;
+        double squares = lm_dot(x, x, at->rows);
+        double gain = lm_square(lm_dot(x, response(at), at->rows)) * scaled->unit / squares;
         walker->levels->gains[i] =
             squares > 0 ? gain + sqrt(rss) * LM_ARITHMETIC_NOISE * (1 + 1 / sqrt(squares)) : 0;
     }
@@ -279,7 +279,7 @@ static void leave_unvisited(lm_walker *walker, const node *at) {
 static int work_on(lm_walker *walker, node *at, bool grew) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
     const levels *levels = walker->levels;
-    double length = lm_kernel->norm(response(at), at->rows), rss = lm_square(length) * scaled->unit;
+    double length = lm_norm(response(at), at->rows), rss = lm_square(length) * scaled->unit;
     double hopeful = lm_square(lm_greater(0, length * (1 - 1e-6) - LM_EXACT_CAP)) * scaled->unit;
     if (grew && worth(walker, at, 0, 0, hopeful)) lm_offer(walker, at->size);
     if (at->size >= scaled->choice->max_size) return -1;

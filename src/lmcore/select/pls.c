@@ -23,15 +23,18 @@ static lm_status read_columns(void *context, int64_t task, const lm_exec *self) 
     int depth = problem->depth;
     double *part = pass->parts + self->worker * lm_padded(depth);
     lm_zero(part, depth);
+    const double *column = problem->a + task * pass->step * depth, *before = column;
+    double share = 0; /* of the column before, in the image */
     for (int64_t j = task * pass->step; j < lm_min(problem->predictors, (task + 1) * pass->step);
-         j++) {
-        const double *column = problem->a + j * depth;
+         j++, before = column, column += depth) {
         double loading = pass->loading[j] =
-            problem->scales[j] * lm_kernel->dot(column, pass->score, depth);
+            problem->scales[j] *
+            lm_kernel->dot_and_add(column, pass->score, part, share, before, depth);
         pass->weight[j] =
             pass->last_weight ? pass->last_length * pass->last_weight[j] - loading : loading;
-        lm_kernel->add_scaled(part, problem->scales[j] * pass->weight[j], column, depth);
+        share = problem->scales[j] * pass->weight[j];
     }
+    lm_add_scaled(part, share, before, depth);
     return LM_OK;
 }
 
@@ -39,7 +42,7 @@ static lm_status add_part(void *context, int64_t task, const lm_exec *self) {
     const pass *pass = context;
     int depth = pass->problem->depth;
     if (task == 0) lm_zero(pass->image, depth);
-    lm_kernel->add_scaled(pass->image, 1, pass->parts + self->worker * lm_padded(depth), depth);
+    lm_add_scaled(pass->image, 1, pass->parts + self->worker * lm_padded(depth), depth);
     return LM_OK;
 }
 
@@ -48,10 +51,10 @@ static double orthogonalise(double *x, const double *basis, ptrdiff_t length, in
     for (int round = 0; round < 2; round++) {
         for (int i = count - 1; i >= 0; i--) {
             const double *column = basis + i * length;
-            lm_kernel->add_scaled(x, -lm_kernel->dot(column, x, length), column, length);
+            lm_add_scaled(x, -lm_dot(column, x, length), column, length);
         }
     }
-    return lm_kernel->norm(x, length);
+    return lm_norm(x, length);
 }
 
 static void divide(double *to, const double *from, double divisor, ptrdiff_t count) {
@@ -66,7 +69,7 @@ static lm_status find_components(pass *pass, lm_job *job, double *residual, lm_c
     lm_exec quiet = *exec;
     quiet.nested = true;
     lm_copy(residual, pass->problem->y, depth);
-    out->residuals[0] = lm_kernel->norm(residual, depth);
+    out->residuals[0] = lm_norm(residual, depth);
     double longest = 0, slope = 1; /* |A'residual| is `slope` times the next weight's length */
     for (int k = out->count = 0;; out->count = ++k) {
         lm_report(exec, k, wanted);
@@ -90,13 +93,13 @@ static lm_status find_components(pass *pass, lm_job *job, double *residual, lm_c
         divide(score, pass->image, reach * length, depth);
         lm_copy(rotation, weight, p);
         for (int i = 0; i < k; i++)
-            lm_kernel->add_scaled(rotation, -lm_kernel->dot(out->loadings + i * p, weight, p),
-                                  out->rotations + i * p, p);
+            lm_add_scaled(rotation, -lm_dot(out->loadings + i * p, weight, p),
+                          out->rotations + i * p, p);
         divide(rotation, rotation, length, p);
 
-        slope = out->effects[k] = lm_kernel->dot(score, residual, depth);
-        lm_kernel->add_scaled(residual, -out->effects[k], score, depth);
-        out->residuals[k + 1] = lm_kernel->norm(residual, depth);
+        slope = out->effects[k] = lm_dot(score, residual, depth);
+        lm_add_scaled(residual, -out->effects[k], score, depth);
+        out->residuals[k + 1] = lm_norm(residual, depth);
         pass->score = score;
         pass->last_weight = weight;
         pass->last_length = length;

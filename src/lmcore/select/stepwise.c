@@ -73,10 +73,9 @@ static move try_adding(search *s, int t) {
     int first = lm_term_first(s->choice, t), width = lm_term_width(s->choice, t);
     const double *x = lm_column(s->scaled.columns, first);
     if (width == 1 && k < s->qr.limit) {
-        double left = lm_kernel->norm(x + k, depth - k);
+        double left = lm_norm(x + k, depth - k);
         if (left > lm_most_noise(s->scaled.lengths[first])) {
-            double rss =
-                s->rss - lm_square(lm_kernel->dot(x + k, response(s) + k, depth - k) / left);
+            double rss = s->rss - lm_square(lm_dot(x + k, response(s) + k, depth - k) / left);
             if (rss > 1e-4 * s->rss || s->rss == 0) return move_to(s, t, k + 1, lm_greater(rss, 0));
         }
     }

@@ -1,0 +1,97 @@
+# Every target sets up what it needs in $(VENV). docs/development.md describes them.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+export PATH := $(BIN):$(PATH)
+
+C_FILES := $(shell find src tests/core -name '*.[ch]')
+SOURCES := $(shell find src python -type f) meson.build meson.options pyproject.toml
+# BLAS threads would only fight with the other test processes.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4
+PEERS_AT_THEIR_BEST := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+
+.PHONY: demo test lint format docs bench bench-docs survey portability sanitize dist install clean
+.SECONDARY:
+
+demo: install $(VENV)/.demo
+	$(BIN)/python examples/demo.py
+
+test: install $(VENV)/.extras $(VENV)/.test
+	$(PYTEST) -q $(ARGS)
+
+lint: $(VENV)/.extras $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+docs: install $(VENV)/.extras $(VENV)/.test $(VENV)/.lint $(VENV)/.docs
+	$(PYTEST) -q docs/test_manual.py
+	$(BIN)/mkdocs build --strict --quiet
+
+bench: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
+	$(PEERS_AT_THEIR_BEST) $(BIN)/python -m pytest benchmarks -q --benchmark-quiet -k "$(JOB)" $(ARGS)
+
+bench-docs:
+	$(MAKE) bench ARGS=--publish=docs
+
+survey: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
+	$(PEERS_AT_THEIR_BEST) $(BIN)/python benchmarks/survey.py $(ARGS)
+
+# $(1) is the build's name, and $(2) its options.
+core = $(BIN)/meson setup --reconfigure build/$(1) -Dcore_tests=true -Dwerror=true -Dwarning_level=3 $(2) >/dev/null \
+	&& $(BIN)/ninja --quiet -C build/$(1)
+
+portability: $(VENV)/.build
+	export CC=gcc && $(call core,gcc) && build/gcc/tests/core/core_tests
+	export CC=clang && $(call core,clang) && build/clang/tests/core/core_tests
+	qemu-x86_64 -cpu Nehalem build/gcc/tests/core/core_tests baseline
+	$(call core,aarch64,--cross-file tests/core/aarch64.ini)
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/tests/core/core_tests baseline
+
+sanitize: $(VENV)/.extras $(VENV)/.test
+	export CC=gcc && $(call core,threads,-Db_sanitize=thread -Dbuildtype=debugoptimized)
+	setarch -R build/threads/tests/core/core_tests
+	CC=gcc $(PIP) --no-build-isolation --no-deps --upgrade --target build/sanitized -Cbuild-dir=build/address \
+		-Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Dc_args=-fno-sanitize-recover=all \
+		-Csetup-args=-Dbuildtype=debugoptimized .
+	PYTHONPATH=$(abspath build/sanitized) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(PYTEST) -q --capture=sys -m "not heavy" $(ARGS)
+
+# The sdist is made from the last commit, and the wheel from the sdist.
+dist: $(VENV)/.dist
+	rm -rf dist build/unrepaired
+	$(BIN)/python -m build --outdir build/unrepaired -Csetup-args=-Dpython.allow_limited_api=true >/dev/null
+	$(BIN)/auditwheel repair --wheel-dir dist build/unrepaired/*.whl
+	$(BIN)/abi3audit --strict dist/*.whl
+	cp build/unrepaired/*.tar.gz dist/
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: $(SOURCES) $(VENV)/.build
+	$(PIP) --no-build-isolation -Cbuild-dir=$(VENV)/build .
+	touch $@
+
+$(VENV)/.extras: pyproject.toml | $(VENV)/.installed
+	$(PIP) --no-build-isolation -Cbuild-dir=$(VENV)/build ".[all]"
+	touch $@
+
+$(VENV)/.pip:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) "pip>=25.1"
+	touch $@
+
+# One for each dependency group in pyproject.toml.
+$(addprefix $(VENV)/.,build demo test lint bench docs dist): $(VENV)/.%: pyproject.toml $(VENV)/.pip
+	$(PIP) --group $*
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist site

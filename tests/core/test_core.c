@@ -1,0 +1,278 @@
+/* Tests of the core alone, for what Python cannot reach: other CPUs, ThreadSanitizer, and failures
+ * of malloc and of thread creation. An argument names the best kernel that should be found. */
+#include "lmcore.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { N = 20000, P = 25, M = P + 1, ROOM = 1 << 20, GROUPS = 200, WINDOW = 40, SMALL = 4 };
+
+static int passed, failed;
+#define CHECK(condition)                                                                           \
+    ((condition) ? passed++ : (printf("line %d: %s\n", __LINE__, #condition), failed++))
+
+static atomic_int mallocs_left = -1, live_blocks;
+static atomic_bool refuse_threads;
+
+void *__real_malloc(size_t size);
+void __real_free(void *block);
+int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+
+void *__wrap_malloc(size_t size) {
+    if (mallocs_left >= 0 && mallocs_left-- == 0) return NULL;
+    live_blocks++;
+    return __real_malloc(size);
+}
+
+void __wrap_free(void *block) {
+    live_blocks--;
+    __real_free(block);
+}
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *argument) {
+    return refuse_threads ? 1 : __real_pthread_create(thread, attributes, run, argument);
+}
+
+static double data[N][M], roundoff[P], whole[LM_COUNTS + M * (M + 2)];
+static int64_t ramp[N + 1];
+
+static double noise(void) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (double)(state >> 11) * 0x1p-52 - 1;
+}
+
+static lm_array array_of(int columns) {
+    return (lm_array){.data = (const char *)data,
+                      .length = N,
+                      .width = columns,
+                      .row_stride = sizeof data[0],
+                      .column_stride = sizeof(double)};
+}
+
+static lm_rows rows_of(const lm_array *array, int64_t count) {
+    return (lm_rows){.count = count, .columns = array->width, .array_count = 1, .arrays = array};
+}
+
+/* The largest relative gap between a member's cross products and those of rows first .. end, over
+ * the pairs whose first column is among the first `shared`. */
+static double gap(lm_factors factors, int64_t member, int64_t first, int64_t end, int shared) {
+    int m = factors.columns;
+    long double means[M] = {0}, worst = 0;
+    for (int j = 0; j < m; j++) {
+        for (int64_t i = first; i < end; i++) means[j] += data[i][j] / (long double)(end - first);
+    }
+    const double *root = factors.data + (LM_COUNTS + 2 * m) * factors.members + member;
+    for (int j = 0; j < shared; j += 3) {
+        for (int k = j; k < m; k += 4) {
+            long double sum = 0;
+            for (int64_t i = first; i < end; i++)
+                sum += (data[i][j] - means[j]) * (data[i][k] - means[k]);
+            for (int i = 0; i < factors.depth; i++)
+                sum -= root[(j * factors.depth + i) * factors.members] *
+                       root[(k * factors.depth + i) * factors.members];
+            worst = isnan(sum) ? INFINITY : fmaxl(worst, fabsl(sum) / (end - first));
+        }
+    }
+    return (double)worst;
+}
+
+/* Each job writes its result to `out`, which comes zeroed, and with `verify` checks it. */
+typedef lm_status job(double *out, const lm_exec *exec, bool verify);
+
+static lm_status accumulate(double *out, const lm_exec *exec, bool verify, int n, int depth) {
+    lm_array array = array_of(M);
+    lm_rows rows = rows_of(&array, n);
+    lm_factors factor = {M, depth, 1, out};
+    lm_status status = (depth == 3 ? lm_accumulate_responses : lm_accumulate)(&rows, &factor, exec);
+    if (verify) CHECK(gap(factor, 0, 0, n, depth == 3 ? 2 : M) < 1e-13);
+    return status;
+}
+
+static lm_status tall(double *out, const lm_exec *exec, bool verify) {
+    return accumulate(out, exec, verify, N, M);
+}
+static lm_status small(double *out, const lm_exec *exec, bool verify) {
+    return accumulate(out, exec, verify, 61, M);
+}
+static lm_status wide(double *out, const lm_exec *exec, bool verify) {
+    return accumulate(out, exec, verify, 11, 10);
+}
+static lm_status responses(double *out, const lm_exec *exec, bool verify) {
+    return accumulate(out, exec, verify, 999, 3);
+}
+
+static lm_status groups(double *out, const lm_exec *exec, bool verify) {
+    lm_array array = array_of(M);
+    lm_rows rows = rows_of(&array, N);
+    int64_t starts[GROUPS + 1];
+    for (int g = 0; g <= GROUPS; g++) starts[g] = g * (N / GROUPS);
+    lm_factors parts = {M, M, GROUPS, out}, twice = {M, M, GROUPS, out + ROOM / 2};
+    lm_status status = lm_accumulate_groups(&rows, starts, &parts, exec);
+    if (status == LM_OK) status = lm_merge(&parts, &parts, &twice, exec);
+    if (verify)
+        CHECK(gap(parts, 7, starts[7], starts[8], M) < 1e-13 && twice.data[7] == 2 * N / GROUPS);
+    return status;
+}
+
+static lm_status windows(double *out, const lm_exec *exec, bool verify) {
+    static int64_t starts[N];
+    for (int i = 0; verify && i < N; i++) starts[i] = i < WINDOW ? 0 : i + 1 - WINDOW;
+    lm_array array = array_of(SMALL);
+    lm_rows rows = rows_of(&array, N);
+    lm_problem problem = {{SMALL, SMALL, N, out}, SMALL - 1, true, roundoff, 0};
+    double *solutions = out + N * (LM_COUNTS + SMALL * (SMALL + 2));
+    lm_status status = lm_accumulate_windows(&rows, starts, ramp + 1, &problem.factors, exec);
+    if (status == LM_OK) status = lm_solve(&problem, solutions, NULL, exec);
+    if (verify)
+        CHECK(gap(problem.factors, 9001, starts[9001], 9002, SMALL) < 1e-13 &&
+              solutions[9001] == SMALL - 1);
+    return status;
+}
+
+static lm_problem problem_of_whole(void) {
+    return (lm_problem){{M, M, 1, whole}, P, true, roundoff, 0};
+}
+
+static lm_status fit(double *out, const lm_exec *exec, bool verify) {
+    lm_problem problem = problem_of_whole();
+    lm_status status = lm_solve(&problem, out, NULL, exec);
+    for (int j = 0; verify && j < P; j++) CHECK(fabs(out[LM_COEF + 1 + j] - (j % 3 == 0)) < 0.01);
+    return status;
+}
+
+static lm_status passes(double *out, const lm_exec *exec, bool verify) {
+    double centre[M] = {0}, matrix[2 * (M + 1)] = {[1] = 1e-3, [2 * M + 1] = 1}, one = 1;
+    lm_array array = array_of(M);
+    lm_rows rows = rows_of(&array, N);
+    lm_map map = {centre, matrix, 2};
+    int64_t unbounded;
+    lm_smoother smoother = {.models = 1, .filter = &one, .effects = &one};
+    lm_status status = lm_project(&rows, &map, 2, out + 8, exec);
+    if (status == LM_OK) status = lm_meat(&rows, &map, &(lm_sandwich){0}, out, &unbounded, exec);
+    if (status == LM_OK)
+        status = lm_leave_one_out(&rows, &map, &smoother, out + 1, (uint8_t *)(out + 3 * N), exec);
+    double meat = 0, errors = 0;
+    for (int i = 0; verify && i < N; i++) {
+        double z = 1e-3 * data[i][0], y = data[i][P];
+        meat += z * y * z * y;
+        errors += pow((y - z) / (1 - z * z), 2);
+    }
+    if (verify)
+        CHECK(out[8 + N + 5] == data[5][P] && fabs(out[0] / meat - 1) < 1e-12 &&
+              fabs(out[1] / errors - 1) < 1e-12);
+    return status;
+}
+
+static bool keep_last(void *out, double penalty, const double *slopes) {
+    (void)penalty;
+    return memcpy(out, slopes, P * sizeof *slopes);
+}
+
+static lm_status paths(double *out, const lm_exec *exec, bool verify) {
+    double scales[P], *root = whole + LM_COUNTS + 2 * M;
+    for (int j = 0; j < P; j++) scales[j] = 1;
+    lm_scaled problem = {M, P, root, scales, root + P * M};
+    lm_components components = {P,          out + 1000, out + 2000, out + 3000,
+                                out + 4000, out + 5000, out + 6000};
+    lm_status status = lm_lasso(&problem, 0, keep_last, out, exec);
+    if (status == LM_OK) status = lm_pls(&problem, &components, exec);
+    if (verify)
+        CHECK(fabs(out[3] - 1) < 0.01 &&
+              fabs(components.residuals[components.count] / fabs(root[M * M - 1]) - 1) < 1e-12);
+    return status;
+}
+
+static lm_status subsets(double *out, const lm_exec *exec, bool verify) {
+    static const int64_t no_parents[P + 1];
+    static const uint8_t none[P];
+    lm_choice choice = {problem_of_whole(), P, ramp, no_parents, no_parents, none, P, NULL, NULL};
+    lm_best best = {
+        .keep = 30, .seconds = INFINITY, .models = (uint8_t *)(out + 100), .bounds = out};
+    lm_status status = lm_best_subsets(&choice, &best, exec);
+    const uint8_t *nine = best.models + (1 + P + 7 * best.keep) * P; /* the best of nine columns */
+    for (int j = 0; verify && j < P; j++) CHECK(nine[j] == (j % 3 == 0));
+    return status;
+}
+
+static job *const JOBS[] = {tall,    small, wide,   responses, groups,
+                            windows, fit,   passes, paths,     subsets};
+enum { JOB_COUNT = sizeof JOBS / sizeof *JOBS };
+static double expected[JOB_COUNT][ROOM];
+
+static bool gives_expected(int j, int threads, lm_status *status) {
+    double *out = calloc(ROOM, sizeof *out);
+    *status = JOBS[j](out, &(lm_exec){.threads = threads}, false);
+    bool same = !memcmp(out, expected[j], sizeof expected[j]);
+    __real_free(out);
+    return same;
+}
+
+static bool all_agree(int threads) {
+    lm_status status;
+    bool agree = true;
+    for (int j = 0; j < JOB_COUNT; j++)
+        agree &= gives_expected(j, threads, &status) && status == LM_OK;
+    return agree;
+}
+
+static void *agree_on_another_thread(void *agree) {
+    *(bool *)agree = all_agree(3);
+    return NULL;
+}
+
+static void check_kernel(bool first) {
+    memset(whole, 0, sizeof whole);
+    memset(expected, 0, sizeof expected);
+    tall(whole, &(lm_exec){.threads = 1}, false);
+    for (int j = 0; j < JOB_COUNT; j++)
+        CHECK(JOBS[j](expected[j], &(lm_exec){.threads = 1}, true) == LM_OK);
+    refuse_threads = first; /* while the pool is still empty */
+    CHECK(all_agree(7));
+    refuse_threads = false;
+
+    pthread_t other;
+    bool other_agrees = false;
+    pthread_create(&other, NULL, agree_on_another_thread, &other_agrees);
+    CHECK(all_agree(2));
+    pthread_join(other, NULL);
+    CHECK(other_agrees);
+}
+
+static void check_failed_allocations(void) {
+    for (int j = 0; j < JOB_COUNT; j++) {
+        bool sound = true, reached = true;
+        for (int allowed = 0; reached; allowed += 1 + allowed / 64) {
+            lm_status status;
+            mallocs_left = allowed;
+            bool same = gives_expected(j, 2, &status);
+            reached = mallocs_left < 0;
+            sound &=
+                live_blocks == 0 && (status == LM_OK ? same : status == LM_NO_MEMORY && reached);
+        }
+        mallocs_left = -1;
+        CHECK(sound);
+    }
+}
+
+int main(int argc, char **argv) {
+    for (int i = 0; i <= N; i++) ramp[i] = i;
+    for (int j = 0; j < P; j++) roundoff[j] = 0x1p-53;
+    for (int i = 0; i < N; i++) {
+        data[i][P] = 0.1 * noise();
+        for (int j = 0; j < P; j++) data[i][P] += (j % 3 == 0) * (data[i][j] = j + noise());
+    }
+    int kernel = 0;
+    for (; lm_kernel_name(kernel); kernel++) {
+        lm_use_kernel(kernel);
+        check_kernel(kernel == 0);
+    }
+    if (argc > 1) CHECK(!strcmp(lm_kernel_name(kernel - 1), argv[1]));
+    check_failed_allocations();
+    printf("core: %d passed, %d failed\n", passed, failed);
+    return failed > 0;
+}
