@@ -1,0 +1,35 @@
+"""Fits real data, and then times a million simulated rows."""
+
+import os
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+
+import lmfast
+
+folder = Path(os.environ.get("LMFAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+if (hald := folder / "classic" / "hald.csv").exists():
+    print("Hald's cement data (Woods, Steinour and Starke, 1932)\n")
+    frame = pd.read_csv(hald)
+    X, y = frame.drop(columns="y"), frame["y"]
+else:
+    print(f"{hald} is absent, so this uses Brownlee's stack loss data, from statsmodels.\n")
+    X, y = sm.datasets.stackloss.load().exog, sm.datasets.stackloss.load().endog
+print(lmfast.ols(X, y), lmfast.cp_sweep(X, y), sep="\n\n")
+
+rng = np.random.default_rng(0)
+A = rng.standard_normal((1_000_000, 10))
+b = 1 + A[:, :4] @ [2, -1, 0.5, 0.01] + rng.standard_normal(len(A))
+with_ones = sm.add_constant(A)
+print(f"\n\nA million simulated rows, on {lmfast.info()}\n\n{lmfast.cp_sweep(A, b)}\n")
+calls = {
+    "lmfast.ols, with p-values": lambda: lmfast.ols(A, b).pvalues,
+    "lmfast.cp_sweep": lambda: lmfast.cp_sweep(A, b).cp,
+    "NumPy's normal equations": lambda: np.linalg.solve(with_ones.T @ with_ones, with_ones.T @ b),
+    "statsmodels, with p-values": lambda: sm.OLS(b, with_ones).fit().pvalues,
+}
+for name, call in calls.items():
+    print(f"{name:28}{1e3 * min(timeit.repeat(call, number=1, repeat=4)):8.1f} ms")

@@ -1,0 +1,26 @@
+site_name: lmfast
+theme: readthedocs
+use_directory_urls: false
+exclude_docs: |
+  *.py
+  __pycache__/
+nav:
+  - index.md
+  - Guides: [data.md, fitting.md, selection.md, subsets.md, pipelines.md, sklearn.md, migrating.md, theory.md]
+  - Reference: [api.md, accuracy.md, benchmarks.md, limits.md, format.md]
+  - Project: [architecture.md, development.md]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            extensions: [docs/lazy_attributes.py]
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            inherited_members: true
+            members_order: source
+            filters: ["!^_"]
