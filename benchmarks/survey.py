@@ -39,21 +39,17 @@ class Case:
     def __init__(self, rng, most_values):
         self.p = p = int(np.exp(rng.uniform(0, np.log(2000))))
         self.n = n = int(np.exp(rng.uniform(np.log(20), np.log(min(1e7, most_values / p)))))
-        self.form, self.kind, self.threads = (
-            rng.choice(FORMS),
-            rng.choice(KINDS),
-            int(rng.choice([1, 2])),
-        )
+        self.form = rng.choice(FORMS)
+        self.kind = rng.choice(KINDS)
+        self.threads = int(rng.choice([1, 2]))
         X = rng.standard_normal((n, p))
         if self.kind == "correlated":
             X += 2 * X[:, :1]
         elif self.kind == "ill-conditioned":
             X = X * np.geomspace(1, 1e-6, p) @ np.linalg.qr(rng.standard_normal((p, p)))[0]
-        self.X, self.y, self.keys = (
-            X,
-            X[:, :20].sum(axis=1) + rng.standard_normal(n),
-            rng.integers(1 + n // (5 * p + 50), size=n),
-        )
+        self.X = X
+        self.y = X[:, :20].sum(axis=1) + rng.standard_normal(n)
+        self.keys = rng.integers(1 + n // (5 * p + 50), size=n)
         self.options = {"threads": self.threads}
         if self.kind == "gappy":
             X = X.copy()

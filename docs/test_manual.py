@@ -19,6 +19,16 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if EXAMPLE.search(page.read_text())
 ]
+# Strict, but for other packages' gaps.
+MYPY_SETTINGS = """
+[mypy]
+strict = True
+untyped_calls_exclude = dask,distributed
+[mypy-pandas.*,pyarrow.*,sklearn.*,statsmodels.*,threadpoolctl]
+ignore_missing_imports = True
+[mypy-dask.*,distributed.*]
+implicit_reexport = True
+"""
 SCRIPTS = sorted(ROOT.glob("examples/*.py"))
 
 
@@ -43,10 +53,7 @@ def test_a_users_strict_mypy_passes(tmp_path):
     for page in PAGES:
         code = "\n".join(code for code, _ in EXAMPLE.findall(page.read_text()))
         (tmp_path / f"page_{page.stem}.py").write_text(code)
-    untyped = "pandas.*,pyarrow.*,sklearn.*,statsmodels.*,threadpoolctl"
-    (tmp_path / "mypy.ini").write_text(
-        f"[mypy]\nstrict = True\nuntyped_calls_exclude = dask,distributed\n[mypy-{untyped}]\nignore_missing_imports = True\n[mypy-dask.*,distributed.*]\nimplicit_reexport = True\n"
-    )
+    (tmp_path / "mypy.ini").write_text(MYPY_SETTINGS)
     done = subprocess.run(
         [sys.executable, "-m", "mypy", ".", *SCRIPTS], cwd=tmp_path, capture_output=True, text=True
     )

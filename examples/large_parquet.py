@@ -21,7 +21,8 @@ with tempfile.TemporaryDirectory() as folder:
         pq.write_table(pa.table(columns), f"{folder}/{i}.parquet", use_dictionary=False)
     files = sorted(Path(folder).iterdir())
     print(
-        f"{sum(file.stat().st_size for file in files) / 1e6:.0f} MB on disk; {ALLOWED / 1e6:.0f} MB allowed.\n"
+        f"{sum(file.stat().st_size for file in files) / 1e6:.0f} MB on disk; "
+        f"{ALLOWED / 1e6:.0f} MB allowed.\n"
     )
     resource.setrlimit(resource.RLIMIT_DATA, (ALLOWED, ALLOWED))
 

@@ -15,10 +15,8 @@ panel["excess"] = panel["truth"] * panel["market"] + 0.01 * rng.standard_normal(
 fits = lmfast.rolling(
     "excess ~ market", data=panel, by="stock", times="day", span="365D", min_obs=120
 )
-panel["beta"], panel["stderr"], panel["surprise"] = (
-    fits.coef[:, 1],
-    fits.stderr[:, 1],
-    fits.last_residual,
-)
+panel["beta"] = fits.coef[:, 1]
+panel["stderr"] = fits.stderr[:, 1]
+panel["surprise"] = fits.last_residual
 print(panel.tail())
 print(f"\nCorrelation with the true betas: {panel['beta'].corr(panel['truth']):.3f}")

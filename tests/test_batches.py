@@ -195,6 +195,42 @@ def test_groups_merge_by_key_and_keep_their_types(rng):
     close(wide["x_stderr"], whole.stderr[:, 1])
 
 
+def test_labels_that_spell_a_columns_name_are_still_labels(rng):
+    X = pd.DataFrame(rng.standard_normal((10, 2)), columns=["a", "b"])
+    assert list(lmfast.ols(X, rng.standard_normal(10), by=["a", "b"] * 5).names[1:]) == ["a", "b"]
+
+
+def test_a_batch_of_models_does_not_predict_what_is_not_estimable(d):
+    X, new = np.c_[d.x, 2 * d.x, d.z], [[1, 5, 0], [1, 2, 0]]
+    with unwarned():
+        responses = lmfast.cp_sweep(X, np.c_[d.y, d.x]).select()
+        groups = lmfast.cp_sweep(X, d.y, by=[7] * 6).select()
+    with pytest.warns(lmfast.RankWarning):
+        assert np.isnan(responses.predict(new)).tolist() == [[True, False], [False, False]]
+    with pytest.warns(lmfast.RankWarning):
+        assert np.isnan(groups.predict(new, by=[7, 7])).tolist() == [True, False]
+
+
+def test_keys_keep_their_time_zone_and_every_batch_has_a_wide_table(rng, tmp_path):
+    X, y = regression(rng, 40, 2)
+    days = pd.Series(pd.date_range("2020-03-01", periods=2, tz="Asia/Tokyo").repeat(20))
+    lmfast.accumulate(X, y, by=days).save(tmp_path / "s.npz")
+    stats = lmfast.load(tmp_path / "s.npz")
+    paths = lmfast.cp_sweep(stats)
+    assert days[0] in paths
+    assert "2020-03-01 00:00:00+09:00" in str(paths)
+    close(stats.table(wide=True)["x1_mean"], stats.mean_x[:, 1])
+    close(paths.table(wide=True)["cp_1"], paths.cp[:, 1])
+    close(paths.at(2).table(wide=True)["x0"], paths.coef[:, 2, 1])
+
+
+def test_a_code_for_gaps_is_read_as_the_data_store_it(d):
+    X = np.float32([1, 2, -9.9, 4, 5, 7])
+    assert lmfast.screen(X, d.y, missing_value=-9.9, missing="drop").nobs == [5]
+    with pytest.raises(ValueError, match="cannot hold"):
+        lmfast.screen(d.x.astype(np.uint8), d.y, missing_value=-1)
+
+
 def test_bad_keys(d):
     by = ["a", "a", None, "b", "b", "a"]
     fits = lmfast.ols(d.x, d.y, by=by, missing="drop")

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import statsmodels.formula.api as smf
 from helpers import close, regression, same_fit
 
 import lmfast
@@ -172,7 +173,7 @@ def test_dropping_keeps_everything_aligned(data, formula, library):
     fit = lmfast.ols(formula, data=gappy, missing="drop", **options)
     expected = lmfast.ols(formula, data=clean, **options)
     same_fit(fit, expected)
-    assert fit.n_dropped == 5
+    assert fit.n_dropped == np.isnan(fit.residuals(gappy)).sum() == 5
     assert "dropped for missing values: 5" in str(fit)
     pd.testing.assert_frame_equal(
         fit.diagnostics(gappy).to_pandas(),
@@ -203,6 +204,80 @@ def test_a_factor_is_one_term():
     assert lmfast.ols("y ~ x + g", data=frame).test(["g"]).df_num == 2
 
 
+def test_true_and_false_are_a_factor_that_keeps_its_name(data, convert):
+    for formula in "y ~ 0 + flag", "y ~ a:flag", "y ~ a * I(b > 0)":
+        close(lmfast.ols(formula, data=convert(data)).rss, smf.ols(formula, data).fit().ssr)
+    fit = lmfast.ols("y ~ flag", data=convert(data))
+    assert list(fit.names) == ["Intercept", "flag"]
+    close(fit.predict({"flag": [0, 1]}), data.groupby("flag").y.mean())
+    with pytest.raises(ValueError, match=r"C\(flag, Sum\)"):
+        lmfast.ols("y ~ C(g, Sum) * flag", data=convert(data)).anova(3)
+
+
+def test_a_column_named_1_is_not_the_intercept(rng):
+    X, y = regression(rng, 30, 3)
+    same_fit(lmfast.ols("y ~ .", data=pd.DataFrame(X).assign(y=y)), lmfast.ols(X, y))
+
+
+def test_other_kinds_of_level(data, tmp_path):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(data.k, "D")
+    arrow = pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
+    for g in (
+        days,
+        days.astype("category"),
+        days.dt.date,
+        pd.cut(data.k, 3),
+        data.k.astype(str).astype(arrow),
+    ):
+        lmfast.accumulate("y ~ C(g)", data=data.assign(g=g)).save(tmp_path / "s.npz")
+        close(
+            lmfast.ols(lmfast.load(tmp_path / "s.npz")).predict(data.assign(g=g)),
+            data.groupby("k").y.transform("mean"),
+        )
+
+
+def test_a_column_of_nothing_but_nulls_is_missing(data):
+    parts = [data[:60], data[60:].assign(a=None)]
+    for formula in "y ~ a", "y ~ np.exp(a)":
+        fit = lmfast.ols(formula, data=parts, missing="drop")
+        same_fit(fit, lmfast.ols(formula, data=data[:60]))
+        assert np.isnan(fit.predict({"a": None})).all()
+
+
+def test_expressions_may_deal_with_missing_values_themselves(data):
+    gappy = data.assign(a=data.a.mask(data.index < 9))
+    assert lmfast.ols("y ~ I(a.fillna(0) > 0)", data=gappy).nobs == 120
+
+
+@pytest.mark.parametrize(
+    "expression", ["I(a / a.max())", "C(a > a.median())", "share(a)", "lag(a)"]
+)
+def test_expressions_that_mix_the_rows_never_change_their_meaning(data, expression):
+    def share(x):
+        return x / x.max()
+
+    data, formula = data.sort_values("a"), f"y ~ {expression}"
+    fit = lmfast.ols(formula, data=data, missing="drop")
+    close(np.nansum(fit.residuals(data) ** 2), fit.rss)
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        fit.predict(data[:50])
+    for options in {"data": [data[:60], data[60:]]}, {"data": data, "freq": "k"}:
+        with pytest.raises(ValueError, match="learns from the data"):
+            lmfast.ols(formula, missing="drop", **options)
+
+
+def test_parts_of_a_formula_need_only_their_own_columns(data):
+    stats = lmfast.accumulate("y ~ g + a + g:b", data=data)
+    close(
+        lmfast.ols(stats.subset(["a"])).predict(data[["a"]]),
+        lmfast.ols(data.a, data.y).predict(data),
+    )
+    member = lmfast.ols("y + b ~ a", data=data).get("b")
+    assert member.diagnostics(data)["residual"] == pytest.approx(
+        lmfast.ols("b ~ a", data=data).residuals(data)
+    )
+
+
 def test_clear_errors(data):
     fit = lmfast.ols("y ~ a + g", data=data)
     dated = data.assign(when=pd.Timestamp("2024-01-01"), id=[f"id{i}" for i in range(120)])
@@ -226,6 +301,17 @@ def test_clear_errors(data):
         "response ~ terms": lambda: lmfast.ols("a + b", data=data),
         "'id' has 120 levels in 120 rows": lambda: lmfast.ols("y ~ a + id", data=dated),
         "response 'g' holds text": lambda: lmfast.ols("g ~ a", data=data),
+        "only the level 'u'": lambda: lmfast.ols("y ~ a + h", data=data[data.h == "u"]),
+        "X must be a frame": lambda: fit.predict([[1, 0, 0]]),
+        "'data', a frame or series from outside": lambda: lmfast.ols("y ~ I(a * data.b)", data),
+        "is not defined at row": lambda: lmfast.ols("y ~ np.log(b - 9)", data, missing="drop"),
+        "calls 'factor'": lambda: lmfast.ols("y ~ factor(k)", data=data),
+        "write `my col`": lambda: lmfast.ols("y ~ my", data=data),
+        "row 0, column 'b'": lambda: lmfast.ols(
+            "y ~ b:I(k - k)", data.assign(b=np.inf), missing="drop"
+        ),
+        "named 'Intercept'": lambda: lmfast.ols(data.a.rename("Intercept"), data.y),
+        "takes one column": lambda: lmfast.ols("y ~ a", data, cov="cluster", clusters=["g", "h"]),
         "needs data=": lambda: lmfast.ols("y ~ a"),
         "must be a frame": lambda: lmfast.ols("y ~ a", data=np.ones((3, 2))),
         "is lazy": lambda: lmfast.ols("y ~ a", data=pl.from_pandas(data).lazy()),

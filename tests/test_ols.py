@@ -158,6 +158,13 @@ def test_too_few_clusters(rng):
     assert np.isfinite(fit.test(["x0"]).pvalue)
 
 
+def test_a_robust_error_that_is_only_rounding_is_not_reported(rng):
+    frame = pd.DataFrame({"g": np.arange(60) % 3, "y": rng.standard_normal(60)})
+    fit = lmfast.ols("y ~ C(g)", data=frame, cov="cluster", clusters="g")
+    assert np.isnan([*fit.pvalues, fit.fvalue, fit.contrast([0, 1, -1]).stderr]).all()
+    assert "cannot be estimated" in str(fit)
+
+
 def test_redundant_column(d):
     with pytest.warns(lmfast.RankWarning, match="'w'") as caught:
         fit = lmfast.ols(d[["x", "z"]].assign(w=1 - d.z), d.y)

@@ -30,6 +30,8 @@ def test_tables_convert_and_shorten(data):
     table = lmfast.ols(*data).diagnostics(*data)
     close(table.to_pandas(), table.to_polars().to_numpy())
     close(table.to_pandas()["leverage"], table["leverage"])
+    assert table == lmfast.ols(*data).diagnostics(*data)
+    assert pd.DataFrame(table).shape == (90, 8)
     assert "20 of 90 rows" in str(table)
     assert len(str(table).splitlines()) < 30
 

@@ -54,6 +54,18 @@ def test_least_squares(rng):
     close([risk.bias2, risk.fit_mse, risk.expected_rss, risk.size], [[0], [20], [80], [4]])
 
 
+def test_a_walk_both_ways_is_assessed_where_it_ends(rng):
+    X, _ = regression(rng, 25, 4)
+    truth = {"x3": 0.2, "x1": -0.5, "x0": 1}
+    risk = lmfast.estimator_mse(X, truth, 4.0, method="stepwise", direction="both")
+    ends = [
+        lmfast.stepwise(X, X @ SLOPES + 2 * rng.standard_normal(25), direction="both")[-1]
+        for _ in range(500)
+    ]
+    losses = [np.sum((model.coef[1:] - SLOPES) ** 2) for model in ends]
+    close(risk.mse, [np.mean(losses)], atol=5 * np.std(losses) / np.sqrt(500))
+
+
 def test_default_grids_wide_data_and_errors(rng):
     X, _ = regression(rng, 12, 20)
     for method in "ridge", "lasso":
@@ -61,7 +73,7 @@ def test_default_grids_wide_data_and_errors(rng):
         assert len(risk.penalty) == 100
         assert np.isfinite(risk.mse).all()
     for message, arguments in {
-        "20 finite numbers": {"slopes": [1]},
+        "each of the 20": {"slopes": [1]},
         "method must be": {"method": "lars"},
         "unknown option: 'cv'": {"cv": 3},
     }.items():

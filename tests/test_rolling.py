@@ -27,6 +27,9 @@ DAYS = np.array([1, 2, 3, 10, 11, 12])
         (DAYS.astype(np.uint8), 2.5),
         (DAYS / 2, 1.5),
         (DAYS.astype("M8[D]"), "3D"),
+        (DAYS.astype("M8[M]"), np.timedelta64(3, "M")),
+        (list(pd.DatetimeIndex(DAYS.astype("M8[D]"), tz="Asia/Tokyo")), "3D"),
+        (pd.DatetimeIndex(DAYS.astype("M8[D]")).to_period("D"), "72h"),
         (DAYS.astype("M8[D]"), np.timedelta64(60, "h")),
         (pd.Series(DAYS.astype("M8[D]")).dt.tz_localize("Europe/Paris"), pd.Timedelta(days=3)),
         ([datetime.date(2024, 1, day) for day in DAYS], datetime.timedelta(3)),
@@ -87,6 +90,17 @@ def test_each_member_equals_the_fit_on_its_window(seed):
                 )
 
 
+def test_spans_that_overflow_the_times_unit(d):
+    times = pd.date_range("1750", periods=6, unit="ns")
+    for span in "36500D", "213510D":
+        assert lmfast.rolling(d.x, d.y, times=times, span=span).nobs.tolist() == [0, 0, 3, 4, 5, 6]
+
+
+def test_a_row_with_no_time_is_in_no_window(d):
+    fits = lmfast.rolling(d.x, d.y, times=[1, 2, 3, np.nan, 5, 6], span=9, missing="drop")
+    assert fits.nobs.tolist() == [0, 0, 3, 0, 4, 5]
+
+
 def test_an_outlier_leaves_no_trace(rng):
     X, y = regression(rng, 1000, 3)
     clean = lmfast.rolling(X, y, window=50)
@@ -109,7 +123,7 @@ def test_as_accurate_at_row_ten_million_as_at_row_300(rng):
 def test_bad_arguments(d):
     cases = {
         "not sorted: row 2": {"times": [1, 3, 2, 4, 5, 6], "span": 2},
-        "missing or infinite value at row 1": {"times": [1, np.nan, 2, 4, 5, 6], "span": 2},
+        "times has a missing value at row 1": {"times": [1, np.nan, 2, 4, 5, 6], "span": 2},
         "needs times": {"span": 2},
         "not both": {"window": 3, "span": 2, "times": DAYS},
         "needs 3 rows": {"window": 2},

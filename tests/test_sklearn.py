@@ -37,6 +37,12 @@ def test_they_give_the_models_of_the_functions(rng):
             close(fitted.predict(X), method(X, y, weights=w, cv=cv).select(rule).predict(X))
 
 
+def test_constant_weights_change_nothing(rng):
+    X, y = rng.standard_normal((30, 50)), rng.standard_normal(30)
+    plain, weighted = (adapters.LassoRegressor().fit(X, y, w) for w in (None, np.full(30, 2)))
+    close(weighted.coef_, plain.coef_)
+
+
 @pytest.mark.heavy
 def test_a_pipeline_in_a_grid_search_in_workers(rng):
     X = pd.DataFrame(rng.standard_normal((200, 6)), columns=list("abcdef"))

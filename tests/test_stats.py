@@ -38,6 +38,7 @@ def test_sums_that_make_no_sense_are_refused(d):
         "only one side has 'z'": lmfast.accumulate(d[["x"]], d.y),
         "order": plain.subset(["z", "x"]),
         "kinds of weight": lmfast.accumulate(d[["x", "z"]], d.y, freq=[1] * 6),
+        "responses differ": lmfast.accumulate(d[["x", "z"]], d.x),
         "batch": lmfast.accumulate(d[["x", "z"]], d.y, by=d.z),
     }
     for message, other in others.items():
@@ -142,13 +143,36 @@ def test_bad_files(d, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "call", ["print(x)", "np.save(x)", "x.to_csv()", "np.log.__class__(x)", "I([c for c in x])"]
+    "call",
+    [
+        "print(x)",
+        "np.save(x)",
+        "x.to_csv()",
+        "np.log.__class__(x)",
+        "I([c for c in x])",
+        "I(log('`') + print(x) + log('`'))",
+    ],
 )
 def test_a_formula_from_a_file_cannot_run_code(d, call):
     stats = lmfast.accumulate("y ~ np.log(x)", data=d)
-    file = rewritten(stats, lambda header, _: header["coding"].update(formula=f"y ~ {call}"))
+    file = rewritten(
+        stats, lambda header, _: header["coding"].update(formula=f"{call} ~ np.log(x)")
+    )
     with pytest.raises(ValueError, match="came from a file"):
-        lmfast.ols(lmfast.load(file)).predict(d)
+        lmfast.ols(lmfast.load(file)).residuals(d)
+
+
+def test_a_saved_formula_keeps_its_constants(d, tmp_path):
+    import numpy
+
+    d = d.assign(g=list("bababa")).rename(columns={"x": "the x"})
+    order = d.g.unique()
+    stats = lmfast.accumulate("y ~ numpy.log(`the x`) + C(g, levels=order)", data=d)
+    stats.save(tmp_path / "s.npz")
+    assert list(stats.names)[1].endswith(f"[T.{order[1]}]")
+    numpy.testing.assert_array_equal(
+        lmfast.ols(lmfast.load(tmp_path / "s.npz")).predict(d), lmfast.ols(stats).predict(d)
+    )
 
 
 def test_a_failed_save_leaves_the_old_file(d, tmp_path, monkeypatch):

@@ -115,7 +115,12 @@ def test_dask_arrays(data):
         lmfast.cp_sweep(lazy, y, by=(da.from_array(shop), shop % 2)).cp,
         lmfast.cp_sweep(X, y, by=shop).cp,
     )
-    with pytest.raises(ValueError, match="y has the shape"):
+    for by in data.g, ["a", np.nan] * 300:
+        close(
+            lmfast.ols(lazy, data.y.astype("Float64"), by=by, missing="drop").coef,
+            lmfast.ols(X, y, by=by, missing="drop").coef,
+        )
+    with pytest.raises(ValueError, match="y has 599 rows"):
         lmfast.ols(lazy, y[1:])
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from lmfast import _lmcore
-from lmfast.errors import RankWarning, check_choice, warn
+from lmfast.errors import check_choice
 from lmfast.inputs.design import Design
 from lmfast.inputs.keys import Keys, recode
 from lmfast.inputs.read import Data, Missing, read_new
 from lmfast.inputs.rows import Rows
-from lmfast.numerics import FloatArray, IntArray, PerMember, doubles, prepend, quietly
-from lmfast.problem import Problem, is_estimable
+from lmfast.numerics import BoolArray, FloatArray, IntArray, PerMember, doubles, prepend, quietly
+from lmfast.problem import Problem, blank, is_estimable
 from lmfast.runtime import check_memory
 
 
@@ -119,26 +119,22 @@ class Application:
         """As ``Rows.project``, for a problem with one design."""
         return project_centred(self.problem, self.rows.predictors(), matrix, kept)
 
-    def blank_inestimable(self, values: FloatArray, columns: IntArray | None = None) -> FloatArray:
-        """Puts NaN, with a warning, where a row's value depends on which column was left out of the
-        fit on these columns (by default all)."""
+    def inestimable(self, columns: IntArray | None = None) -> BoolArray:
+        """Where a row's value depends on which was left out of these columns (by default all)."""
         problem = self.problem if columns is None else self.problem.subset(columns)
-        if problem.any_aliased:
-            probe, coordinates = problem.null_probe, problem.coordinates
-            if columns is not None:
-                placing = np.eye(1 + self.problem.factor.predictors)[:, [0, *(1 + columns)]]
-                probe, coordinates = placing @ probe, placing @ coordinates
-            with quietly():
-                probes, spreads = self.dot(probe), np.sqrt(self.squares(coordinates))
-            lost = ~is_estimable(probes.reshape(spreads.shape), spreads) & ~np.isnan(values)
-            if lost.any():
-                values[lost] = np.nan
-                warn(
-                    f"{lost.sum():,} of {lost.size:,} predictions are NaN: "
-                    "they depend on which aliased column was left out.",
-                    RankWarning,
-                )
-        return values
+        if not problem.any_aliased:
+            return np.array(False)
+        probe, coordinates = problem.null_probe, problem.coordinates
+        if columns is not None:
+            placing = np.eye(1 + self.problem.factor.predictors)[:, [0, *(1 + columns)]]
+            probe, coordinates = probe @ placing.T, placing @ coordinates
+        with quietly():
+            probes, spreads = self.dot(probe), np.sqrt(self.squares(coordinates))
+        return ~is_estimable(probes.reshape(spreads.shape), spreads)
+
+    def estimable_deviations(self) -> FloatArray:
+        """Those of the least-squares fit."""
+        return blank(self.deviations(self.problem.slopes), self.inestimable(), "predictions")
 
     def deviations(self, slopes: FloatArray) -> FloatArray:
         """The predictions, less the response's mean."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast import _lmcore
+from lmfast.errors import RankWarning, warn
 from lmfast.factor import NOBS, Factor
 from lmfast.frozen import lazy, quiet_lazy
 from lmfast.numerics import (
@@ -18,7 +19,6 @@ from lmfast.numerics import (
     integers,
     norm,
     prepend,
-    quietly,
     times,
     transposed,
     unit_of,
@@ -267,14 +267,26 @@ class Problem:
         )
         return prepend(0, mix - times(geometry.whitener, times(geometry.reduced, mix)))
 
-    def coef_probes(self) -> FloatArray:
+    @quiet_lazy
+    def estimable(self) -> BoolArray:
+        kept = ~np.isnan(self.coef)
+        if not self.any_aliased:
+            return kept
         probes = self.null_probe[..., 1:]
-        if not self.intercept:
-            return probes
-        with quietly():
-            return prepend(-(probes * self.factor.x_part(self.factor.high)).sum(-1), probes)
+        if self.intercept:
+            probes = prepend(-(probes * self.factor.x_part(self.factor.high)).sum(-1), probes)
+        return kept & is_estimable(probes, self.spreads)
 
 
 def is_estimable(probe: FloatArray, spread: FloatArray) -> BoolArray:
     """From combinations' products with the null probe, and the lengths of their coordinates."""
     return abs(probe) <= _ESTIMABLE_MARGIN * spread
+
+
+def blank(values: FloatArray, inestimable: BoolArray, what: str) -> FloatArray:
+    """Puts NaN in their places, with a warning."""
+    if inestimable.any() and (lost := inestimable & ~np.isnan(values)).any():
+        values[lost] = np.nan
+        cause = "they depend on which aliased column was left out"
+        warn(f"{lost.sum():,} of {lost.size:,} {what} are NaN: {cause}.", RankWarning)
+    return values

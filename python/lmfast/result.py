@@ -61,6 +61,12 @@ class Batchable(Result):
     def __getitem__(self, index: int) -> Self:
         return self._member(position(index, len(self)))
 
+    def __contains__(self, key: object) -> bool:
+        try:
+            return self._batch_keys().find(key) >= 0
+        except KeyError:
+            return False
+
     def __iter__(self) -> Iterator[Self]:
         return map(self._member, range(len(self)))
 
@@ -89,13 +95,30 @@ def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray
     if keys is None:
         return flat
     each = arrays[0].shape[1] if arrays[0].ndim > 1 else 1
-    return joined(
+    return _joined(
         ((name, np.repeat(key, each)) for name, key in zip(keys.names, keys.columns, strict=True)),
         flat,
     )
 
 
-def joined(
+def widened(
+    keys: Keys | None,
+    entries: Iterable[object],
+    parts: Mapping[str, AnyArray],
+    overall: Mapping[str, Any],
+) -> dict[str, AnyArray]:
+    """A row for each member: its keys, a column for each entry of each part, and then ``overall``.
+    A part's name is a pattern for the entries' names."""
+    ours, listing = stacked(keys, overall), list(entries)
+    theirs = (
+        (pattern.format(entry), np.atleast_2d(values)[:, j])
+        for pattern, values in parts.items()
+        for j, entry in enumerate(listing)
+    )
+    return {name: ours[name] for name in ours if name not in overall} | _joined(theirs, ours)
+
+
+def _joined(
     theirs: Iterable[tuple[str, AnyArray]], ours: dict[str, AnyArray]
 ) -> dict[str, AnyArray]:
     """Users' columns and then ours. One of theirs whose name is taken gains an underscore."""

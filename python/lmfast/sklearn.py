@@ -1,8 +1,8 @@
 """scikit-learn estimators. Each is a thin adapter, whose lmfast result is in ``fit_`` or
 ``path_``."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -44,14 +44,15 @@ __all__ = [
 
 
 def _as_folds(cv: Data, X: Data, y: Data) -> Data:
-    """Fold labels, for a scikit-learn splitter or a list of splits. Anything else is lmfast's
-    own."""
-    if isinstance(cv, str) or not (
-        hasattr(cv, "split") or (isinstance(cv, list) and cv and isinstance(cv[0], tuple))
+    """Fold labels, for a scikit-learn splitter or splits. Anything else is lmfast's own."""
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        cv = cv.split(X, y)
+    if not isinstance(cv, Iterator) and not (
+        isinstance(cv, list) and cv and isinstance(cv[0], tuple | list)
     ):
         return cv
     folds, held = np.zeros(len(X), int), np.zeros(len(X), int)
-    for fold, (train, test) in enumerate(cv.split(X, y) if hasattr(cv, "split") else cv):
+    for fold, (train, test) in enumerate(cv):
         folds[test] = fold
         held[test] += 1 if len(train) + len(test) == len(X) else 2
     if (held != 1).any():
@@ -73,8 +74,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the model. Weights that are all whole numbers count as repeats of the rows, as in
-        scikit-learn; any others are precision weights."""
+        """Fit the model. ``sample_weight`` holds precision weights."""
         X, y = validate_data(
             self, X, y, y_numeric=True, multi_output=self._many_responses, dtype="numeric"
         )
@@ -84,8 +84,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
             "names": getattr(self, "feature_names_in_", None),
         }
         if sample_weight is not None:
-            weights = _check_sample_weight(sample_weight, X, dtype=np.float64)
-            options["freq" if (weights == weights.round()).all() else "weights"] = weights
+            options["weights"] = _check_sample_weight(sample_weight, X, dtype=np.float64)
         coef = np.nan_to_num(self._fit(X, y, **options))
         self.coef_ = coef[..., int(self.fit_intercept) :]
         self.intercept_ = coef[..., 0][()] if self.fit_intercept else 0.0
@@ -146,6 +145,8 @@ class _PathRegressor(_Regressor):
         raise NotImplementedError
 
     def _fit(self, X: Data, y: Data, **options: Any) -> FloatArray:
+        if self.rule is not None:
+            check_choice("rule", self.rule, get_args(Rule))
         if len(X) < 2:
             raise ValueError("Choosing a model needs at least 2 rows, but n_samples = 1.")
         options |= {"seed": self.seed, "sigma2": self.sigma2}
@@ -258,19 +259,21 @@ class SubsetRegressor(SelectorMixin, _PathRegressor):
     def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
         check_choice("search", self.search, ("auto", "best", "forward", "backward", "both"))
         options |= {"max_size": self.max_size, "force": self.force}
-        own_rule = self.rule if self.rule in ("aic", "bic") else "cp"
+        rule = self.rule if self.rule in ("aic", "bic", "gcv", "adj_r2") else "cp"
         if self.search != "best":
             direction = "forward" if self.search == "auto" else self.search
-            path = lmfast.stepwise(X, y, direction=direction, rule=own_rule, **options)
-            if self.search != "auto" or X.shape[1] > 40 or path.status in ("saturated", "aliased"):
+            path = lmfast.stepwise(X, y, direction=direction, rule=rule, **options)
+            quick = X.shape[1] <= 40 and path.status not in ("saturated", "aliased")
+            if self.search != "auto" or not quick or self.rule == "f<1":
                 return path
         # One search for the best overall is far quicker than one for each size.
-        overall = (
-            options["cv"] is None and self.rule in (None, own_rule) and len(X) > 2 * X.shape[1] + 2
-        )
-        return lmfast.best_subsets(
-            X, y, best_by=own_rule if overall else None, time_limit=self.time_limit, **options
-        )
+        if (
+            options["cv"] is None
+            and len(X) > 2 * X.shape[1] + 2
+            and self.rule in (None, "cp", "aic", "bic")
+        ):
+            options["best_by"] = rule
+        return lmfast.best_subsets(X, y, time_limit=self.time_limit, **options)
 
     def _get_support_mask(self) -> BoolArray:
         check_is_fitted(self)

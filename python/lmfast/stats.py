@@ -13,7 +13,7 @@ from lmfast.inputs.design import Design, labels
 from lmfast.inputs.keys import Keys
 from lmfast.numerics import AnyArray, FloatArray, PerMember, along, norm, times, transposed, where
 from lmfast.report.table import Table
-from lmfast.result import Batchable, counted, stacked
+from lmfast.result import Batchable, counted, stacked, widened
 from lmfast.runtime import check_memory
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -39,7 +39,7 @@ class SufficientStats(Batchable):
     def _member(self, index: int) -> Self:
         keys, design = self._batch_keys(), self._design
         if keys.kind == "response":
-            design = design._replace(response=str(keys.columns[0][index]))
+            design = design._replace(y_name=str(keys.columns[0][index]))
         return type(self)(self._factor.member(index), design, self._weighting, None)
 
     @lazy
@@ -145,9 +145,9 @@ class SufficientStats(Batchable):
             file, storage.Contents(self._factor, self._design, self._weighting, self._keys)
         )
 
-    def table(self) -> Table:
-        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the
-        response."""
+    def table(self, wide: bool = False) -> Table:
+        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the response,
+        in a row of its own or, if ``wide``, in one row for each member."""
         factor = self._factor.expanded()
         lengths = norm(factor.root, axis=-2)
         with np.errstate(all="ignore"):
@@ -161,7 +161,10 @@ class SufficientStats(Batchable):
             }
         dropped = int(np.sum(self.n_dropped))
         notes = [f"Rows dropped for missing values: {dropped:,}."] if dropped else []
-        return Table(stacked(self._keys, columns), "Sufficient statistics", notes)
+        if wide:
+            parts = {f"{{}}_{name}": columns[name] for name in ("mean", "ss", "corr_y")}
+            flat = widened(self._keys, columns["column"], parts, {"nobs": self.nobs})
+        return Table(flat if wide else stacked(self._keys, columns), "Sufficient statistics", notes)
 
 
 def load(file: File) -> SufficientStats:

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from lmfast.factor import COUNTS, Factor
-from lmfast.inputs.design import Coding, Design, Term
+from lmfast.inputs.design import Coding, Design, Imported, Term
 from lmfast.inputs.keys import Keys
 from lmfast.numerics import AnyArray, doubles
 
@@ -37,12 +37,16 @@ def _encode(value: Any) -> Any:
         return {"items": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
         return [_encode(item) for item in value]
-    if type(value) is datetime.date:
+    if isinstance(value, Imported) and value.name == "numpy":
+        return {"module": "numpy"}
+    if isinstance(value, datetime.datetime):
+        return {"time": value.isoformat()}
+    if isinstance(value, datetime.date):
         return {"date": value.isoformat()}
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(
-        f"{value!r} cannot be saved without pickle. Use text, numbers or dates as keys and levels."
+        f"{value!r} cannot be saved without pickle. Use text, numbers or dates as keys."
     )
 
 
@@ -53,6 +57,10 @@ def _decode(value: Any) -> Any:
         return value
     if "array" in value:
         return np.array(_decode(value["array"]), dtype=value["dtype"])[()]
+    if "module" in value:
+        return Imported("numpy")
+    if "time" in value:
+        return datetime.datetime.fromisoformat(value["time"])
     if "date" in value:
         return datetime.date.fromisoformat(value["date"])
     return {_decode(key): _decode(item) for key, item in value["items"]}
@@ -74,7 +82,7 @@ def _arrays(contents: Contents) -> dict[str, AnyArray]:
         "version": VERSION,
         "names": design.names,
         "named": design.named,
-        "response": design.response,
+        "response": design.y_name,
         "intercept": design.intercept,
         "weighting": weighting,
         "shared": factor.shared,

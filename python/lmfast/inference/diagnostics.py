@@ -7,6 +7,7 @@ import numpy as np
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.read import Data, weigh
 from lmfast.numerics import FloatArray, norm, prepend, quietly
+from lmfast.problem import blank
 from lmfast.report.table import Table
 from lmfast.runtime import check_memory
 
@@ -60,7 +61,7 @@ class Influence:
             self.fitted[dropped] = self.residual[dropped] = self.leverage[dropped] = np.nan
         if rows.weighting:
             self.weights = np.where(counts, self.weights, 0)
-            self.fitted = applied.blank_inestimable(self.fitted)
+            self.fitted = blank(self.fitted, applied.inestimable(), "predictions")
             self.residual[np.isnan(self.fitted)] = np.nan
 
         with quietly():

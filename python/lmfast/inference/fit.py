@@ -14,9 +14,9 @@ from lmfast.inference.diagnostics import Influence
 from lmfast.inference.estimates import Estimates, TStatistics
 from lmfast.inference.ftest import FTest
 from lmfast.inference.rank import status_of
-from lmfast.inference.robust import Robust, wald
+from lmfast.inference.robust import SINGULAR, Robust, wald
 from lmfast.inputs.columns import as_floats, numeric
-from lmfast.inputs.design import INTERCEPT, Design, labels
+from lmfast.inputs.design import INTERCEPT, Design, as_list, labels
 from lmfast.inputs.read import Data, Missing
 from lmfast.inputs.rows import Rows
 from lmfast.numerics import (
@@ -36,7 +36,7 @@ from lmfast.numerics import (
     where,
 )
 from lmfast.prediction import Application
-from lmfast.problem import Problem, is_estimable
+from lmfast.problem import Problem
 from lmfast.report import fits
 from lmfast.report.table import Table
 from lmfast.result import Batchable, counted, stacked
@@ -49,7 +49,7 @@ class Reading(NamedTuple):
     """How the rows were read, so that they can be read in the same way again."""
 
     missing: Missing = "raise"
-    columns: Mapping[str, str] = {}  # that `weights` and `freq` named
+    columns: Mapping[str, str] = {}  # that `weights`, `freq` and `clusters` named
     dropped: IntArray | None = None  # rows whose cluster was missing
 
     @classmethod
@@ -58,7 +58,7 @@ class Reading(NamedTuple):
             return Fit._reading
         columns = {
             name: options[name]
-            for name in ("weights", "freq")
+            for name in ("weights", "freq", "clusters")
             if isinstance(options.get(name), str)
         }
         return cls(options.get("missing", "raise"), columns)
@@ -178,13 +178,18 @@ class Fit(TStatistics, Scores, Batchable):
     @lazy
     def stderr(self) -> FloatArray:
         """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated."""
-        spreads = self._problem.spreads
+        problem = self._problem
         if self._robust is not None:
-            spreads = np.where(
-                self.aliased, np.nan, norm(self._spread(self._problem.coef_coordinates))
-            )
-        stderr: FloatArray = spreads * along(self._sigma)
+            return np.where(self.aliased, np.nan, self._stderr_of(problem.coef_coordinates))
+        stderr: FloatArray = problem.spreads * along(self._sigma)
         return stderr
+
+    def _stderr_of(self, coordinates: FloatArray) -> FloatArray:
+        spreads, sigma = norm(self._spread(coordinates)), along(self._sigma)
+        if self._robust is not None:
+            # The residuals say nothing of it, as for the dummy of one row or of one cluster.
+            spreads[(spreads < SINGULAR * norm(coordinates)) & (sigma > 0)] = np.nan
+        return doubles(spreads * sigma)
 
     @quiet_lazy
     def vcov(self) -> FloatArray:
@@ -199,13 +204,10 @@ class Fit(TStatistics, Scores, Batchable):
         """Whether only rounding is left of each column, after the earlier ones."""
         return np.isnan(self.coef)
 
-    @quiet_lazy
+    @lazy
     def estimable(self) -> BoolArray:
         """Whether each coefficient would be the same whichever aliased column was left out."""
-        problem = self._problem
-        if not problem.any_aliased:
-            return ~self.aliased
-        return ~self.aliased & is_estimable(problem.coef_probes(), problem.spreads)
+        return self._problem.estimable
 
     @quiet_lazy
     def condition_number(self) -> PerMember:
@@ -339,7 +341,7 @@ class Fit(TStatistics, Scores, Batchable):
         NaN. So, with a ``RankWarning``, does one that depends on which aliased column was left out.
         """
         applied = self._apply(X, by=by, missing=missing)
-        return applied.fitted(applied.blank_inestimable(applied.deviations(self._problem.slopes)))
+        return applied.fitted(applied.estimable_deviations())
 
     def residuals(
         self,
@@ -347,19 +349,19 @@ class Fit(TStatistics, Scores, Batchable):
         y: Data = None,
         *,
         weights: Data = None,
+        freq: Data = None,
         by: Data = None,
         missing: Missing | None = None,
     ) -> FloatArray:
         """``y - predict(X)``, not multiplied by any weight. A formula fit takes the frame alone.
 
-        A row whose entry in ``weights`` is missing counts as missing.
+        A row whose entry in ``weights`` or ``freq`` is missing counts as missing.
         """
         applied = self._apply(X, y, response=True, by=by, missing=missing)
-        residuals = applied.residuals(
-            applied.blank_inestimable(applied.deviations(self._problem.slopes))
-        )
-        if (weights := self._side("weights", weights, applied.rows)) is not None:
-            residuals[np.isnan(applied.rows.new_weights(weights))] = np.nan
+        residuals = applied.residuals(applied.estimable_deviations())
+        for name, given in ("weights", weights), ("freq", freq), ("clusters", None):
+            if (values := self._side(name, given, applied.rows)) is not None:
+                residuals[applied.rows.side_levels(values, name).codes < 0] = np.nan
         return residuals
 
     def predict_interval(
@@ -379,13 +381,16 @@ class Fit(TStatistics, Scores, Batchable):
         """
         check_choice("kind", kind, ("prediction", "confidence"))
         applied = self._apply(X, by=by, missing=missing)
-        mean = applied.fitted(applied.blank_inestimable(applied.deviations(self._problem.slopes)))
+        mean = applied.fitted(applied.estimable_deviations())
+        notes = self._notes()
         variance = applied.squares(self._spread(self._problem.coordinates))
         with quietly():
             if kind == "prediction":
                 weights = self._side("weights", weights, applied.rows)
                 noise = 1.0 if weights is None else 1 / applied.rows.new_weights(weights)
                 variance = (variance.T + noise).T
+                if weights is None and "weights" in self._stats._weighting:
+                    notes.append("Each new row is taken to have the weight 1.")
             stderr = np.where(np.isnan(mean), np.nan, np.sqrt(variance) * applied.each(self._sigma))
             reach = applied.each(t_multiple(level, self._df_tests)) * stderr
         columns = {"mean": mean, "stderr": stderr, "lower": mean - reach, "upper": mean + reach}
@@ -397,9 +402,7 @@ class Fit(TStatistics, Scores, Batchable):
                     **{name: values.T for name, values in columns.items()},
                 },
             )
-        return Table(
-            columns, f"{100 * level:g}% {kind} intervals: {self._design.response}", self._notes()
-        )
+        return Table(columns, f"{100 * level:g}% {kind} intervals: {self._design.response}", notes)
 
     def diagnostics(
         self, X: Data, y: Data = None, *, weights: Data = None, freq: Data = None
@@ -448,15 +451,13 @@ class Fit(TStatistics, Scores, Batchable):
             terms: A list of the names of terms or columns; or ``L``, as for ``contrast``.
             value: With ``L``: a number, or one for each of its rows.
         """
-        listing = [terms] if isinstance(terms, str) else terms
-        if isinstance(listing, list | tuple | np.ndarray) and all(
-            isinstance(name, str) for name in listing
-        ):
-            if not len(listing):
+        listing = [] if hasattr(terms, "keys") else as_list(terms, "terms")
+        if not hasattr(terms, "keys") and all(isinstance(name, str) for name in listing):
+            if not listing:
                 raise ValueError("terms is empty. Name the terms to test.")
             constant = (
                 self._problem.intercept
-                and INTERCEPT in list(listing)
+                and INTERCEPT in listing
                 and INTERCEPT not in self._design.names
             )
             columns = self._design.find(
@@ -487,9 +488,7 @@ class Fit(TStatistics, Scores, Batchable):
         """
         matrix = hypotheses.read_combinations(L, self.names)
         values, coordinates = hypotheses.combine(self._problem, np.atleast_2d(matrix))
-        stderr = np.where(
-            np.isnan(values), np.nan, norm(self._spread(coordinates)) * along(self._sigma)
-        )
+        stderr = np.where(np.isnan(values), np.nan, self._stderr_of(coordinates))
         if matrix.ndim == 1:
             values, stderr = values[..., 0][()], stderr[..., 0][()]
         names = labels(

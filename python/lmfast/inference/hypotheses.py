@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmfast.errors import RankWarning, listed, warn
+from lmfast.errors import listed
 from lmfast.inputs.columns import numeric
+from lmfast.inputs.frames import as_frame, pandas_index
 from lmfast.numerics import (
     AnyArray,
     BoolArray,
@@ -21,7 +22,7 @@ from lmfast.numerics import (
     unit_of,
     where,
 )
-from lmfast.problem import Problem, is_estimable
+from lmfast.problem import Problem, blank, is_estimable
 
 
 class Hypothesis(NamedTuple):
@@ -57,7 +58,13 @@ def added_in_turn(
 
 
 def columns_vanish(problem: Problem, columns: Sequence[int]) -> Hypothesis:
-    if not problem.any_aliased:
+    estimable = problem.estimable[..., np.add(columns, problem.intercept)]
+    if len(columns) == 1 and not estimable.any():  # the other columns span it
+        nothing = np.zeros((*problem.factor.shape, 1))
+        return Hypothesis(
+            nothing, nothing[..., 0][()], lambda: np.zeros((problem.coordinates.shape[-1], 1))
+        )
+    if estimable.all():
         unit_rows = np.zeros((len(columns), problem.factor.predictors + problem.intercept))
         unit_rows[np.arange(len(columns)), np.add(columns, problem.intercept)] = 1
         return restrictions_hold(problem, unit_rows, np.zeros(len(columns)))
@@ -94,16 +101,8 @@ def combine(problem: Problem, matrix: FloatArray) -> Combinations:
     values = np.where(along(problem.nobs > 0), values, np.nan)
     if problem.any_aliased:
         with quietly():
-            lost = ~is_estimable(times(centred, problem.null_probe), norm(coordinates)) & ~np.isnan(
-                values
-            )
-        if lost.any():
-            values[lost] = np.nan
-            warn(
-                f"{lost.sum():,} of {lost.size:,} contrasts are NaN: "
-                "they depend on which aliased column was left out.",
-                RankWarning,
-            )
+            estimable = is_estimable(times(centred, problem.null_probe), norm(coordinates))
+        blank(values, ~estimable, "contrasts")
     return Combinations(values, coordinates)
 
 
@@ -127,29 +126,36 @@ def restrictions_hold(problem: Problem, matrix: FloatArray, target: FloatArray) 
     )
 
 
-def read_combinations(L: Any, names: AnyArray) -> FloatArray:
+def read_combinations(L: Any, names: AnyArray, argument: str = "L") -> FloatArray:
     """A vector or a matrix with a column for each coefficient. Mappings, and pandas objects whose
     labels are text, are read by name."""
-    if hasattr(L, "to_dict") and all(isinstance(name, str) for name in L.keys()):  # noqa: SIM118
-        L = L.to_dict("records") if L.ndim == 2 else L.to_dict()
+    if isinstance(L, str):
+        raise TypeError(
+            f'{argument} must be numbers, or a mapping such as {{"a": 1, "b": -1}}, not {L!r}.'
+        )
+    if (frame := as_frame(L, argument)) is not None and not frame.names[0].isdecimal():
+        L = [dict(zip(frame.names, row, strict=True)) for row in np.asarray(frame.native)]
+    elif (index := pandas_index(L)) is not None and L.ndim == 1 and isinstance(index[0], str):
+        L = L.to_dict()
     single = isinstance(L, Mapping)
     if single or (isinstance(L, list | tuple) and L and all(isinstance(row, Mapping) for row in L)):
         rows = [L] if single else L
         if unknown := {name for row in rows for name in row}.difference(names):
             raise ValueError(
-                f"L has the unknown coefficient {listed(unknown)}. "
+                f"{argument} has the unknown coefficient {listed(unknown)}. "
                 f"The coefficients are {listed(names)}."
             )
         L = [[row.get(name, 0) for name in names] for row in rows]
         L = L[0] if single else L
-    matrix = numeric(L, "L").astype(np.float64)
-    if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or not matrix.size:
+    matrix = numeric(L, argument).astype(np.float64)
+    if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or matrix.shape[:-1] == (0,):
         raise ValueError(
-            f"L must have a column for each of the {len(names)} coefficients ({listed(names)}), "
+            f"{argument} must have an entry for each of the {len(names)} coefficients "
+            f"({listed(names)}), "
             f"but its shape is {matrix.shape}."
         )
     if not np.isfinite(matrix).all():
-        raise ValueError("L has a missing or infinite value.")
+        raise ValueError(f"{argument} has a missing or infinite value.")
     return matrix
 
 

@@ -63,7 +63,8 @@ def _robust_fit(
     request: Request, cov: robust.Cov, clusters: Data, lags: int | None, tol: float
 ) -> Fit:
     robust.check_cov(cov, clusters, lags)
-    rows, reading = read_rows(request, f"cov={cov!r}", [clusters]), Reading.of(request.options)
+    rows = read_rows(request, f"cov={cov!r}", [clusters])
+    reading = Reading.of({**request.options, "clusters": clusters})
     codes = None if clusters is None else rows.side_levels(clusters, "clusters").codes
     if codes is not None and rows.drop and (unclustered := codes < 0).any():
         rows = rows.without(unclustered)

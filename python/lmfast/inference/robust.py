@@ -27,6 +27,10 @@ from lmfast.runtime import check_memory
 Cov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 
 
+# The root comes from a matrix of squares, so its zeros are only as small as sqrt(eps).
+SINGULAR = 1e-7
+
+
 class Robust(NamedTuple):
     """The covariance of the orthonormal coordinates is ``sigma2 * root @ root.T``."""
 
@@ -144,8 +148,8 @@ def _wald(root: FloatArray, basis: FloatArray, coordinates: FloatArray, df: PerM
     broken = np.isnan(spread).any(axis=(-1, -2))
     left, singular, _ = np.linalg.svd(np.nan_to_num(spread), full_matrices=False)
     needed = np.arange(singular.shape[-1]) < np.asarray(df)[..., None]
-    # The root came from a matrix of squares, so its zeros are only as small as sqrt(eps).
-    broken |= (needed & (singular <= 1e-7 * abs(root).max(axis=(-1, -2))[..., None])).any(axis=-1)
+    floor = SINGULAR * abs(root).max(axis=(-1, -2), initial=1)
+    broken |= (needed & (singular <= floor[..., None])).any(axis=-1)
     scores = np.einsum("...ij,...i->...j", left, coordinates) / np.where(
         needed & (singular > 0), singular, np.inf
     )

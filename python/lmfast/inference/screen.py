@@ -10,7 +10,7 @@ from lmfast.errors import RankWarning, warn
 from lmfast.factor import Factor, factor_each, factor_responses
 from lmfast.inference.estimates import Estimates
 from lmfast.inference.rank import count_statuses, status_of
-from lmfast.inputs.columns import Coded, Source
+from lmfast.inputs.columns import Source, with_gaps
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.keys import Keys
 from lmfast.inputs.read import Data, DataOptions, read_block
@@ -58,10 +58,7 @@ def screen(
     if missing_value is not None:
         if not isinstance(missing_value, numbers.Real):
             raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
-        tested = [
-            source if isinstance(source, Coded) else Coded(source, gap=float(missing_value))
-            for source in tested
-        ]
+        tested = with_gaps(tested, float(missing_value))
     fixed, fixed_design = _read_covariates(rows, covariates, named)
     c, count = len(fixed_design.names), len(design.names)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lmfast.numerics import EPSILON, AnyArray, FloatArray
+from lmfast.numerics import EPSILON, AnyArray, FloatArray, quietly
 
 _KINDS = {
     "c": "complex numbers",
@@ -57,6 +57,23 @@ def as_floats(source: Source) -> FloatArray:
         return source.table.take(np.asarray(source.values, np.intp))
     values = as_floats(source.values)
     return np.where(values == source.gap, np.nan, values)
+
+
+def with_gaps(sources: list[Source], code: float) -> list[Source]:
+    """The same columns, in which ``code``, as each one would store it, means missing."""
+    coded, storable = list[Source](), False
+    for source in sources:
+        if isinstance(source, Coded):
+            coded.append(source)
+            continue
+        dtype = (source[0] if isinstance(source, list) else source).dtype
+        with quietly():
+            stored = float(np.array(code).astype(dtype))
+        storable |= dtype.kind == "f" or stored == code
+        coded.append(Coded(source, gap=stored if dtype.kind == "f" else code))
+    if not storable:
+        raise ValueError(f"missing_value is {code:g}, which the type of X cannot hold.")
+    return coded
 
 
 def is_null(value: object) -> bool:

@@ -1,5 +1,6 @@
 """What a model's columns are: their names, their terms, and how they come from a frame."""
 
+import dataclasses
 import functools
 import numbers
 from collections import Counter
@@ -23,6 +24,13 @@ class Term(NamedTuple):
     factors: frozenset[str]
 
 
+@dataclasses.dataclass(frozen=True)
+class Imported:
+    """Stands for a module, which cannot be pickled."""
+
+    name: str
+
+
 class Coding(NamedTuple):
     """All that a formula learned from its data."""
 
@@ -32,41 +40,55 @@ class Coding(NamedTuple):
     state: dict[str, Any]  # of formulaic's stateful transforms
     context: dict[str, Any]  # names taken from the caller
     uneven: Sequence[str]  # factors whose contrasts do not sum to zero
-    pooled: Sequence[str]  # factors whose value in a row depends on the other rows
+    pooled: dict[str, int]  # expressions that mix the rows, with a hash of those that they saw
     trusted: bool = True  # false if it came from a file
 
     def difference(self, other: "Coding") -> str | None:
         if self.pooled or other.pooled:
             return f"{listed(self.pooled or other.pooled)} depends on the rows that it is given"
-        for ours, theirs, what in (
-            (self.levels, other.levels, "the levels of"),
-            (self.state, other.state, "the learned values of"),
-        ):
-            for name in ours | theirs:
+        kinds = {
+            "levels": "the levels of",
+            "state": "the learned values of",
+            "context": "the values of",
+        }
+        for field, what in kinds.items():
+            ours, theirs = getattr(self, field), getattr(other, field)
+            # A file holds no functions.
+            for name in ours.keys() & theirs.keys() if field == "context" else ours | theirs:
                 if not _same(ours.get(name), theirs.get(name)):
                     return f"{what} {name!r} differ"
-        for name in self.context.keys() & other.context.keys():
-            if not callable(self.context[name]) and not _same(
-                self.context[name], other.context[name]
-            ):
-                return f"the values of {name!r} differ"
         return None
 
 
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    if callable(a) or callable(b):  # which may have been through a pickle
+        return _identity(a) == _identity(b)
     return bool(np.array_equal(a, b))
+
+
+def _identity(function: Any) -> object:
+    code = getattr(function, "__code__", None)
+    return getattr(function, "__name__", type(function)), code and (
+        code.co_code,
+        code.co_consts,
+        code.co_names,
+    )
 
 
 class Design(NamedTuple):
     names: tuple[str, ...]
     roundoff: FloatArray  # of each column, as it was stored
-    response: str = "y"
+    y_name: str | None = None
     named: bool = False  # whether the names are the user's, to match frames by
     groups: tuple[Term, ...] | None = None  # None if each column is a term
     intercept: bool = True  # false if a formula removed it
     coding: Coding | None = None
+
+    @property
+    def response(self) -> str:
+        return "y" if self.y_name is None else self.y_name
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -92,21 +114,28 @@ class Design(NamedTuple):
             else:
                 raise ValueError(
                     f"{argument} has the unknown column {column!r}. "
-                    f"The columns are {listed(self.names)}, or their positions."
+                    f"Give a position, or one of {listed(known)}."
                 )
         check_distinct([self.names[j] for j in found], argument)
         return found
 
     def find_terms(self, wanted: Iterable[str | int], argument: str) -> list[int]:
         """The positions of terms, given by their names or by all of their columns."""
-        terms, wanted = self.terms, as_list(wanted, argument)
-        named = {term.name: t for t, term in enumerate(terms)}
-        found = {named[item] for item in wanted if isinstance(item, str) and item in named}
-        columns = set(
-            self.find(
-                [item for item in wanted if not (isinstance(item, str) and item in named)], argument
+        terms, found, others = self.terms, set(), []
+        # An interaction may be written in any order.
+        named = {frozenset(term.name.split(":")): t for t, term in enumerate(terms)}
+        exact = {term.name: t for t, term in enumerate(terms)}
+        for item in as_list(wanted, argument):
+            t = (
+                exact.get(item, named.get(frozenset(item.split(":"))))
+                if isinstance(item, str)
+                else None
             )
-        )
+            if t is None:
+                others.append(item)
+            else:
+                found.add(t)
+        columns = set(self.find(others, argument))
         for t, term in enumerate(terms if columns else ()):
             if columns.intersection(term.columns):
                 if not columns.issuperset(term.columns):
@@ -169,15 +198,22 @@ class Design(NamedTuple):
         check_distinct([term.name for term in groups], "terms, with the columns outside them,")
         return self._replace(groups=groups)
 
+    def refuse_learning(self, reason: str) -> None:
+        if self.coding is None:
+            return
+        if learned := [name for name, state in self.coding.state.items() if state] + [
+            *self.coding.pooled
+        ]:
+            raise ValueError(
+                f"{listed(learned)} learns from the data, so it cannot be used with {reason}. "
+                "Transform with fixed constants, as in I((x - 10) / 2), or beforehand."
+            )
+
     def joined(self, other: "Design") -> "Design":
         """The design of two sets of rows together."""
         if other is self and self.coding is None:
             return self
-        if (
-            self.coding is not None
-            and other.coding is not None
-            and (cause := self.coding.difference(other.coding))
-        ):
+        if cause := self.coding and other.coding and self.coding.difference(other.coding):
             raise ValueError(
                 f"The data were coded differently: {cause}. Declare each factor's levels, as in "
                 "C(g, levels=[...]), and transform with fixed constants."
@@ -192,7 +228,7 @@ class Design(NamedTuple):
             raise ValueError(
                 f"The columns differ: {cause}. Use the same columns, in the same order."
             )
-        if self.response != other.response and "y" not in (self.response, other.response):
+        if len({self.y_name, other.y_name} - {None}) > 1:
             raise ValueError(f"The responses differ: {self.response!r} and {other.response!r}.")
         if (self.intercept, self.terms) != (other.intercept, other.terms):
             raise ValueError(

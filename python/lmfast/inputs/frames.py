@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames and series, through narwhals."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -51,6 +52,8 @@ def series_values(series: Any, label: str) -> Source:
     native, dtype = series.to_native(), series.dtype
     if _is_pandas(native) and (dtype in (nw.Object, nw.Unknown) or native.dtype == object):
         return numeric(native.to_numpy(), label)
+    if dtype == nw.String and series.null_count() == len(series):  # readers guess text for these
+        return np.full(len(series), np.nan)
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown)):
         kind = (
             "text"
@@ -73,10 +76,8 @@ def series_values(series: Any, label: str) -> Source:
 def _unchunked(series: Any) -> Any:
     import narwhals as nw
 
-    if series.dtype == nw.Decimal or (
-        series.dtype in (nw.Boolean, nw.Int128, nw.UInt128)
-        and (series.dtype != nw.Boolean or series.null_count())
-    ):
+    gappy_flags = series.dtype == nw.Boolean and series.null_count()
+    if gappy_flags or series.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         series = series.cast(nw.Float64)
     return series.to_numpy()
 
@@ -93,6 +94,8 @@ class Frame:
             if self.index is not None
             else getattr(native, "column_names", None) or nw.from_native(native).columns
         )
+        # Arrow keeps a pandas index in columns of this kind.
+        labels = [label for label in labels if not str(label).startswith("__index_level_")]
         self.names = tuple(map(str, labels))
         check_distinct(self.names, argument)
         self._labels = dict(zip(self.names, labels, strict=True))
@@ -106,30 +109,54 @@ class Frame:
 
     def require(self, names: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self]:
+            odd = [name for name in self.names if not name.isidentifier() and missing[0] in name]
+            advice = f" In a formula, write `{odd[0]}`, in backticks." if odd else ""
             raise ValueError(
                 f"{self.argument} has no column {listed(missing)}. "
-                f"Its columns are {listed(self.names)}."
+                f"Its columns are {listed(self.names)}.{advice}"
             )
 
     def series(self, name: str) -> Any:
         self.require([name])
         return self._frame.get_column(self._labels[name])
 
-    def values(self, name: str) -> Source:
-        if self.index is not None and name in self:
+    def plain_values(self, name: str) -> AnyArray | None:
+        """A column that is simply an array of numbers. Wrapping each one would cost more than
+        fitting a short frame."""
+        if self._block is not None:
+            return self._block[:, self._places[name]]
+        if self.index is not None:
             column = self.native[self._labels[name]]
-            if isinstance(column.dtype, np.dtype):  # far quicker than wrapping each column
-                return numeric(column.to_numpy(), f"{self.argument} column {name!r}")
-        return series_values(self.series(name), f"{self.argument} column {name!r}")
+            plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
+        elif self._frame.implementation.is_polars():
+            column = self.native.get_column(name)
+            plain = column.dtype.is_float() and column.n_chunks() == 1
+        else:
+            return None
+        return np.asarray(column.to_numpy()) if plain else None
+
+    def values(self, name: str) -> Source:
+        self.require([name])
+        plain = self.plain_values(name)
+        return (
+            series_values(self.series(name), f"{self.argument} column {name!r}")
+            if plain is None
+            else plain
+        )
 
     def arrays(self, names: Sequence[str]) -> list[Source]:
         self.require(names)
-        block = self._block() if tuple(names) == self.names else None
-        return [self.values(name) for name in names] if block is None else [block]
+        whole = self._block if tuple(names) == self.names else None
+        return [self.values(name) for name in names] if whole is None else [whole]
 
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    @functools.cached_property
     def _block(self) -> AnyArray | None:
         """The two-dimensional array that a pandas frame is a view of, if there is one."""
-        if self.index is None or not self.names or not len(self):
+        if self.index is None or len(self.names) < 4 or not len(self):
             return None
         probe = self.native.iloc[:1].to_numpy()
         if probe.dtype.kind in "fiub" and np.may_share_memory(

@@ -69,7 +69,12 @@ def _series_levels(series: Any, argument: str) -> Levels:
             ~series.is_null().to_numpy(), _series_levels(series.drop_nulls(), argument)
         )
     if not textual or not len(series):
-        return find_levels(series.to_numpy(), argument)
+        levels = find_levels(series.to_numpy(), argument)
+        if getattr(series.dtype, "time_zone", None) is None:
+            return levels
+        examples = np.empty(len(levels.values), np.int64)  # NumPy's times have no zone
+        examples[levels.codes] = np.arange(len(series))
+        return Levels(levels.codes, np.array(series[examples].to_list(), object))
     series = series.cast(nw.String)
     distinct = series.unique().to_list()
     codes = series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
@@ -169,6 +174,7 @@ class Keys(Frozen):
         return Keys(self.kind, self.names, tuple(column[index] for column in self.columns))
 
     def find(self, key: Any) -> int:
+        key = str(key) if self.kind == "response" else key
         compound = len(self.columns) > 1 and isinstance(key, tuple | np.void)
         parts = tuple(key) if compound else (key,)
         if len(parts) == len(self.columns) and all(np.ndim(part) == 0 for part in parts):

@@ -1,6 +1,7 @@
 """Dask arrays and frames: each partition is reduced where it lives, and only factors travel."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -17,31 +18,32 @@ from lmfast.stats import SufficientStats
 _FAN_IN = 8
 
 
+def _is_frame(collection: Any) -> bool:
+    return hasattr(collection, "divisions")
+
+
 def _blocks(values: Any, like: Any, argument: str) -> Sequence[Any]:
     """An argument's part for each partition of ``like``."""
-    count = like.npartitions if hasattr(like, "divisions") else like.numblocks[0]
+    count = like.npartitions if _is_frame(like) else like.numblocks[0]
     if values is None or isinstance(values, str):
         return [values] * count
-    if isinstance(values, tuple) or (
-        argument == "by" and isinstance(values, list) and hasattr(like, "divisions")
+    if argument == "by" and (
+        isinstance(values, tuple) or (isinstance(values, list) and _is_frame(like))
     ):
         return list(zip(*(_blocks(part, like, argument) for part in values), strict=True))
-    if (
-        not hasattr(values, "divisions")
-        and not hasattr(like, "divisions")
-        and not np.isnan(like.shape[0])
-    ):
-        values = require("dask.array", "dask").asarray(values)
-        if values.shape[:1] != like.shape[:1]:
-            raise ValueError(
-                f"{argument} has the shape {values.shape}, but X has {like.shape[0]} rows."
-            )
+    if not _is_frame(values) and not _is_frame(like) and not np.isnan(like.shape[0]):
+        if len(values) != like.shape[0]:
+            raise ValueError(f"{argument} has {len(values)} rows, but X has {like.shape[0]}.")
+        if not is_dask(values):
+            rows, delayed = getattr(values, "iloc", values), require("dask", "dask").delayed
+            bounds = itertools.pairwise(np.cumsum([0, *like.chunks[0]]).tolist())
+            return [delayed(rows[start:end], traverse=False) for start, end in bounds]
         values = values.rechunk({0: like.chunks[0]})
     if not is_dask(values):
         raise ValueError(
             f"With these Dask data, {argument} must be a Dask collection too, or name a column."
         )
-    if not hasattr(values, "divisions") and values.ndim == 2:
+    if not _is_frame(values) and values.ndim == 2:
         values = values.rechunk({1: -1})
     # Unoptimised graphs keep their shared steps, so that a file is read once for X and for y.
     blocks = list(np.ravel(values.to_delayed(optimize_graph=False)))

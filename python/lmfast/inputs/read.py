@@ -9,10 +9,10 @@ import numpy as np
 
 from lmfast.errors import check_choice, check_count, check_flag, listed, require
 from lmfast.inputs.columns import Source, numeric, roundoff_of, width_of
-from lmfast.inputs.design import Coding, Design, labels, plain_design
+from lmfast.inputs.design import Coding, Design, as_list, labels, plain_design
 from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
 from lmfast.inputs.keys import Keys
-from lmfast.inputs.rows import Rows
+from lmfast.inputs.rows import Rows, could_name_columns
 
 # An array, a series, a frame, or any other form that docs/data.md lists.
 Data: TypeAlias = Any
@@ -80,7 +80,7 @@ class Block(NamedTuple):
         roundoff = np.repeat(
             np.array([*map(roundoff_of, self.arrays)]), [*map(width_of, self.arrays)]
         )
-        return Design(self.names, roundoff, named=self.frame is not None)
+        return Design(self.names, roundoff, named=True)
 
     def rows(self, design: Design) -> Rows:
         rows = Rows(self.arrays, [], len(self.sized), design)
@@ -128,16 +128,18 @@ def _add_response(rows: Rows, y: Data) -> None:
     if not block.flat:
         rows.responses = response_keys(block.names, sum(map(width_of, block.arrays)))
     elif block.names is not None:
-        rows.design = rows.design._replace(response=block.names[0])
+        rows.design = rows.design._replace(y_name=block.names[0])
 
 
 def column_names(*arguments: Any) -> list[str]:
     """The names of columns that these arguments give."""
-    lists = (
-        value if isinstance(value, tuple | list) and len(value) < 32 else [value]
-        for value in arguments
-    )
-    return [item for items in lists for item in items if isinstance(item, str)]
+    names = []
+    for value in arguments:
+        if isinstance(value, tuple):  # a compound key, of which any part may be a name
+            names += [part for part in value if isinstance(part, str)]
+        elif isinstance(value, str) or could_name_columns(value):
+            names += as_list(value, "")
+    return names
 
 
 def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
@@ -196,6 +198,8 @@ def read(
         rows.design = restyle(rows.design, options)
         rows.drop, rows.threads = options.get("missing") == "drop", options.get("threads")
         weigh(rows, options.get("weights"), options.get("freq"))
+        if rows.freq is not None:
+            rows.design.refuse_learning("freq")
         if not options.get("intercept", True):
             rows.design = rows.design._replace(intercept=False)
     return rows

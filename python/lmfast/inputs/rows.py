@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmfast import _lmcore
+from lmfast.errors import listed
 from lmfast.inputs.columns import Coded, Source, as_floats, numeric, width_of
 from lmfast.inputs.design import Design, check_distinct
 from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
@@ -14,6 +15,15 @@ from lmfast.inputs.keys import Keys, Levels, Runs, combine, find_levels, sort_ru
 from lmfast.numerics import BoolArray, FloatArray, IntArray, doubles, integers
 
 DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
+
+
+def could_name_columns(values: object) -> bool:
+    """Whether it is a list of distinct texts. Labels of rows would repeat."""
+    return (
+        isinstance(values, list)
+        and all(isinstance(value, str) for value in values)
+        and len(set(values)) == len(values)
+    )
 
 
 class Rows:
@@ -114,7 +124,7 @@ class Rows:
         rule = (
             "weights must not be negative"
             if argument == "weights"
-            else "repeat counts must be whole numbers that are not negative"
+            else "repeat counts must be whole numbers from 0 to 1e12"
         )
         return ValueError(f"{argument} has the value {value:g} at {place}, but {rule}.")
 
@@ -148,6 +158,8 @@ class Rows:
             raise TypeError(
                 f"{argument} must have an entry for each row, or name a column, not {values!r}."
             )
+        if self._names_columns(values):
+            raise ValueError(f"{argument} takes one column, not a list of names: {listed(values)}.")
         self.align(values, argument)
         return values
 
@@ -197,14 +209,10 @@ class Rows:
 
     def _names_columns(self, by: Any) -> bool:
         frame = self.frame
-        if (
-            frame is None
-            or not isinstance(by, list)
-            or not all(isinstance(item, str) for item in by)
-        ):
-            return False
-        return len(by) != self.count or (
-            len(set(by)) == len(by) > 0 and all(item in frame for item in by)
+        return (
+            frame is not None
+            and could_name_columns(by)
+            and (len(by) != self.count or all(name in frame for name in by))
         )
 
     def groups(self, by: Any) -> tuple[Runs, Keys]:

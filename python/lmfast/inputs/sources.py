@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from lmfast.errors import listed
 from lmfast.factor import factor_rows, factor_runs
-from lmfast.inputs.design import Coding, Design
+from lmfast.inputs.design import INTERCEPT, Coding
 from lmfast.inputs.frames import as_frame, is_dask
 from lmfast.inputs.keys import Runs
 from lmfast.inputs.read import Data, DataOptions, check_options, read, restyle
@@ -85,17 +84,6 @@ def read_rows(request: Request, need: str, sides: Sequence[Data] = ()) -> Rows:
     return read(request.X, request.y, request.options, (request.by, *sides))
 
 
-def refuse_learning(design: Design, reason: str) -> None:
-    coding = design.coding
-    if coding is not None and (
-        learned := [*(name for name, state in coding.state.items() if state), *coding.pooled]
-    ):
-        raise ValueError(
-            f"{listed(learned)} learns from the data, so it cannot be used with {reason}. "
-            "Transform with fixed constants, as in I((x - 10) / 2), or beforehand."
-        )
-
-
 def summarise_rows(rows: Rows, by: Data) -> tuple[SufficientStats, Runs | None]:
     if by is None:
         return SufficientStats(factor_rows(rows), rows.design, rows.weighting, rows.responses), None
@@ -103,7 +91,7 @@ def summarise_rows(rows: Rows, by: Data) -> tuple[SufficientStats, Runs | None]:
         raise ValueError(
             "by= cannot be combined with a two-dimensional y. Fit each response in turn."
         )
-    refuse_learning(rows.design, "by=")
+    rows.design.refuse_learning("by=")
     runs, keys = rows.groups(by)
     factor = factor_runs(rows.take(runs.order), runs.starts, len(keys))
     return SufficientStats(factor, rows.design, rows.weighting, keys), runs
@@ -171,7 +159,7 @@ def summarise_part(request: Request, coding: Coding | None) -> SufficientStats |
     ):
         return None
     rows = read(X, y, options, (by,), coding)
-    refuse_learning(rows.design, "data that come in parts")
+    rows.design.refuse_learning("data that come in parts")
     return summarise_rows(rows, by)[0]
 
 
@@ -228,4 +216,6 @@ def pose(stats: SufficientStats, options: Mapping[str, Any], tol: float = 0) -> 
         raise ValueError(f"The data have no rows{cause}.")
     if stats._keys is not None and not len(stats._keys):
         raise ValueError("The data have no rows.")
+    if design.named and design.intercept and INTERCEPT in design.names:
+        raise ValueError(f"X has a column named {INTERCEPT!r}. Remove it, or pass intercept=False.")
     return Problem(factor, design.roundoff, design.intercept, tol, options.get("threads"))

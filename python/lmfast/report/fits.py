@@ -8,7 +8,7 @@ from lmfast.errors import listed
 from lmfast.inference.rank import count_statuses
 from lmfast.numerics import along
 from lmfast.report.table import Table
-from lmfast.result import joined, stacked
+from lmfast.result import stacked, widened
 
 if TYPE_CHECKING:
     from lmfast.inference.fit import Fit
@@ -55,6 +55,14 @@ def notes(fit: "Fit", covariance: bool = True) -> list[str]:
                 f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p "
                 "are not defined."
             )
+    if (
+        covariance
+        and fit._robust is not None
+        and (np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)).any()
+    ):
+        lines.append(
+            "Some errors cannot be estimated: one row or one cluster decides the coefficient."
+        )
     if fit._selected:
         lines.append(
             "These p-values and intervals ignore the selection of the columns, and so are "
@@ -70,45 +78,24 @@ def long_table(fit: "Fit") -> Table:
     return Table(stacked(fit._keys, columns), _title(fit), notes(fit))
 
 
-def wide_table(fit: "Fit", parts: tuple[str, ...] = ("stderr", "pvalue")) -> Table:
+def wide_table(fit: "Fit", brief: bool = False) -> Table:
     """A coefficient's column has its name, and the others are called ``name_stderr`` and so on."""
-    overall = stacked(
-        fit._keys,
-        {
-            name: getattr(fit, name)
-            for name in ("nobs", "status", "r2", "sigma2", "fvalue", "f_pvalue")
-        },
-    )
-    values = {"": fit.coef} | {
-        f"_{part}": fit.pvalues if part == "pvalue" else fit.stderr for part in parts
-    }
-    columns = joined(
-        (
-            (name + suffix, np.atleast_2d(array)[:, j])
-            for suffix, array in values.items()
-            for j, name in enumerate(fit.names)
-        ),
-        overall,
-    )
-    keys = list(overall)[: 0 if fit._keys is None else len(fit._keys.names)]
-    return Table({name: columns[name] for name in keys} | columns, _title(fit), notes(fit))
+    parts, names = {"{}": fit.coef}, ["nobs", "status", "r2", "f_pvalue"]
+    if not brief:
+        parts |= {"{}_stderr": fit.stderr, "{}_pvalue": fit.pvalues}
+        names += ["fvalue", "sigma2"]
+    overall = {name: getattr(fit, name) for name in names}
+    return Table(widened(fit._keys, fit.names, parts, overall), _title(fit), notes(fit))
 
 
 def summary(fit: "Fit") -> Table:
     from lmfast.report.text import pvalue
 
     if fit._keys is not None:
-        table = wide_table(fit, ())
-        shown = {name: column for name, column in table.items() if name not in ("sigma2", "fvalue")}
-        return Table(
-            shown,
-            table.title,
-            [
-                f"Status: {count_statuses(fit.status)}.",
-                *table.notes,
-                "Use .table() for standard errors and tests.",
-            ],
-        )
+        table = wide_table(fit, brief=True)
+        status = f"Status: {count_statuses(fit.status)}."
+        hint = "Use .table() for standard errors and tests."
+        return Table(table, table.title, [status, *table.notes, hint])
     table = long_table(fit)
     columns = {
         name: column for name, column in table.items() if name != "estimable" or not column.all()

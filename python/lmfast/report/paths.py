@@ -7,7 +7,7 @@ import numpy as np
 from lmfast.inputs.design import labels
 from lmfast.numerics import along
 from lmfast.report.table import Table
-from lmfast.result import stacked
+from lmfast.result import stacked, widened
 
 if TYPE_CHECKING:
     from lmfast.selection.model import Model
@@ -87,15 +87,24 @@ def path_table(path: "ModelPath") -> Table:
     return Table(stacked(path._keys, columns), _title(path), _notes(path))
 
 
+def wide_path_table(path: "ModelPath") -> Table:
+    overall = {name: getattr(path, name) for name in ("nobs", "status", "sigma2")}
+    names = ["rss", "cp", *["cv_mse"] * (path._errors is not None)]
+    parts = {f"{name}_{{}}": getattr(path, name) for name in names}
+    columns = widened(path._keys, range(len(path._models.size)), parts, overall)
+    return Table(columns, _title(path), _notes(path))
+
+
 def _changes(path: "ModelPath") -> list[str]:
     """What each model adds to the one before it, and drops from it."""
-    changes, before = [], dict[str, None]()
-    for terms in map(dict.fromkeys, path.terms):
-        moves = [f"+ {name}" for name in terms if name not in before] + [
-            f"- {name}" for name in before if name not in terms
+    names, changes = path._term_lookup[0], []
+    before = np.zeros(len(names), bool)
+    for now in map(path._has_terms, range(len(path._models.size))):
+        moves = [f"+ {name}" for name in names[now > before]] + [
+            f"- {name}" for name in names[now < before]
         ]
         changes.append(", ".join(moves))
-        before = terms
+        before = now
     return changes
 
 
@@ -123,8 +132,7 @@ def summary(path: "ModelPath") -> Table:
     return Table(stacked(path._keys, columns), _title(path), notes)
 
 
-def model_table(model: "Model") -> Table:
-    path = model._path
+def model_table(model: "Model", wide: bool) -> Table:
     columns: dict[str, Any] = {"term": model.names, "coef": model.coef}
     if model._keys is not None:
         columns["size"] = along(model.size)
@@ -133,8 +141,8 @@ def model_table(model: "Model") -> Table:
         penalty = "" if np.isnan(model.penalty) else f", penalty {model.penalty:.4g}"
         note = f"Model {model.index}: size {model.size}, df {model.df:.4g}{penalty}"
         note += f", RSS {model.rss:.5g}"
-    return Table(
-        stacked(model._keys, columns),
-        _title(path),
-        [note + (f", chosen by {model._rule}." if model._rule else ".")],
-    )
+    note += f", chosen by {model._rule}." if model._rule else "."
+    if wide:
+        overall = {name: getattr(model, name) for name in ("size", "df", "rss")}
+        columns = widened(model._keys, model.names, {"{}": model.coef}, overall)
+    return Table(columns if wide else stacked(model._keys, columns), _title(model._path), [note])

@@ -78,8 +78,11 @@ def _mark(ax: Any, path: "ModelPath", x: AnyArray, y: FloatArray) -> None:
 def _compress(ax: Any, linear_up_to: float, values: FloatArray) -> None:
     """Keeps the region of the choice readable when the smallest models are far worse."""
     finite = values[np.isfinite(values)]
-    if linear_up_to > 0 and finite.max(initial=0) > 5 * linear_up_to:
-        threshold = 10 ** np.ceil(np.log10(linear_up_to))
+    threshold = 10 ** np.ceil(np.log10(linear_up_to)) if linear_up_to > 0 else np.inf
+    if finite.max(initial=0) > 3 * threshold:
+        ax.axhline(
+            threshold, linestyle=":", linewidth=0.8, color=_GUIDE, label="logarithmic scale above"
+        )
         ax.set_yscale("symlog", linthresh=threshold, linscale=2, subs=range(2, 10))
         decades = threshold * 10.0 ** np.arange(1, np.log10(finite.max() / threshold))
         ax.set_yticks([*np.linspace(0, threshold, 6), *decades])
@@ -271,6 +274,7 @@ def comparison(table: Table, ax: Any) -> Any:
         ax.barh(places, table["cv_mse"], 0.6, color=_VARIANCE)
         label = "mean squared error on held-out rows"
     else:
+        ax.locator_params(axis="x", nbins=5)
         variance, bias2 = table["variance"], table["bias2"]
         ax.barh(places, variance, 0.6, color=_VARIANCE, label="variance")
         ax.barh(
@@ -321,7 +325,7 @@ def _scatter(ax: Any, x: FloatArray, y: FloatArray, rows: AnyArray, weight: Floa
 
 
 def _trend(ax: Any, x: FloatArray, y: FloatArray) -> None:
-    bins = np.array_split(np.argsort(x), int(np.clip(len(x) // 15, 1, 20)))
+    bins = np.array_split(np.argsort(x), int(np.clip(len(x) // 40, 1, 20)))
     if len(bins) > 2:
         ax.plot(
             [x[rows].mean() for rows in bins],

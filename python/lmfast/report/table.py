@@ -1,7 +1,7 @@
 """Tables of results."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Never
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from lmfast.frozen import Frozen, seal
 from lmfast.numerics import AnyArray
 
 
-class Table(Frozen, Mapping[str, AnyArray]):
-    """A mapping from column name to array, which prints well in text and in a notebook.
+class Table(Frozen, dict[str, AnyArray]):
+    """A read-only mapping from column name to array, which prints well in text and in a notebook.
 
     As for any mapping, ``len`` counts the columns.
 
@@ -21,7 +21,6 @@ class Table(Frozen, Mapping[str, AnyArray]):
 
     title: str
     notes: tuple[str, ...]
-    _columns: dict[str, AnyArray]
     _figure: str | None
 
     def __init__(
@@ -29,21 +28,35 @@ class Table(Frozen, Mapping[str, AnyArray]):
         columns: Mapping[str, AnyArray],
         title: str = "",
         notes: Sequence[str] = (),
-        *,
         figure: str | None = None,
     ) -> None:
-        self._set(_columns=dict(columns), title=title, notes=tuple(notes), _figure=figure)
+        super().__init__(
+            {name: seal(np.asarray(column).view()) for name, column in columns.items()}
+        )
+        self._set(title=title, notes=tuple(notes), _figure=figure)
 
-    def __getitem__(self, name: str) -> AnyArray:
-        if name not in self._columns:
-            raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")
-        return seal(self._columns[name].view())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (dict(self), self.title, self.notes, self._figure)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
+    def __missing__(self, name: str) -> Never:
+        raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")
 
-    def __len__(self) -> int:
-        return len(self._columns)
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Never:
+        """Not for a Table, which is read-only."""
+        raise TypeError("A Table cannot be changed. Use .to_pandas(), or dict(table).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Table) or list(self) != list(other):
+            return False
+        return all(
+            np.array_equal(ours, other[name], equal_nan=ours.dtype.kind == "f")
+            for name, ours in self.items()
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def table(self) -> "Table":
         """The table itself, since every result has this method."""
@@ -53,13 +66,13 @@ class Table(Frozen, Mapping[str, AnyArray]):
         """A pandas ``DataFrame`` of the columns."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns, copy=True)
+        return pd.DataFrame(dict(self), copy=True)
 
     def to_polars(self) -> Any:
         """A Polars ``DataFrame`` of the columns."""
         import polars as pl
 
-        return pl.DataFrame({name: _for_polars(column) for name, column in self._columns.items()})
+        return pl.DataFrame({name: _for_polars(column) for name, column in self.items()})
 
     def plot(self, ax: Any = None) -> Any:
         """Draw a table from ``compare`` on Matplotlib axes, or one from ``Fit.diagnostics`` on

@@ -6,7 +6,7 @@ import numpy as np
 
 from lmfast.errors import check_count, listed
 from lmfast.inputs.design import Design
-from lmfast.numerics import BoolArray, FloatArray, IntArray, integers
+from lmfast.numerics import BoolArray, FloatArray, IntArray, integers, unit_of
 from lmfast.problem import Problem
 
 
@@ -65,9 +65,7 @@ class Choice:
         problem = self.problem
         n, df = problem.nobs, np.arange(len(self.order) + 1.0) + problem.intercept
         room = np.maximum(n - df, 1e-3) / n
-        self.cost = (
-            2 * df * (sigma / problem.total) ** 2 if rule == "cp" and problem.total else 0 * df
-        )
+        self.cost = 2 * df * (sigma / unit_of(problem.total)) ** 2 if rule == "cp" else 0 * df
         exponent = {"cp": 0, "aic": 2, "bic": np.log(n)}.get(rule)
         self.gain = (
             room ** (-2 if rule == "gcv" else -1)

@@ -10,7 +10,7 @@ from lmfast.inputs.design import labels
 from lmfast.report.table import Table
 from lmfast.selection.noise import full_model_noise
 from lmfast.selection.path import ModelPath
-from lmfast.selection.rules import Rule
+from lmfast.selection.rules import Rule, judge
 
 
 def compare(
@@ -41,6 +41,9 @@ def compare(
                 f"The paths {first_name!r} and {name!r} are on different rows, weights or "
                 "responses."
             )
+    given = {path._noise_from[0] for path in paths.values()} - {None}
+    if sigma2 is None and len(given) > 1:
+        raise ValueError("The paths were given different values of sigma2. Pass the one to use.")
     if sigma2 is None:
         noise = min(
             (path._noise for path in paths.values()),
@@ -49,7 +52,8 @@ def compare(
     else:
         noise = full_model_noise(first._problem, check_number("sigma2", sigma2))
     common = [path._with_noise(noise) for path in paths.values()]
-    chosen = [path.select(rule).index for path in common]
+    chosen, weak = zip(*(judge(path, rule) for path in common), strict=True)
+    common[np.argmin(chosen) if min(chosen) < 0 else np.argmax(weak)].select(rule)  # says why, once
     columns = {"method": labels([str(name) for name in paths])}
     for name in "size", "df", "rss", "cp", "variance", "bias2", "cv_mse":
         columns[name] = np.array(

@@ -10,6 +10,7 @@ from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, Missing
 from lmfast.numerics import AnyArray, FloatArray, PerMember, along, pick, where
 from lmfast.prediction import Application
+from lmfast.problem import blank
 from lmfast.report import paths
 from lmfast.report.table import Table
 from lmfast.result import Batchable
@@ -99,15 +100,13 @@ class Model(Batchable):
             by=by,
             missing=missing or path._reading.missing,
         )
-        deviations = applied.deviations(self._slopes) + applied.each(
-            where(np.isnan(self.rss), np.nan, 0.0)
-        )
-        columns = (
-            path._models.columns_at(self.index) if self._keys is None and self.index >= 0 else None
-        )
-        if columns is not None and self.df < len(columns) + path._problem.intercept:
-            applied.blank_inestimable(deviations, columns)
-        return applied.fitted(deviations)
+        deviations = applied.deviations(self._slopes)
+        deviations += applied.each(where(np.isnan(self.rss), np.nan, 0.0))
+        lost, deficient = np.array(False), self.df < self.size + path._problem.intercept
+        for index in np.unique(np.asarray(self.index)[deficient]):
+            if (columns := path._models.columns_at(index)) is not None:
+                lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
+        return applied.fitted(blank(deviations, lost, "predictions"))
 
     def refit(self) -> Fit:
         """The ``Fit`` on this model's columns. Its p-values ignore the selection, and it says so.
@@ -131,6 +130,6 @@ class Model(Batchable):
         warn_of_aliasing(problem, stats._design)
         return Fit(stats, problem, _reading=path._reading, _selected=True)
 
-    def table(self) -> Table:
-        """A row for each coefficient."""
-        return paths.model_table(self)
+    def table(self, wide: bool = False) -> Table:
+        """A row for each coefficient of each member or, if ``wide``, for each member."""
+        return paths.model_table(self, wide)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lmfast.frozen import lazy
 from lmfast.numerics import (
+    EPSILON,
     FloatArray,
     IntArray,
     PerMember,
@@ -58,6 +59,7 @@ class Models:
     nested = False
     fixed_order = False  # whether the order owes nothing to y
     stands_in = False  # whether one of them may give the noise when the full model is saturated
+    ends_in_choice = False  # whether they are the steps to one chosen model
     by_rank = False  # whether they are listed best first, and so match others by position
     noise: Noise | None = None  # if the search had to settle it
     penalty: FloatArray | None = None
@@ -214,4 +216,5 @@ def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, float]:
     if factor.depth <= factor.predictors:  # finding the rank would cost more than it saves
         return factor.x_part(factor.root), factor.y_part(factor.root) * (problem.total > 0), 0.0
     geometry, rank = problem.geometry, int(problem.rank)
-    return geometry.reduced[:rank], geometry.effects[:rank] * (problem.total > 0), problem.residual
+    related = problem.explained > 16 * EPSILON * problem.total
+    return geometry.reduced[:rank], geometry.effects[:rank] * related, problem.residual

@@ -10,9 +10,11 @@ from lmfast.errors import check_count, listed
 from lmfast.frozen import lazy, quiet_lazy
 from lmfast.inference.fit import Reading
 from lmfast.inference.rank import status_of
+from lmfast.inputs.design import labels
 from lmfast.inputs.read import Data, Missing
 from lmfast.numerics import (
     AnyArray,
+    BoolArray,
     FloatArray,
     IntArray,
     PerMember,
@@ -137,17 +139,22 @@ class ModelPath(Scores, Batchable):
         return self._problem.with_intercept(self._models.slopes)
 
     @lazy
-    def _term_of_column(self) -> IntArray:
-        owners = np.empty(self._problem.factor.predictors, np.int64)
-        for t, term in enumerate(self._stats._design.terms):
-            owners[list(term.columns)] = t
-        return owners
+    def _term_lookup(self) -> tuple[AnyArray, IntArray]:
+        """The terms' names, and each column's place among them."""
+        terms = self._stats._design.terms
+        places = np.empty(self._problem.factor.predictors, np.int64)
+        for t, term in enumerate(terms):
+            places[list(term.columns)] = t
+        return labels([term.name for term in terms]), places
+
+    def _has_terms(self, index: int) -> BoolArray:
+        names, places = self._term_lookup
+        flags = np.zeros(len(names), bool)
+        flags[places[self._models.used_at(index)]] = True
+        return flags
 
     def _terms_at(self, index: int) -> tuple[str, ...]:
-        terms = self._stats._design.terms
-        return tuple(
-            terms[t].name for t in np.unique(self._term_of_column[self._models.used_at(index)])
-        )
+        return tuple(self._term_lookup[0][self._has_terms(index)].tolist())
 
     @lazy
     def terms(self) -> tuple[tuple[str, ...], ...]:
@@ -370,9 +377,10 @@ class ModelPath(Scores, Batchable):
 
     # Reports
 
-    def table(self) -> Table:
-        """A row for each model (of each member), with all of its statistics."""
-        return paths.path_table(self)
+    def table(self, wide: bool = False) -> Table:
+        """A row for each model of each member, with all of its statistics; or, if ``wide``, a row
+        for each member, with the columns ``rss_0``, ``rss_1``, ..., ``cp_0``, ... by position."""
+        return paths.wide_path_table(self) if wide else paths.path_table(self)
 
     def _printout(self) -> Table:
         return paths.summary(self)

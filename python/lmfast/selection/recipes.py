@@ -113,18 +113,17 @@ class _Search(Recipe):
         """With models competing by ``rule``. If that cannot be trusted but is not ``needed``, they
         compete by their residual mean squares."""
         choice = Choice(problem, bound.design, self.force, self.max_size)
-        (sigma2, sigma2_at) = bound.noise_from
+        sigma2, sigma2_at = bound.noise_from
         noise = None
-        if rule == "cp" and needed and sigma2_at is not None:
+        if needed and sigma2_at is not None:
             noise = noise_at(self.of_size(problem, bound.design, sigma2_at), sigma2_at)
-        elif rule == "cp" and (needed or sigma2 is not None or choice.widths.max(initial=1) > 1):
+        elif rule == "cp" and (needed or choice.widths.max(initial=1) > 1):
             noise = full_model_noise(problem, sigma2)
         sigma = np.nan if noise is None else noise.sigma
-        trusted = (
-            not np.isnan(sigma)
-            if rule == "cp"
-            else rule in _SCORED and (rule == "gcv" or not needed or problem.df_resid > 0)
-        )
+        if rule == "cp":
+            trusted = not np.isnan(sigma)
+        else:
+            trusted = rule in _SCORED and (rule == "gcv" or not needed or problem.df_resid > 0)
         if needed and not trusted:
             if like is not None:
                 raise ValueError(

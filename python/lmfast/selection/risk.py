@@ -1,6 +1,7 @@
 """The error of an estimator when the truth is known."""
 
 import inspect
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from lmfast.errors import check_choice, check_count, check_number
 from lmfast.factor import COUNTS, Factor
-from lmfast.inputs.columns import as_floats, numeric
+from lmfast.inference.hypotheses import read_combinations
 from lmfast.inputs.design import Design, labels
+from lmfast.inputs.frames import is_dask
 from lmfast.inputs.read import Data, read_block
 from lmfast.inputs.sources import make_request, pose, summarise
 from lmfast.numerics import AnyArray, FloatArray, IntArray, doubles, norm
@@ -129,15 +131,21 @@ def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str,
     }
 
 
+def _assessed(models: Models, like: Models) -> IntArray:
+    """A walk both ways has no fixed length, so only the model where it ends is assessed."""
+    return np.array([-1]) if like.ends_in_choice else models.matching(like)
+
+
 def _simulate(
     truth: _Truth, method: recipes.Bound, like: Models, replicates: int, seed: int
 ) -> dict[str, Any]:
-    mean, scatter = np.zeros((2, *like.slopes.shape))
-    sums = np.zeros((5, len(like.size)))
+    count = len(_assessed(like, like))
+    mean, scatter = np.zeros((2, count, len(truth.slopes)))
+    sums = np.zeros((5, count))
     with Progress("simulating") as progress:
         for done, problem in enumerate(truth.replicates(replicates, seed), 1):
             models = method(problem, like)
-            places = models.matching(like)
+            places = _assessed(models, like)
             errors = models.slopes[places] - truth.slopes
             step = errors - mean
             mean += step / done
@@ -152,10 +160,9 @@ def _simulate(
             ]
             progress.show(done, replicates)
     loss, loss_squared, fit_error, rss, size = sums / replicates
+    fixed_sizes = like.penalty is None and not like.by_rank and not like.ends_in_choice
     return {
-        "size": size.round().astype(np.int64)
-        if like.penalty is not None or like.by_rank
-        else like.size,
+        "size": like.size if fixed_sizes else size.round().astype(np.int64),
         "coef_variance": scatter / replicates,
         "coef_bias": mean,
         "mse_se": np.sqrt(np.maximum(loss_squared - loss**2, 0) / (replicates - 1)),
@@ -164,19 +171,27 @@ def _simulate(
     }
 
 
+def _read_slopes(slopes: Data, design: Design) -> FloatArray:
+    """Mappings, and series whose labels are text, are read by name."""
+    lone = isinstance(slopes, numbers.Number)
+    values = read_combinations([slopes] if lone else slopes, labels(design.names), "slopes")
+    if values.ndim != 1:
+        raise ValueError(f"slopes must have one dimension, but its shape is {values.shape}.")
+    return values
+
+
+def _any_response(X: Data) -> Data:
+    """A y to go with X, if its form needs one."""
+    if is_dask(X):
+        return X[X.columns[0]] if hasattr(X, "columns") else X[:, 0]
+    pairs = isinstance(X, list | tuple) and X and isinstance(X[0], tuple) and np.ndim(X[0][0])
+    if pairs or isinstance(X, str | SufficientStats | Iterator):
+        return None
+    return np.broadcast_to(0.0, len(read_block(X, "X").sized))
+
+
 def _read_design(X: Data, options: Mapping[str, Any]) -> tuple[Problem, Design]:
-    has_response = isinstance(X, str | SufficientStats) or (
-        isinstance(X, Iterator)
-        or (isinstance(X, list) and X and isinstance(X[0], tuple) and np.ndim(X[0][0]))
-    )
-    y = (
-        None
-        if has_response
-        else np.broadcast_to(
-            0.0, len(X) if hasattr(X, "__len__") else len(read_block(X, "X").sized)
-        )
-    )
-    stats = summarise(make_request("estimator_mse", X, y, options))
+    stats = summarise(make_request("estimator_mse", X, _any_response(X), options))
     if stats._keys is not None:
         raise ValueError("estimator_mse takes one design, not a batch.")
     return pose(stats, options), stats._design
@@ -201,9 +216,10 @@ def estimator_mse(
 
     Args:
         X: The predictors. A formula, batches or statistics will do; their response is ignored.
-        slopes: The true slopes, one for each predictor.
+        slopes: The true slopes, one for each predictor, or a mapping from their names.
         sigma2: The variance of the Gaussian noise, at a weight of 1.
-        method: The function whose models are assessed.
+        method: The function whose models are assessed. For stepwise selection both ways, that is
+            only the model where it ends.
         replicates: The number of simulated data sets.
         seed: For the simulation.
         **options: For that function. Its penalties are one fixed grid.
@@ -214,14 +230,9 @@ def estimator_mse(
     own = () if method == "ols" else inspect.signature(_RECIPES[method]).parameters
     recipe = _RECIPES[method](**{name: options.pop(name) for name in own if name in options})
     problem, design = _read_design(X, options)
-    truth = np.atleast_1d(as_floats(numeric(slopes, "slopes")))
-    if truth.shape != (len(design.names),) or not np.isfinite(truth).all():
-        raise ValueError(
-            f"slopes must be {len(design.names)} finite numbers, one for each column of X, but its "
-            f"shape is {truth.shape}."
-        )
-
-    world, bound = _Truth(problem, truth, variance), recipes.Bound(recipe, design, (None, None))
+    world = _Truth(problem, _read_slopes(slopes, design), variance)
+    # A search by Cp estimates the noise as it would in use, unless no rows are left for that.
+    bound = recipes.Bound(recipe, design, (None if problem.df_resid else variance, None))
     if method in ("ols", "cp_sweep", "pcr", "ridge"):
         models = bound(world.data_set(world.signal, 0), None)
         smoother = models.smoother()
@@ -235,9 +246,8 @@ def estimator_mse(
             models = bound(models.problem, None)
         fields = _simulate(world, bound, models, replicates, seed)
         note = f"From {replicates:,} simulated data sets."
-    fields["penalty"] = (
-        np.full(len(models.size), np.nan) if models.penalty is None else models.penalty
-    )
+    no_penalties = np.full(len(fields["size"]), np.nan)
+    fields["penalty"] = no_penalties if models.penalty is None else models.penalty
     if method == "ols":
         fields = {name: values[-1:] for name, values in fields.items()}
     return Risk(

@@ -32,9 +32,10 @@ def step(problem: Problem, choice: Choice, direction: str) -> Models:
     moves = moves[: _lmcore.stepwise(choice, direction, moves)]
     if direction == "both":
         toggles = np.vstack([choice.forced, moves[:, None] == np.arange(len(choice.forced))])
-        return Subsets(
-            problem, choice, np.logical_xor.accumulate(toggles), "Stepwise selection, both ways"
-        )
+        flags = np.logical_xor.accumulate(toggles)
+        walk = Subsets(problem, choice, flags, "Stepwise selection, both ways")
+        walk.ends_in_choice = True
+        return walk
     entering = moves if direction == "forward" else moves[::-1]
     sizes = np.cumsum(integers([choice.widths @ choice.forced, *choice.widths[entering]]))
     sizes = sizes[sizes <= choice.max_size]

@@ -60,6 +60,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     state *s = context;
     desk *desk = &s->desks[self->worker];
     lm_block *block = &desk->block;
+    block->overlapped = true;
     for (int j = 0; j < s->size; j++) lm_zero(lm_column(desk->gram, j), lm_padded(j + 1));
     lm_zero(desk->counts, LM_COUNTS);
     int64_t end = s->first + lm_task_end(s->cut, task);
@@ -121,6 +122,7 @@ static lm_status factorise(state *s, double *magnification, const lm_exec *exec)
     LM_TRY(lm_cholesky(s->gram, s->lost, exec));
     *magnification = lm_magnification(s->gram, s->norms, s->work);
     for (int j = 0; j < s->size; j++) {
+        if (j % 256 == 255) LM_TRY(lm_check(exec));
         double *column = lm_column(s->root, j);
         lm_copy(column, lm_column(s->gram, j), j + 1);
         for (int i = 0; s->reduced[j] && i < j; i++)
@@ -153,24 +155,26 @@ static void predict(state *s, bool reduce_all) {
 }
 
 /* Takes R as the pilot for the next pass. */
-static void plan(state *s, bool reduce_all) {
+static lm_status plan(state *s, bool reduce_all, const lm_exec *exec) {
     for (int j = 1; j < s->size; j++) lm_column(s->root, j)[0] = recentre(s, j) * s->root.data[0];
     predict(s, reduce_all);
     if (!reduce_all && lm_magnification(s->gram, s->norms, s->work) > PREDICTED_LIMIT)
         predict(s, true);
     for (int j = 1; j < s->size; j++) {
+        if (j % 256 == 255) LM_TRY(lm_check(exec));
         if (!s->reduced[j]) continue;
         double *mix = lm_column(s->mix, j);
         for (int i = 0; i < j; i++) mix[i] = -lm_column(s->root, j)[i];
         lm_back_substitute(s->gram, j, mix);
     }
+    return LM_OK;
 }
 
 /* Passes over the rows until the factor is within `limit`. */
 static lm_status refine(state *s, const lm_rows *rows, int64_t first, int64_t end, double limit,
                         bool *done, const lm_exec *exec) {
     for (int pass = 0; pass < MOST_PASSES; pass++) {
-        if (pass > 0) plan(s, pass > 1);
+        if (pass > 0) LM_TRY(plan(s, pass > 1, exec));
         double magnification;
         LM_TRY(sum_rows(s, rows, first, end, exec));
         LM_TRY(factorise(s, &magnification, exec));
@@ -214,7 +218,7 @@ static lm_status find_factor(state *s, const lm_rows *rows, int64_t first, int64
         lm_exec quiet = *exec;
         quiet.nested = true;
         LM_TRY(refine(s, &few, 0, pilot, PILOT_LIMIT, done, &quiet));
-        plan(s, false);
+        LM_TRY(plan(s, false, exec));
     }
     return refine(s, rows, first, end, RESULT_LIMIT, done, exec);
 }

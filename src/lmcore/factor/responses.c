@@ -146,6 +146,7 @@ static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exe
     for (int w = 0; job->desks && w < workers; w++) {
         desk *desk = &job->desks[w];
         desk->block = lm_block_new(arena, SLAB, BLOCK_ROWS);
+        desk->block.overlapped = true;
         desk->effects = (lm_panel){lm_doubles(arena, size), shared + 1, SLAB};
         desk->removed = (lm_panel){lm_doubles(arena, size), shared + 1, SLAB};
         desk->part = (lm_panel){lm_doubles(arena, size), shared + 1, SLAB};

@@ -46,7 +46,7 @@ typedef struct {
     int64_t first;
     const int64_t *index;
     int count;
-    int reach; /* how much of the index may be read, to fetch later rows early */
+    int reach; /* rows up to here are fetched early, as packing goes */
 } lm_span;
 
 /* Memory that will be read next, in pieces as long as a column of the block in hand. A product

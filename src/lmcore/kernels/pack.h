@@ -65,8 +65,10 @@ INLINE void pack_columns(const lm_array *array, lm_span rows, int done, const do
         int i = done;
         if (adjacent) {
             const char *from = row_at(array, rows, 0) + offset;
-            for (; i + LANES <= rows.count; i += LANES)
+            for (; i + LANES <= rows.count; i += LANES) {
+                if (rows.reach) __builtin_prefetch(from + (i + rows.count) * lm_size_of(type));
                 store(to + i, read_adjacent(from + i * lm_size_of(type), type) - centre);
+            }
         }
         for (; rows.index && i < lm_min(rows.count, rows.reach - ROWS_AHEAD); i++) {
             __builtin_prefetch(row_at(array, rows, i + ROWS_AHEAD) + offset, 0, 2);
@@ -99,19 +101,16 @@ INLINE void pack_strip(const char *const from[LANES], int width, const double *s
 INLINE int pack_tiles(const lm_array *array, lm_span rows, const double *shift, lm_panel out,
                       lm_type type) {
     int width = array->width, bytes = width * lm_size_of(type);
-    /* The CPU follows a run of rows by itself, but not rows that lie far apart. */
-    bool scattered = rows.index || array->row_stride > 4 * bytes + LINE;
-    int reach = rows.index ? rows.reach : INT32_MAX;
     /* A narrow row is read into its neighbours, which must not pass the end of the array. */
     const char *last = array->data + lm_max(0, (array->length - 1) * array->row_stride);
     int i = 0;
     for (; i + LANES <= rows.count; i += LANES) {
         const char *from[LANES];
         UNROLL for (int l = 0; l < LANES; l++) from[l] = row_at(array, rows, i + l);
-        for (int l = 0; scattered && l < LANES && i + l + ROWS_AHEAD < reach; l++) {
+        for (int l = 0; l < LANES && i + l + ROWS_AHEAD < rows.reach; l++) {
             const char *next = row_at(array, rows, i + l + ROWS_AHEAD);
             for (int byte = 0; byte < bytes; byte += LINE) __builtin_prefetch(next + byte, 0, 2);
-            __builtin_prefetch(next + bytes - 1, 0, 2);
+            if (rows.index) __builtin_prefetch(next + bytes - 1, 0, 2);
         }
         if (width >= LANES) {
             pack_strip(from, width, shift, lm_below(out, i), type, false);

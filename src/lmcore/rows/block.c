@@ -85,8 +85,12 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
     int count = block->count = (int)lm_min(block->capacity, end - first);
     block->padded = (int)lm_padded(count);
     block->panel.columns = rows->columns + 1;
+    block->ahead.count = 0;
+    for (int a = 0; block->overlapped && !rows->index && a < rows->array_count; a++)
+        look_ahead(block, &rows->arrays[a], first + count);
+    bool fetched = 2 * block->ahead.count >= rows->columns;
     lm_span span = {first, rows->index ? rows->index + first : NULL, count,
-                    (int)lm_min(rows->count - first, INT32_MAX)};
+                    fetched ? 0 : (int)lm_min(rows->count - first, INT32_MAX)};
     if (count < block->padded) {
         int last = block->padded - LM_PAD;
         for (int j = 0; j <= rows->columns; j++) lm_zero(lm_column(block->panel, j) + last, LM_PAD);
@@ -95,9 +99,6 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
     for (int a = 0, j = 0; a < rows->array_count; j += rows->arrays[a++].width)
         pack_array(&rows->arrays[a], span, shift ? shift + j : NULL,
                    lm_columns(block->panel, j + 1, rows->arrays[a].width));
-    block->ahead.count = 0;
-    for (int a = 0; !rows->index && first + count < end && a < rows->array_count; a++)
-        look_ahead(block, &rows->arrays[a], first + count);
     if (rows->weights) pack_array(rows->weights, span, NULL, (lm_panel){block->weights, 0, 1});
     if (rows->freq) pack_array(rows->freq, span, NULL, (lm_panel){block->freq, 0, 1});
 }
@@ -106,7 +107,7 @@ static bool is_weight(double x) {
     return x >= 0 && x < INFINITY;
 }
 static bool is_count(double x) {
-    return x >= 0 && x < 0x1p62 && x == (double)(int64_t)x;
+    return x >= 0 && x <= 1e12 && x == (double)(int64_t)x;
 }
 
 /* Marks the rows that hold a value which is not finite. Infinity is never allowed. */

@@ -15,7 +15,8 @@ typedef struct {
     uint8_t *dropped;
     bool weighted; /* false if every row's weight is 1 */
     double counts[LM_COUNTS];
-    lm_ahead ahead; /* the rows that follow */
+    lm_ahead ahead;  /* the rows that follow, if `overlapped` */
+    bool overlapped; /* set by a user who passes `ahead` to a product; else packing fetches them */
 } lm_block;
 
 /* A good capacity for this many columns. */

@@ -49,7 +49,7 @@ static void add_products(desk *desk, lm_panel terms, int count) {
     int padded = (int)lm_padded(count);
     terms.columns = desk->meat.columns;
     for (int j = 0; j < terms.columns; j++) lm_zero(lm_column(terms, j) + count, padded - count);
-    lm_kernel->cross(terms, terms, padded, 1, desk->meat, desk->mapped.block.ahead);
+    lm_kernel->cross(terms, terms, padded, 1, desk->meat, (lm_ahead){0});
 }
 
 static lm_status sum_rows(const job *job, desk *desk, int64_t row, int64_t end,

@@ -161,7 +161,9 @@ static survey examine(lm_walker *walker, node *at) {
     for (int t = 0; t < choice->terms; t++) {
         if (at->states[t] == LM_FREE) walker->levels->terms[found.terms++] = t;
     }
-    found.factored = found.columns < at->rows;
+    /* Trying every column, or every pair of very many, costs less than a bound would. */
+    int room = choice->max_size - at->size;
+    found.factored = found.columns < at->rows && room > (found.columns > LM_MOST_FREE ? 2 : 1);
     if (found.factored) triangulate(walker, at, &found);
     return found;
 }

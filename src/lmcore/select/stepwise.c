@@ -11,9 +11,9 @@ typedef struct {
     const lm_choice *choice;
     lm_qr qr, spare_qr;
     lm_panel spare;
-    uint8_t *in;
-    int *order, count; /* the model's terms, as they entered */
-    int *ranks;        /* before each of those */
+    uint8_t *in, *aliased; /* for each term; the second, as far as is known */
+    int *order, count;     /* the model's terms, as they entered */
+    int *ranks;            /* before each of those */
     int size;
     double rss;
 } search;
@@ -46,13 +46,15 @@ static double rss_of(const search *s, lm_qr *qr, const double *y) {
 }
 
 /* Factors the model's terms again, from place `from` on. */
-static void refactor(search *s, int from) {
+static lm_status refactor(search *s, int from, const lm_exec *exec) {
     s->qr.rank = s->ranks[from];
     for (int i = from; i < s->count; i++) {
+        if (i % 16 == 15) LM_TRY(lm_check(exec));
         push_term(s, &s->qr, s->scaled.columns, s->order[i], lm_term_first(s->choice, s->order[i]));
         s->ranks[i + 1] = s->qr.rank;
     }
     s->rss = rss_of(s, &s->qr, response(s));
+    return LM_OK;
 }
 
 /* Puts a term in or takes it out, and returns the first place in the order that has changed. */
@@ -61,6 +63,7 @@ static int toggle(search *s, int t) {
     if ((s->in[t] ^= 1)) {
         s->order[s->count++] = t;
     } else {
+        memset(s->aliased, 0, (size_t)s->choice->terms);
         for (place = 0; s->order[place] != t;) place++;
         memmove(s->order + place, s->order + place + 1, (size_t)(--s->count - place) * sizeof(int));
     }
@@ -68,16 +71,17 @@ static int toggle(search *s, int t) {
     return place;
 }
 
-static move try_adding(search *s, int t) {
+/* Unless `sure`, a column that may be aliased is taken to be sound, which is far cheaper. */
+static move try_adding(search *s, int t, bool sure) {
     int k = s->qr.rank, depth = s->scaled.depth;
     int first = lm_term_first(s->choice, t), width = lm_term_width(s->choice, t);
     const double *x = lm_column(s->scaled.columns, first);
-    if (width == 1 && k < s->qr.limit) {
+    if (width == 1 && k < s->qr.limit && !sure) {
         double left = lm_norm(x + k, depth - k);
-        if (left > lm_most_noise(s->scaled.lengths[first])) {
-            double rss = s->rss - lm_square(lm_dot(x + k, response(s) + k, depth - k) / left);
-            if (rss > 1e-4 * s->rss || s->rss == 0) return move_to(s, t, k + 1, lm_greater(rss, 0));
-        }
+        if (s->aliased[t] || left <= lm_least_noise(s->scaled.lengths[first]))
+            return move_to(s, t, k, s->rss);
+        double rss = s->rss - lm_square(lm_dot(x + k, response(s) + k, depth - k) / left);
+        if (rss > 1e-4 * s->rss || s->rss == 0) return move_to(s, t, k + 1, lm_greater(rss, 0));
     }
     lm_panel trial = lm_columns(s->spare, 0, width + 1);
     lm_copy(trial.data, x, (int64_t)width * depth);
@@ -129,17 +133,27 @@ static bool may_drop(const search *s, int t) {
 }
 
 /* Aliased terms enter last. */
-static move best_addition(search *s) {
+static move most_promising(search *s) {
     move best = {.term = -1};
     for (int t = 0;
          t < s->choice->terms && s->qr.rank + s->choice->problem.intercept < s->scaled.nobs; t++) {
         if (!may_add(s, t)) continue;
-        move made = try_adding(s, t);
+        move made = try_adding(s, t, false);
         bool idle = made.rank == s->qr.rank, best_idle = best.rank == s->qr.rank;
         if (best.term < 0 || (idle == best_idle ? beats(made.score, best.score) : best_idle))
             best = made;
     }
     return best;
+}
+
+static move best_addition(search *s) {
+    for (;;) {
+        move best = most_promising(s);
+        if (best.term < 0 || try_adding(s, best.term, true).rank == best.rank ||
+            s->aliased[best.term])
+            return best;
+        s->aliased[best.term] = true;
+    }
 }
 
 /* Aliased terms leave first. */
@@ -166,7 +180,7 @@ static lm_status walk(search *s, lm_direction direction, int64_t *moves, int *co
     for (int t = 0; t < s->choice->terms; t++) {
         if (s->choice->forced[t] || direction == LM_BACKWARD) toggle(s, t);
     }
-    refactor(s, 0);
+    LM_TRY(refactor(s, 0, exec));
     int room = *count;
     for (*count = 0; *count < room; ++*count) {
         lm_report(exec, *count, direction == LM_BOTH ? 0 : s->choice->terms);
@@ -183,7 +197,7 @@ static lm_status walk(search *s, lm_direction direction, int64_t *moves, int *co
             double now = move_to(s, -1, s->qr.rank, s->rss).score;
             if (s->in[best.term] ? beats(now, best.score) : !beats(best.score, now)) break;
         }
-        refactor(s, toggle(s, best.term));
+        LM_TRY(refactor(s, toggle(s, best.term), exec));
         moves[*count] = best.term;
     }
     return LM_OK;
@@ -198,6 +212,7 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, int64_t *
     s.spare_qr = lm_qr_new(&arena, depth, p);
     s.spare = (lm_panel){lm_doubles(&arena, depth * ((int64_t)p + 1)), depth, p + 1};
     s.in = lm_take_zeroed(&arena, choice->terms, 1);
+    s.aliased = lm_take_zeroed(&arena, choice->terms, 1);
     s.order = lm_take(&arena, choice->terms, sizeof(int));
     s.ranks = lm_take_zeroed(&arena, choice->terms + 1, sizeof(int));
     return lm_release(&arena,

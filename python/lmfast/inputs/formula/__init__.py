@@ -1,0 +1,6 @@
+"""Formulas. formulaic parses them and supplies the contrasts and transforms. The columns are put
+together here, so that numbers are read in place and a factor is never expanded into dummies."""
+
+from lmfast.inputs.formula.build import learn_levels, new_coding, pool_levels, read, read_new
+
+__all__ = ["learn_levels", "new_coding", "pool_levels", "read", "read_new"]

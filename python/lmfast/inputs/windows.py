@@ -1,0 +1,133 @@
+"""Which rows each rolling window holds."""
+
+import datetime
+import math
+import re
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmfast.errors import check_number
+from lmfast.inputs.columns import is_null, to_array
+from lmfast.inputs.frames import as_series
+from lmfast.inputs.keys import find_levels, sort_runs
+from lmfast.inputs.read import Data
+from lmfast.inputs.rows import DROP_ADVICE, Rows
+from lmfast.numerics import AnyArray, BoolArray, IntArray, integers
+
+Span = float | datetime.timedelta | np.timedelta64 | str
+
+_SECONDS = {"W": 604_800, "D": 86_400, "h": 3600, "m": 60, "s": 1}
+_NANOSECONDS = {unit: size * 10**9 for unit, size in _SECONDS.items()} | {
+    "ms": 10**6,
+    "us": 1000,
+    "ns": 1,
+}
+_MONTHS = {"Y": 12, "M": 1}
+
+
+class Windows(NamedTuple):
+    """With the rows put in ``order``, window i is rows ``starts[i]`` up to ``ends[i]``."""
+
+    order: IntArray | None
+    starts: IntArray
+    ends: IntArray
+    cut_short: BoolArray | None = None  # by the start of the group
+
+
+def find_windows(
+    rows: Rows, window: int | None, span: Span | None, times: Data, by: Data
+) -> Windows:
+    clock, absent = (None, None) if times is None else _read_times(rows, times)
+    codes = None if by is None else rows.key_codes(by)[0]
+    if span is not None and absent is not None:
+        codes = np.where(absent, -1, 0 if codes is None else codes)
+    order, starts = None, np.zeros(rows.count, np.int64)
+    if codes is not None:
+        bounds, order, _ = sort_runs(codes, int(codes.max(initial=0)) + 1)
+        starts = np.repeat(bounds[:-1], np.diff(bounds))
+    ends = np.arange(1, len(starts) + 1)
+
+    if clock is not None:
+        clock = clock if order is None else clock[order]
+        if (falls := (clock[1:] < clock[:-1]) & (starts[1:] == starts[:-1])).any():
+            row = falls.argmax() + 1 if order is None else order[falls.argmax() + 1]
+            raise ValueError(
+                f"times are not sorted: row {row} is earlier than the one before it in its group. "
+                "Sort the rows by time."
+            )
+        if span is not None and len(clock):
+            return Windows(order, *_time_bounds(clock, span, starts))
+    if window is None:
+        return Windows(order, starts, ends)
+    reached = ends - min(window, rows.count + 1)
+    cut_short = reached < starts
+    return Windows(order, np.maximum(reached, starts, out=reached), ends, cut_short)
+
+
+def _as_datetime(time: Any) -> Any:
+    if is_null(time):
+        return np.datetime64("NaT")
+    if hasattr(time, "start_time"):  # a pandas period
+        time = time.start_time
+    if getattr(time, "tzinfo", None) is not None:
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    if not isinstance(time, datetime.date | np.datetime64):
+        raise TypeError(f"times must be numbers or dates, not {time!r}.")
+    return time.to_numpy() if hasattr(time, "to_numpy") else np.datetime64(time)
+
+
+def _read_times(rows: Rows, times: Data) -> tuple[AnyArray, BoolArray | None]:
+    """The times, and which are missing if any is."""
+    values = rows.side(times, "times")
+    series = as_series(values)
+    given = to_array(values if series is None else series.to_numpy(), "times")
+    clock = np.array(list(map(_as_datetime, given))) if given.dtype == object else np.asarray(given)
+    if clock.ndim != 1 or clock.dtype.kind not in "iufmM":
+        raise TypeError("times must be numbers or dates, one for each row.")
+    if (infinite := np.isinf(clock)).any():
+        raise ValueError(f"times has an infinite value at row {infinite.argmax()}.")
+    absent = np.ma.getmaskarray(given) | np.isnan(clock)
+    if absent.any() and not rows.drop:
+        raise ValueError(f"times has a missing value at row {absent.argmax()}. {DROP_ADVICE}")
+    return clock, absent if absent.any() else None
+
+
+def _span_in_ticks(span: Any, clock: np.dtype[Any]) -> Fraction:
+    """Exactly, since converting either to the other's unit could overflow."""
+    if isinstance(span, str) and (parts := re.fullmatch(r"(\d+) ?(W|D|h|m|s|ms|us|ns)", span)):
+        span = np.array(int(parts[1]), f"m8[{parts[2]}]")[()]
+    elif isinstance(span, datetime.timedelta):
+        span = span.to_timedelta64() if hasattr(span, "to_timedelta64") else np.timedelta64(span)
+    if isinstance(span, np.timedelta64):
+        (unit, steps), (tick, tick_steps) = np.datetime_data(span.dtype), np.datetime_data(clock)
+        for sizes in _NANOSECONDS, _MONTHS:
+            if unit in sizes and tick in sizes:
+                length = int(span.astype(np.int64)) * steps * sizes[unit]
+                return Fraction(length, tick_steps * sizes[tick])
+    raise TypeError(
+        f"With times of type {clock}, span must be a timedelta or text such as '30D' or '12h', not "
+        f"{span!r}. Months and years have no fixed length in days."
+    )
+
+
+def _time_bounds(clock: AnyArray, span: Any, firsts: IntArray) -> tuple[IntArray, IntArray]:
+    """``firsts`` is where each row's group starts."""
+    if clock.dtype.kind in "mM":
+        span, clock = _span_in_ticks(span, clock.dtype), clock.astype(np.int64)
+    elif isinstance(span, np.timedelta64):
+        raise TypeError("span must be a number, since the times are numbers.")
+    check_number("span", span)
+    if clock.dtype.kind == "f":
+        clock = clock.astype(np.float64)
+        earliest = np.minimum(np.nextafter(clock - span, np.inf), clock)
+    else:  # whole times, counted from the first so that nothing can wrap round
+        clock = clock.astype(np.uint64) - clock.min(keepdims=True).astype(np.uint64)
+        earliest = clock - np.minimum(clock, np.uint64(min(math.ceil(span) - 1, 2**64 - 1)))
+    if firsts[-1] > 0:
+        # One sorted key for all the groups: the group, and then the time's place among all times.
+        places, distinct = find_levels(clock, "times")
+        base = firsts * len(distinct)
+        clock, earliest = base + places, base + distinct.searchsorted(earliest)
+    return integers(clock.searchsorted(earliest)), integers(clock.searchsorted(clock, "right"))
