@@ -20,7 +20,7 @@ demo: install $(VENV)/.demo
 test: install $(VENV)/.extras $(VENV)/.test
 	$(PYTEST) -q $(ARGS)
 
-lint: $(VENV)/.extras $(VENV)/.lint
+lint: $(VENV)/.extras $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
