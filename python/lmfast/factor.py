@@ -156,11 +156,16 @@ class Factor:
         return batch if triangular else batch.select(range(p))
 
 
+def _depth(rows: int, columns: int) -> int:
+    """Centring takes one dimension from the rows."""
+    return min(max(rows - 1, 0), columns)
+
+
 def factor_rows(rows: "Rows") -> Factor:
     """The factor of all the rows, for one response or several."""
     p, responses = len(rows.design.names), rows.responses
     if responses is None:
-        factor = Factor(p, p + 1 if rows.count > p + 1 else max(rows.count - 1, 0))
+        factor = Factor(p, _depth(rows.count, p + 1))
         _lmcore.accumulate(rows, factor)
         return factor
     factor, gappy = factor_responses(rows, p, len(responses))
@@ -184,9 +189,7 @@ def factor_responses(rows: "Rows", p: int, count: int) -> tuple[Factor, IntArray
         gappy = np.flatnonzero(np.isnan(factor.high[p:]))
         factor.high[p + gappy] = factor.low[p + gappy] = factor.root[:, p + gappy] = 0
         return factor, gappy
-    factor = Factor(
-        p, p + count if rows.count > p + count else max(rows.count - 1, 0), responses=count
-    )
+    factor = Factor(p, _depth(rows.count, p + count), responses=count)
     _lmcore.accumulate(rows, factor)
     return factor, np.arange(count if factor.data[DROPPED] else 0)
 

@@ -1,16 +1,19 @@
-"""The measures of fit that single models and paths share, so that they cannot disagree."""
+"""The counts and measures that single models and paths share, so that they cannot disagree."""
 
 from typing import Any
 
 import numpy as np
 
 from lmfast.factor import LOG_WEIGHT, NOBS
-from lmfast.frozen import quiet_lazy
-from lmfast.numerics import PerMember
+from lmfast.frozen import lazy, quiet_lazy
+from lmfast.inference.rank import status_of
+from lmfast.numerics import AnyArray, PerMember
 from lmfast.problem import Problem
+from lmfast.stats import SufficientStats
 
 
 class Scores:
+    _stats: SufficientStats
     _problem: Problem
     _residual: Any  # the root of the RSS
     _total: Any  # the root of the total sum of squares
@@ -23,6 +26,27 @@ class Scores:
     @property
     def _n(self) -> Any:
         return self._per_model(self._problem.source.data[NOBS])
+
+    @lazy
+    def names(self) -> AnyArray:
+        """Of the coefficients."""
+        return self._stats._design.coef_names(self._problem.intercept)
+
+    @property
+    def nobs(self) -> PerMember:
+        """The number of rows that count: repeats included, rows of weight 0 not."""
+        return self._stats.nobs
+
+    @property
+    def n_dropped(self) -> PerMember:
+        """The number of rows left out for a missing value."""
+        return self._stats.n_dropped
+
+    @lazy
+    def status(self) -> PerMember:
+        """Of the full least-squares model: the first that holds of ``"empty"``, ``"saturated"`` (no
+        residual degrees of freedom), ``"aliased"``, ``"exact"`` and ``"ok"``."""
+        return status_of(self._problem)
 
     @quiet_lazy
     def rss(self) -> PerMember:

@@ -75,6 +75,15 @@ def _describe_coding(coding: Coding) -> dict[str, Any]:
     return {name: _encode(value) for name, value in described.items() if name != "trusted"}
 
 
+def _views(factor: Factor) -> dict[str, AnyArray]:
+    return {
+        "counts": factor.data[:COUNTS].T,
+        "mean_high": factor.high,
+        "mean_low": factor.low,
+        "root": factor.root,
+    }
+
+
 def _arrays(contents: Contents) -> dict[str, AnyArray]:
     factor, design, weighting, keys = contents
     header = {
@@ -91,13 +100,7 @@ def _arrays(contents: Contents) -> dict[str, AnyArray]:
         "coding": design.coding and _describe_coding(design.coding),
         "keys": None,
     }
-    arrays = {
-        "counts": factor.data[:COUNTS].T,
-        "mean_high": factor.high,
-        "mean_low": factor.low,
-        "root": factor.root,
-        "roundoff": design.roundoff,
-    }
+    arrays = {**_views(factor), "roundoff": design.roundoff}
     if keys is not None:
         objects = [_encode(column) if column.dtype == object else None for column in keys.columns]
         header["keys"] = {"kind": keys.kind, "names": keys.names, "objects": objects}
@@ -171,13 +174,7 @@ def _read_factor(arrays: Mapping[str, AnyArray], p: int, shared: bool) -> Factor
     root = arrays["root"]
     *batch, depth, columns = root.shape
     factor = Factor(p, depth, batch[0] if batch else None, columns - p if shared else None)
-    places = {
-        "counts": factor.data[:COUNTS].T,
-        "mean_high": factor.high,
-        "mean_low": factor.low,
-        "root": factor.root,
-    }
-    for name, place in places.items():
+    for name, place in _views(factor).items():
         values = root if name == "root" else arrays[name]
         if values.shape != place.shape or not np.isfinite(values).all():
             raise ValueError(f"'{name}' has the wrong shape, or is not finite")
@@ -193,42 +190,36 @@ def _read_factor(arrays: Mapping[str, AnyArray], p: int, shared: bool) -> Factor
     return factor
 
 
-def read(file: str | os.PathLike[str] | IO[bytes]) -> Contents:
-    where = repr(os.fspath(file)) if isinstance(file, str | os.PathLike) else "The file"
-    with contextlib.ExitStack() as stack:
-        stream = (
-            stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
-        )
-        try:
-            arrays = stack.enter_context(np.lib.npyio.NpzFile(stream, allow_pickle=False))
+def _read_contents(header: dict[str, Any], arrays: Mapping[str, AnyArray]) -> Contents:
+    design = _read_design(header, arrays["roundoff"])
+    factor = _read_factor(arrays, len(design.names), header["shared"])
+    keys = _read_keys(header["keys"], arrays)
+    key_shapes = {()} if keys is None else {column.shape for column in keys.columns}
+    if key_shapes != {factor.shape}:
+        raise ValueError("its keys do not match its members")
+    return Contents(factor, design, header["weighting"], keys)
+
+
+def _read_stream(stream: IO[bytes], name: str) -> Contents:
+    try:
+        with np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
             if header.get("format") != FORMAT:
                 raise ValueError("it has no lmfast header")
             if header["version"] <= VERSION:
-                design = _read_design(header, arrays["roundoff"])
-                factor = _read_factor(arrays, len(design.names), header["shared"])
-                keys = _read_keys(header["keys"], arrays)
-                if (
-                    {column.shape for column in keys.columns} != {factor.shape}
-                    if keys is not None
-                    else factor.shape
-                ):
-                    raise ValueError("its keys do not match its members")
-                return Contents(factor, design, header["weighting"], keys)
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            NotImplementedError,
-            RuntimeError,
-        ) as error:
-            raise ValueError(
-                f"{where} is truncated, damaged or not an .npz file ({error})."
-            ) from error
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise ValueError(f"{where} is not a file of lmfast statistics: {error}.") from error
+                return _read_contents(header, arrays)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"{name} is truncated, damaged or not an .npz file ({error}).") from error
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(f"{name} is not a file of lmfast statistics: {error}.") from error
     raise ValueError(
-        f"{where} has format version {header['version']}, which is newer than this lmfast's "
+        f"{name} has format version {header['version']}, which is newer than this lmfast's "
         f"{VERSION}. Upgrade lmfast to read it."
     )
+
+
+def read(file: str | os.PathLike[str] | IO[bytes]) -> Contents:
+    if not isinstance(file, str | os.PathLike):
+        return _read_stream(file, "The file")
+    with open(file, "rb") as stream:
+        return _read_stream(stream, repr(os.fspath(file)))

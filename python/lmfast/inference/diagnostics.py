@@ -26,51 +26,60 @@ class Influence:
                 "Diagnostics are for one fit at a time. "
                 "Take a member of the batch, and pass its rows."
             )
-        self.fit, problem = fit, fit._problem
-        self.applied = applied = fit._apply(X, y, response=True)
-        rows = applied.rows
+        self.fit = fit
+        self.applied = fit._apply(X, y, response=True)
+        rows = self.applied.rows
         weigh(rows, fit._side("weights", weights, rows), fit._side("freq", freq, rows))
         if rows.weighting != fit._stats._weighting:
             raise ValueError(
                 f"The fit has {fit._stats._weighting or 'no weights'}. "
                 "Pass the same weights= and freq= as it had."
             )
-        deviations, self.leverage = applied.map(
-            np.column_stack([prepend(0, np.nan_to_num(problem.slopes)), problem.coordinates]),
-            kept=1,
-        )
         self.weights: FloatArray | float = 1.0 if rows.weights is None else as_floats(rows.weights)
-        repeats = 1.0 if rows.freq is None else as_floats(rows.freq)
+        self.repeats: FloatArray | float = 1.0 if rows.freq is None else as_floats(rows.freq)
+        self._project()
+        self._blank_unused_rows()
+        self._standardize()
+
+    def _project(self) -> None:
+        problem, applied = self.fit._problem, self.applied
+        matrix = np.column_stack([prepend(0, np.nan_to_num(problem.slopes)), problem.coordinates])
+        deviations, self.leverage = applied.map(matrix, kept=1)
         self.fitted, self.residual = applied.fitted(deviations), applied.residuals(deviations)
         with quietly():
-            self.leverage *= self.weights * (repeats > 0)
-            weighted = self.residual * np.sqrt(self.weights * repeats)
+            self.leverage *= self.weights * (self.repeats > 0)
+
+    def _blank_unused_rows(self) -> None:
+        weighting, unclustered = self.applied.rows.weighting, self.fit._reading.dropped
+        with quietly():
+            weighted = self.residual * np.sqrt(self.weights * self.repeats)
         dropped = np.isnan(weighted)
         if (
-            fit._reading.dropped is not None
-            and len(dropped) > fit._reading.dropped[-1]
-            and (~dropped * repeats).sum() > fit.nobs
+            unclustered is not None
+            and len(dropped) > unclustered[-1]
+            and (~dropped * self.repeats).sum() > self.fit.nobs
         ):
-            dropped[fit._reading.dropped] = True
-        counts = ~dropped & (self.weights * repeats > 0)
+            dropped[unclustered] = True
+        counts = ~dropped & (self.weights * self.repeats > 0)
         self._check_rows(
-            np.where(counts, repeats, 0).sum() if rows.weighting else counts.sum(),
+            np.where(counts, self.repeats, 0).sum() if weighting else counts.sum(),
             weighted[counts] if dropped.any() else weighted,
         )
         if dropped.any():
             self.fitted[dropped] = self.residual[dropped] = self.leverage[dropped] = np.nan
-        if rows.weighting:
+        if weighting:
             self.weights = np.where(counts, self.weights, 0)
-            self.fitted = blank(self.fitted, applied.inestimable(), "predictions")
+            self.fitted = blank(self.fitted, self.applied.inestimable(), "predictions")
             self.residual[np.isnan(self.fitted)] = np.nan
 
+    def _standardize(self) -> None:
+        sigma, df = self.fit._sigma, self.fit._problem.df_resid
         with quietly():
             self.room = 1 - self.leverage
             if (full := self.room < _FULL_LEVERAGE).any():
                 self.leverage[full], self.room[full] = 1, np.nan
-            self.scaled = self.residual * (np.sqrt(self.weights) / (fit._sigma or np.nan))
+            self.scaled = self.residual * (np.sqrt(self.weights) / (sigma or np.nan))
             self.standardized = self.scaled / np.sqrt(self.room)
-            df = problem.df_resid
             # sigma over its estimate without the row
             self.inflation = np.sqrt((df - 1 or np.nan) / np.maximum(df - self.standardized**2, 0))
 

@@ -1,7 +1,6 @@
 """A least-squares fit, or a batch of them."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -13,17 +12,14 @@ from lmfast.inference.anova import anova
 from lmfast.inference.diagnostics import Influence
 from lmfast.inference.estimates import Estimates, TStatistics
 from lmfast.inference.ftest import FTest
-from lmfast.inference.rank import status_of
 from lmfast.inference.robust import SINGULAR, Robust, wald
-from lmfast.inputs.columns import as_floats, numeric
-from lmfast.inputs.design import INTERCEPT, Design, as_list, labels
+from lmfast.inputs.design import Design, labels
 from lmfast.inputs.read import Data, Missing
+from lmfast.inputs.request import PLAIN
 from lmfast.inputs.rows import Rows
 from lmfast.numerics import (
-    AnyArray,
     BoolArray,
     FloatArray,
-    IntArray,
     PerMember,
     along,
     doubles,
@@ -45,25 +41,6 @@ from lmfast.scores import Scores
 from lmfast.stats import SufficientStats
 
 
-class Reading(NamedTuple):
-    """How the rows were read, so that they can be read in the same way again."""
-
-    missing: Missing = "raise"
-    columns: Mapping[str, str] = {}  # that `weights`, `freq` and `clusters` named
-    dropped: IntArray | None = None  # rows whose cluster was missing
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Reading":
-        if not options:
-            return Fit._reading
-        columns = {
-            name: options[name]
-            for name in ("weights", "freq", "clusters")
-            if isinstance(options.get(name), str)
-        }
-        return cls(options.get("missing", "raise"), columns)
-
-
 class Fit(TStatistics, Scores, Batchable):
     """The result of ``ols`` or ``rolling``.
 
@@ -72,10 +49,9 @@ class Fit(TStatistics, Scores, Batchable):
     ``fits.get(key)`` give the members.
     """
 
-    _stats: SufficientStats
     _design: Design
     _robust: Robust | None = None
-    _reading = Reading()
+    _reading = PLAIN
     _selected = False
     _last_residual: PerMember = None
 
@@ -99,21 +75,6 @@ class Fit(TStatistics, Scores, Batchable):
         )
 
     # Counts
-
-    @lazy
-    def names(self) -> AnyArray:
-        """Of the coefficients."""
-        return self._design.coef_names(self._problem.intercept)
-
-    @property
-    def nobs(self) -> PerMember:
-        """The number of rows that count: repeats included, rows of weight 0 not."""
-        return self._stats.nobs
-
-    @property
-    def n_dropped(self) -> PerMember:
-        """The number of rows left out for a missing value."""
-        return self._stats.n_dropped
 
     @lazy
     def rank(self) -> PerMember:
@@ -288,12 +249,6 @@ class Fit(TStatistics, Scores, Batchable):
         """The p-value of ``fvalue``."""
         return f_pvalue(self.fvalue, self._df_model, self._df_tests)
 
-    @lazy
-    def status(self) -> PerMember:
-        """The first that holds of ``"empty"``, ``"saturated"`` (no residual degrees of freedom),
-        ``"aliased"``, ``"exact"`` and ``"ok"``."""
-        return status_of(self._problem)
-
     @property
     def last_residual(self) -> PerMember:
         """For a rolling fit: the residual of the row at which each window ends."""
@@ -451,33 +406,7 @@ class Fit(TStatistics, Scores, Batchable):
             terms: A list of the names of terms or columns; or ``L``, as for ``contrast``.
             value: With ``L``: a number, or one for each of its rows.
         """
-        listing = [] if hasattr(terms, "keys") else as_list(terms, "terms")
-        if not hasattr(terms, "keys") and all(isinstance(name, str) for name in listing):
-            if not listing:
-                raise ValueError("terms is empty. Name the terms to test.")
-            constant = (
-                self._problem.intercept
-                and INTERCEPT in listing
-                and INTERCEPT not in self._design.names
-            )
-            columns = self._design.find(
-                [name for name in listing if not (constant and name == INTERCEPT)], "terms"
-            )
-            if not constant and not np.any(value):
-                return self._f_test(hypotheses.columns_vanish(self._problem, columns))
-            terms = [
-                {name: 1}
-                for name in [INTERCEPT] * constant + [self._design.names[j] for j in columns]
-            ]
-        matrix = np.atleast_2d(hypotheses.read_combinations(terms, self.names))
-        target = as_floats(numeric(value, "value"))
-        if target.shape not in ((), (1,), (len(matrix),)) or not np.isfinite(target).all():
-            raise ValueError(
-                f"value must be a finite number, or one for each of the {len(matrix)} rows of L."
-            )
-        if not matrix.any():
-            raise ValueError("L is all zeros, so there is nothing to test.")
-        return self._f_test(hypotheses.restrictions_hold(self._problem, matrix, target))
+        return self._f_test(hypotheses.read(self._problem, self._design, terms, value))
 
     def contrast(self, L: Any) -> Estimates:
         """Estimates of ``L @ coef``.

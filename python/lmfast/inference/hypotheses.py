@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lmfast.errors import listed
-from lmfast.inputs.columns import numeric
+from lmfast.inputs.columns import as_floats, numeric
+from lmfast.inputs.design import INTERCEPT, Design, as_list
 from lmfast.inputs.frames import as_frame, pandas_index
 from lmfast.numerics import (
     AnyArray,
@@ -124,6 +125,29 @@ def restrictions_hold(problem: Problem, matrix: FloatArray, target: FloatArray) 
         df,
         lambda: transposed(right) * independent[..., None, :],
     )
+
+
+def read(problem: Problem, design: Design, terms: Any, value: Any) -> Hypothesis:
+    """The hypothesis that the arguments of ``Fit.test`` state."""
+    listing = None if hasattr(terms, "keys") else as_list(terms, "terms")
+    if listing is not None and all(isinstance(name, str) for name in listing):
+        if not listing:
+            raise ValueError("terms is empty. Name the terms to test.")
+        constant = problem.intercept and INTERCEPT in listing and INTERCEPT not in design.names
+        slopes = [name for name in listing if not (constant and name == INTERCEPT)]
+        columns = design.find(slopes, "terms")
+        if not constant and not np.any(value):
+            return columns_vanish(problem, columns)
+        terms = [{INTERCEPT: 1}] * constant + [{design.names[j]: 1} for j in columns]
+    matrix = np.atleast_2d(read_combinations(terms, design.coef_names(problem.intercept)))
+    target = as_floats(numeric(value, "value"))
+    if target.shape not in ((), (1,), (len(matrix),)) or not np.isfinite(target).all():
+        raise ValueError(
+            f"value must be a finite number, or one for each of the {len(matrix)} rows of L."
+        )
+    if not matrix.any():
+        raise ValueError("L is all zeros, so there is nothing to test.")
+    return restrictions_hold(problem, matrix, target)
 
 
 def read_combinations(L: Any, names: AnyArray, argument: str = "L") -> FloatArray:

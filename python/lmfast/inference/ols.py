@@ -6,18 +6,18 @@ import numpy as np
 
 from lmfast.errors import check_number
 from lmfast.inference import robust
-from lmfast.inference.fit import Fit, Reading
+from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, DataOptions
-from lmfast.inputs.sources import (
+from lmfast.inputs.request import (
+    Reading,
     Request,
     make_request,
     member_rows,
-    pose,
     read_rows,
-    summarise,
     summarise_rows,
 )
+from lmfast.inputs.sources import pose, summarise
 
 
 def ols(

@@ -8,13 +8,14 @@ from lmfast import _lmcore
 from lmfast.errors import check_count
 from lmfast.factor import NOBS, factor_runs
 from lmfast.frozen import seal
-from lmfast.inference.fit import Fit, Reading
+from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.keys import Keys
 from lmfast.inputs.read import Data, DataOptions
+from lmfast.inputs.request import Reading, make_request, read_rows
 from lmfast.inputs.rows import Rows
-from lmfast.inputs.sources import make_request, pose, read_rows
+from lmfast.inputs.sources import pose
 from lmfast.inputs.windows import Span, find_windows
 from lmfast.numerics import FloatArray
 from lmfast.problem import Problem

@@ -14,8 +14,8 @@ from lmfast.inputs.columns import Source, with_gaps
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.keys import Keys
 from lmfast.inputs.read import Data, DataOptions, read_block
+from lmfast.inputs.request import make_request, read_rows
 from lmfast.inputs.rows import Rows
-from lmfast.inputs.sources import make_request, read_rows
 from lmfast.numerics import FloatArray, IntArray, quietly
 from lmfast.problem import Problem
 from lmfast.runtime import Progress
@@ -43,12 +43,7 @@ def screen(
         missing_value: The code that integer data use for a gap, such as -1 or -9.
         **options: See ``DataOptions``.
     """
-    named = [covariates] if isinstance(covariates, str) else covariates
-    named = (
-        list(named)
-        if isinstance(named, list | tuple) and all(isinstance(name, str) for name in named)
-        else None
-    )
+    named = _column_names(covariates)
     rows = read_rows(make_request("screen", X, y, options), "screen", named or ())
     if rows.responses is not None:
         raise ValueError("screen takes one response. Screen each column of y in turn.")
@@ -115,19 +110,29 @@ def screen(
     )
 
 
+def _column_names(covariates: Data) -> list[str] | None:
+    """None if the covariates are data of their own."""
+    if covariates is None:
+        return []
+    names = [covariates] if isinstance(covariates, str) else covariates
+    if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+        return list(names)
+    return None
+
+
 def _read_covariates(
     rows: Rows, covariates: Data, names: list[str] | None
 ) -> tuple[list[Source], Design]:
-    if names is not None:
-        if names and rows.frame is None:
-            raise ValueError("covariates names columns, but the data are not a frame.")
-        covariates = rows.frame.native if names and rows.frame is not None else None
-    if covariates is None:
+    if names is None:
+        block = read_block(covariates, "covariates", [])
+    elif not names:
         return [], Design((), np.empty(0))
-    aside = [] if names is None or rows.frame is None else set(rows.frame.names).difference(names)
-    if names is not None and rows.frame is not None:
+    elif rows.frame is None:
+        raise ValueError("covariates names columns, but the data are not a frame.")
+    else:
         rows.frame.require(names)
-    block = read_block(covariates, "covariates", list(aside))
+        others = [name for name in rows.frame.names if name not in names]
+        block = read_block(rows.frame.native, "covariates", others)
     rows.align(block.sized, "covariates")
     return block.arrays, block.design()
 

@@ -135,8 +135,8 @@ class Runs(NamedTuple):
     order: IntArray | None
     codes: IntArray  # of each group; none is empty
 
-    def rows(self, first: int, end: int | None = None) -> IntArray:
-        start, stop = self.starts[first], self.starts[first + 1 if end is None else end]
+    def rows(self, run: int) -> IntArray:
+        start, stop = self.starts[run], self.starts[run + 1]
         return np.arange(start, stop) if self.order is None else self.order[start:stop]
 
 

@@ -12,7 +12,8 @@ from lmfast.errors import require
 from lmfast.inputs.design import Coding
 from lmfast.inputs.frames import is_dask
 from lmfast.inputs.read import column_names, formulas
-from lmfast.inputs.sources import Request, blaming, summarise_part
+from lmfast.inputs.request import Request
+from lmfast.inputs.streams import blaming, summarise_part
 from lmfast.stats import SufficientStats
 
 _FAN_IN = 8

@@ -76,6 +76,25 @@ class Plan(NamedTuple):
         return cls(codes=codes), rows.without(codes < 0) if codes.min(initial=0) < 0 else rows
 
 
+def _deal(plan: Plan, rows: Rows, usable: IntArray | None) -> Runs:
+    """The rows of each fold. Those that are not usable are in none."""
+    codes = np.full(rows.count, -1)
+    places = slice(None) if usable is None else usable
+    if plan.codes is not None:
+        codes[places] = (plan.codes if rows.index is None else plan.codes[rows.index])[places]
+    elif plan.folds is not None:
+        count = len(codes[places])
+        if plan.folds > count:
+            raise TooFewRowsError(
+                f"cv is {plan.folds}, but there are only {count} rows to deal into folds."
+            )
+        codes[places] = np.random.default_rng(plan.seed).permutation(count) % plan.folds
+    runs = sort_runs(codes, int(codes.max(initial=0)) + 1)
+    if len(runs.codes) < 2:
+        raise TooFewRowsError("cv must have at least two different folds among the rows used.")
+    return runs
+
+
 def _training_sets(
     block: Callable[[int, int], Factor], first: int, end: int, outside: Factor | None
 ) -> Iterator[tuple[int, Factor | None]]:
@@ -95,45 +114,18 @@ class CrossValidation:
     """Of one problem. ``total`` is the factor of all its rows."""
 
     def __init__(self, plan: Plan, rows: Rows) -> None:
-        self.rows, self.folds = rows, self._deal(plan, rows)
+        self.rows = rows
+        self.folds: Runs | None = None
         self.blocks: dict[tuple[int, int], Factor] = {}
-        if self.folds is None:
-            self.total = factor_rows(rows)
-        else:
-            self.total = self._block(0, len(self.folds.codes))
-            self.total.data[DROPPED] = self._dropped()
-
-    def _deal(self, plan: Plan, rows: Rows) -> Runs | None:
         if plan.folds is None and plan.codes is None:
-            return None
+            self.total = factor_rows(rows)
+            return
         usable = rows.usable()
-        self.spare = (
-            None
-            if usable is None
-            else np.setdiff1d(np.arange(rows.count), usable, assume_unique=True)
-        )
-        codes = np.full(rows.count, -1)
-        places = slice(None) if usable is None else usable
-        if plan.codes is not None:
-            codes[places] = (plan.codes if rows.index is None else plan.codes[rows.index])[places]
-        elif plan.folds is not None:
-            count = len(codes[places])
-            if plan.folds > count:
-                raise TooFewRowsError(
-                    f"cv is {plan.folds}, but there are only {count} rows to deal into folds."
-                )
-            codes[places] = np.random.default_rng(plan.seed).permutation(count) % plan.folds
-        runs = sort_runs(codes, int(codes.max(initial=0)) + 1)
-        if len(runs.codes) < 2:
-            raise TooFewRowsError("cv must have at least two different folds among the rows used.")
-        return runs
-
-    def _dropped(self) -> float:
-        return (
-            0.0
-            if self.spare is None
-            else float(factor_rows(self.rows.take(self.spare)).data[DROPPED])
-        )
+        self.folds = _deal(plan, rows, usable)
+        self.total = self._block(0, len(self.folds.codes))
+        if usable is not None:
+            unused = np.setdiff1d(np.arange(rows.count), usable, assume_unique=True)
+            self.total.data[DROPPED] = factor_rows(rows.take(unused)).data[DROPPED]
 
     def _block(self, first: int, end: int) -> Factor:
         assert self.folds is not None

@@ -6,18 +6,11 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from lmfast.errors import RankWarning, SelectionWarning, check_count, check_number, warn
-from lmfast.inference.fit import Reading
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, DataOptions
+from lmfast.inputs.request import Reading, make_request, member_rows, read_rows, summarise_rows
 from lmfast.inputs.rows import Rows
-from lmfast.inputs.sources import (
-    make_request,
-    member_rows,
-    pose,
-    read_rows,
-    summarise,
-    summarise_rows,
-)
+from lmfast.inputs.sources import pose, summarise
 from lmfast.selection import recipes
 from lmfast.selection.crossval import CrossValidation, Errors, Plan, TooFewRowsError
 from lmfast.selection.models import Models, Sweep

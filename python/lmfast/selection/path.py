@@ -8,10 +8,9 @@ import numpy as np
 from lmfast.distributions import f_pvalue
 from lmfast.errors import check_count, listed
 from lmfast.frozen import lazy, quiet_lazy
-from lmfast.inference.fit import Reading
-from lmfast.inference.rank import status_of
 from lmfast.inputs.design import labels
 from lmfast.inputs.read import Data, Missing
+from lmfast.inputs.request import Reading
 from lmfast.numerics import (
     AnyArray,
     BoolArray,
@@ -51,7 +50,6 @@ class ModelPath(Scores, Batchable):
     """
 
     rule: Rule
-    _stats: SufficientStats
     _models: Models
     _errors: Errors | None
     _reading: Reading
@@ -101,26 +99,6 @@ class ModelPath(Scores, Batchable):
         return np.broadcast_to(values, (*self._problem.factor.shape, len(self._models.size)))
 
     # The models
-
-    @lazy
-    def names(self) -> AnyArray:
-        """Of the k coefficients."""
-        return self._stats._design.coef_names(self._problem.intercept)
-
-    @property
-    def nobs(self) -> PerMember:
-        """The number of rows that count."""
-        return self._stats.nobs
-
-    @property
-    def n_dropped(self) -> PerMember:
-        """The number of rows left out for a missing value."""
-        return self._stats.n_dropped
-
-    @lazy
-    def status(self) -> PerMember:
-        """That of the full least-squares model, as for ``Fit``."""
-        return status_of(self._problem)
 
     @lazy
     def size(self) -> IntArray:

@@ -13,7 +13,8 @@ from lmfast.inference.hypotheses import read_combinations
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.frames import is_dask
 from lmfast.inputs.read import Data, read_block
-from lmfast.inputs.sources import make_request, pose, summarise
+from lmfast.inputs.request import make_request
+from lmfast.inputs.sources import pose, summarise
 from lmfast.numerics import AnyArray, FloatArray, IntArray, doubles, norm
 from lmfast.problem import Problem
 from lmfast.report.table import Table
