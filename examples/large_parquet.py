@@ -10,26 +10,35 @@ import pyarrow.parquet as pq
 
 import lmfast
 
-ALLOWED, FILES, ROWS, COLUMNS = 700 * 10**6, 100, 100_000, 10
+ALLOWED, FILES, ROWS, COLUMNS = 200 * 10**6, 100, 100_000, 10
 pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own pool reserves far more than it uses
+
+
+def summarise(files: list[Path]) -> lmfast.SufficientStats:
+    readers = (pq.ParquetFile(file, pre_buffer=False) for file in files)
+    batches = (batch for reader in readers for batch in reader.iter_batches(use_threads=False))
+    return lmfast.accumulate("y ~ .", data=batches)
+
+
+def limit_growth(allowed: int) -> None:
+    """The limit counts address space, of which loaded libraries have reserved plenty already."""
+    reserved = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (reserved + allowed, reserved + allowed))
+
 
 with tempfile.TemporaryDirectory() as folder:
     rng = np.random.default_rng(0)
-    for i in range(FILES):
+    files = [Path(folder, f"{i}.parquet") for i in range(FILES)]
+    for file in files:
         columns = {f"x{j}": rng.standard_normal(ROWS) for j in range(COLUMNS)}
         columns["y"] = 2 * columns["x0"] - columns["x3"] + rng.standard_normal(ROWS)
-        pq.write_table(pa.table(columns), f"{folder}/{i}.parquet", use_dictionary=False)
-    files = sorted(Path(folder).iterdir())
-    print(
-        f"{sum(file.stat().st_size for file in files) / 1e6:.0f} MB on disk; "
-        f"{ALLOWED / 1e6:.0f} MB allowed.\n"
-    )
-    resource.setrlimit(resource.RLIMIT_DATA, (ALLOWED, ALLOWED))
+        pq.write_table(pa.table(columns), file, use_dictionary=False)
+    size = sum(file.stat().st_size for file in files)
+    print(f"{size / 1e6:.0f} MB on disk; the process may grow by {ALLOWED / 1e6:.0f} MB.\n")
 
-    batches = (
-        batch for file in files for batch in pq.ParquetFile(file).iter_batches(use_threads=False)
-    )
-    stats = lmfast.accumulate("y ~ .", data=batches)
+    stats = summarise(files[:1])  # loads the libraries
+    limit_growth(ALLOWED)
+    stats += summarise(files[1:])
 
 # The rows have been read once. Every question from here on takes no time.
 print(lmfast.best_subsets(stats).select("bic").refit())
