@@ -113,7 +113,7 @@ KEYS = {
     "floats": lambda g: g / 4,
     "text": lambda g: np.char.add("key", (g + 10).astype(str)),
     "objects": lambda g: [f"key{i + 10}" for i in g],
-    "dates": lambda g: np.datetime64("2024-01-01") + g,
+    "dates": lambda g: np.datetime64("2024-01-01") + g.astype("m8[D]"),
     "categories": lambda g: pd.Series(
         pd.Categorical([f"k{i + 10}" for i in g], [f"k{i}" for i in range(60, 0, -1)])
     ),

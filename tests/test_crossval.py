@@ -51,16 +51,25 @@ def test_equals_plain_refitting(rng, name, n, p, intercept, cv):
 
 
 @pytest.mark.parametrize("aliased", [False, True])
-def test_ridge_rescales_in_each_fold_without_refitting(rng, aliased):
-    X, y = regression(rng, 400, 5, correlation=0.9)
-    X, w = np.c_[X, X[:, :1]] if aliased else X, rng.uniform(0.5, 2, 400)
-    path = METHODS["ridge"](X, y, weights=w, cv="loo")
-    close(
-        [path.cv_mse, path.cv_se],
-        by_refitting(METHODS["ridge"], X, y, w, np.arange(400)),
-        rtol=1e-11,
-        atol=0,
-    )
+@pytest.mark.parametrize("correlation", [0, 0.999])
+@pytest.mark.parametrize(
+    "penalties",
+    [
+        [300, 5, 0.1],
+        [0, 0],
+        np.geomspace(1e-15, 1e8, 80),
+        [0, 1, 1, *np.geomspace(1e-300, 1e300, 61)],
+    ],
+    ids=["few", "zero", "many", "extreme"],
+)
+def test_ridge_rescales_in_each_fold_without_refitting(rng, aliased, correlation, penalties):
+    X, y = regression(rng, 150, 5, correlation=correlation)
+    X, w = np.c_[X, X[:, 0] + X[:, 1]] if aliased else X, rng.uniform(0.5, 2, 150)
+    method = functools.partial(lmfast.ridge, penalties=penalties)
+    with unwarned():
+        path = method(X, y, weights=w, cv="loo")
+        expected = by_refitting(method, X, y, w, np.arange(150))
+    close([path.cv_mse, path.cv_se], expected, rtol=1e-10, atol=0)
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -380,7 +380,9 @@ def leave_one_out(rows, centre, matrix, filters, effects, double mean_leverage, 
     memset(&smoother, 0, sizeof(smoother))
     smoother.models, smoother.mean_leverage = len(filters), mean_leverage
     smoother.filter, smoother.effects = doubles(filters), doubles(effects)
-    if rescaling is not None:
+    if rescaling is not None and len(rescaling.nodes):
+        smoother.nodes, smoother.node_count = <int64_t *>address(rescaling.nodes), len(rescaling.nodes)
+        smoother.interpolation = doubles(rescaling.interpolation)
         smoother.penalties, smoother.scales = doubles(rescaling.penalties), doubles(rescaling.scales)
         smoother.axes, smoother.singular = doubles(rescaling.axes), doubles(rescaling.singular)
         smoother.slopes, smoother.weight = doubles(rescaling.slopes), rescaling.weight

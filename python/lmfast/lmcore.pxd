@@ -60,7 +60,9 @@ cdef extern from "lmcore.h" nogil:
         int64_t lags, clusters
         const int64_t *starts
     ctypedef struct lm_smoother:
-        int models
+        int models, node_count
+        const int64_t *nodes
+        const double *interpolation
         const double *filter
         const double *effects
         double mean_leverage, weight

@@ -225,11 +225,14 @@ typedef struct {
     double mean_leverage;  /* 1 / total weight, or 0 without an intercept */
     /* For ridge on columns that each training set scales afresh; otherwise NULL. */
     const double *penalties;
-    const double *scales;   /* that give each predictor a variance of 1 */
-    const double *axes;     /* the scaled predictors' right singular vectors, square */
-    const double *singular; /* their values, with zeros past the rank */
-    const double *slopes;   /* on the scaled predictors: predictors x models */
-    double weight;          /* of all the rows */
+    const int64_t *nodes; /* the models at which the effect of that is computed */
+    int node_count;
+    const double *interpolation; /* nodes x models: gives the effect on every model from those */
+    const double *scales;        /* that give each predictor a variance of 1 */
+    const double *axes;          /* the scaled predictors' right singular vectors, square */
+    const double *singular;      /* their values, with zeros past the rank */
+    const double *slopes;        /* on the scaled predictors: predictors x nodes */
+    double weight;               /* of all the rows */
 } lm_smoother;
 
 /* Leave-one-out errors e. `sums` (zeroed, models x 3) gets the sums of weight e^2, e^2 and e^4.

@@ -35,6 +35,8 @@ class Noise(NamedTuple):
 class Rescaling(NamedTuple):
     """What leave-one-out needs in order to scale the columns afresh; see lm_smoother."""
 
+    nodes: IntArray
+    interpolation: FloatArray
     penalties: FloatArray
     scales: FloatArray
     axes: FloatArray

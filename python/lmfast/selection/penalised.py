@@ -8,9 +8,12 @@ from lmfast.inputs.columns import as_floats, numeric
 from lmfast.numerics import FloatArray, IntArray, doubles, integers, norm, quietly, unit_of
 from lmfast.problem import Problem
 from lmfast.selection.components import Spectrum
+from lmfast.selection.interpolation import interpolate_penalties
 from lmfast.selection.models import Models, Rescaling, Smoother, column_scales, compact_problem
 
 GRID_SIZE = 100
+# How far rescaling can move a squared singular value, given MOST_CHANGE in rows/leave_out.c.
+_MOST_SHIFT = 1.25
 
 
 def read_penalties(penalties: object) -> FloatArray | None:
@@ -68,10 +71,16 @@ class Ridge(_Penalised):
         p, rank = axes.shape
         if self.problem.factor.depth <= p or not self.problem.intercept:
             return None
+        if not rank:
+            return self.smoother(), None
         if rank < p:
             axes = np.column_stack([axes, np.linalg.qr(axes, mode="complete")[0][:, rank:]])
-        slopes = (self.filters * effects / singular) @ axes[:, :rank].T
+        least, most = singular[-1] ** 2 / _MOST_SHIFT, singular[0] ** 2 * _MOST_SHIFT
+        nodes, weights = interpolate_penalties(self.penalty, least, most)
+        slopes = (self.filters[nodes] * effects / singular) @ axes[:, :rank].T
         return self.smoother(), Rescaling(
+            nodes,
+            doubles(weights),
             doubles(self.penalty),
             scales,
             doubles(axes.T),

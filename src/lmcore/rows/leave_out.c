@@ -4,11 +4,12 @@
 
 /* Where 1 - h is smaller, or a row holds more of a column's variance, the row is refitted. */
 static const double LEAST_ROOM = 1e-3, MOST_CHANGE = 0.2;
-static const double SERIES_TOLERANCE = 1e-12;
+static const double SERIES_TOLERANCE = 2e-11;
 
 typedef struct {
     lm_mapped mapped;
-    lm_panel residuals, leverages; /* a column per model */
+    lm_panel residuals, leverages;             /* a column per model */
+    lm_panel residual_shifts, leverage_shifts; /* a column per node */
     lm_panel changes, on_axes, first, latest, work;
     double *shares, *steps, *sums;
 } desk;
@@ -64,15 +65,19 @@ static void solve_ridge(const job *job, desk *desk, lm_panel on_axes, double pen
     lm_kernel->multiply(desk->work, job->from_axes, rows, false, out);
 }
 
-/* Corrects one model's residuals and leverages by the Neumann series of (A - penalty D)^-1. */
-static void rescale(const job *job, desk *desk, int model, double largest_change) {
+/* How one node's residuals and leverages shift, by the Neumann series of (A - penalty D)^-1. */
+static void find_shifts(const job *job, desk *desk, int node, double largest_change) {
     const lm_smoother *smoother = job->smoother;
     int p = job->axes.columns, rows = desk->mapped.block.padded;
+    int model = (int)smoother->nodes[node];
     double penalty = smoother->penalties[model];
-    if (penalty == 0 || p == 0) return;
     double rate = largest_change * penalty / (lm_square(smoother->singular[p - 1]) + penalty);
-    double *residuals = lm_column(desk->residuals, model);
-    lm_panel slopes = {(double *)smoother->slopes + (ptrdiff_t)model * p, p, 1};
+    double tail = largest_change; /* a bound, relative to what the penalty does to the fit */
+    double *residuals = lm_column(desk->residual_shifts, node);
+    double *leverages = lm_column(desk->leverage_shifts, node);
+    lm_zero(residuals, rows);
+    lm_zero(leverages, rows);
+    lm_panel slopes = {(double *)smoother->slopes + (ptrdiff_t)node * p, p, 1};
     solve_ridge(job, desk, desk->on_axes, penalty, desk->first);
     for (lm_panel term = desk->first;; term = desk->latest) {
         double *restrict steps = desk->steps;
@@ -85,15 +90,32 @@ static void rescale(const job *job, desk *desk, int model, double largest_change
                 steps[i] += to[i] * first[i];
             }
         }
-        lm_add_scaled(lm_column(desk->leverages, model), 1, steps, rows);
-        double size = lm_norm(steps, rows) / sqrt(rows);
+        lm_add_scaled(leverages, 1, steps, rows);
         lm_kernel->multiply(desk->latest, slopes, rows, false, (lm_panel){steps, 0, 1});
         lm_add_scaled(residuals, -1, steps, rows);
-        double scale = lm_norm(residuals, rows);
-        if (!(rate * (size * scale + lm_norm(steps, rows)) > SERIES_TOLERANCE * scale)) return;
+        if (!((tail *= rate) > SERIES_TOLERANCE)) return;
         lm_kernel->multiply(desk->latest, job->axes, rows, false, desk->work);
         solve_ridge(job, desk, desk->work, penalty, desk->latest);
     }
+}
+
+static lm_status rescale(const job *job, desk *desk, uint8_t *refit, const lm_exec *exec) {
+    const lm_smoother *smoother = job->smoother;
+    int rows = desk->mapped.block.padded;
+    double largest = find_changes(job, desk, refit);
+    lm_kernel->multiply(desk->work, job->axes, rows, false, desk->on_axes);
+    /* Past the rank a row has only rounding, which a small penalty would magnify. */
+    for (int j = 0; j < job->axes.columns; j++) {
+        if (smoother->singular[j] == 0) lm_zero(lm_column(desk->on_axes, j), rows);
+    }
+    for (int node = 0; node < smoother->node_count; node++) {
+        LM_TRY(lm_check(exec));
+        find_shifts(job, desk, node, largest);
+    }
+    lm_panel weights = {(double *)smoother->interpolation, smoother->node_count, smoother->models};
+    lm_kernel->multiply(desk->residual_shifts, weights, rows, true, desk->residuals);
+    lm_kernel->multiply(desk->leverage_shifts, weights, rows, true, desk->leverages);
+    return LM_OK;
 }
 
 static lm_status find_errors(const job *job, desk *desk, uint8_t *refit, const lm_exec *exec) {
@@ -108,14 +130,7 @@ static lm_status find_errors(const job *job, desk *desk, uint8_t *refit, const l
         lm_kernel->scale_rows(lm_columns(z, j, 1), rows, lm_column(z, j));
     for (int i = 0; i < rows; i++) lm_column(z, z.columns - 1)[i] = weight_of(block, i);
     lm_kernel->multiply(z, job->filter, rows, false, desk->leverages);
-    if (job->smoother->penalties) {
-        double largest = find_changes(job, desk, refit);
-        lm_kernel->multiply(desk->work, job->axes, rows, false, desk->on_axes);
-        for (int model = 0; model < job->smoother->models; model++) {
-            LM_TRY(lm_check(exec));
-            rescale(job, desk, model, largest);
-        }
-    }
+    if (job->smoother->penalties) LM_TRY(rescale(job, desk, refit, exec));
     lm_kernel->scale_rows(desk->leverages, rows, desk->shares);
     return LM_OK;
 }
@@ -201,7 +216,8 @@ lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoo
                .cut = lm_cut_rows(rows->count, 256),
                .sums = sums,
                .refit = refit};
-    double extra = models * (2.0 * map->outputs + LM_READ_COST + (double)p * p);
+    double extra =
+        models * (2.0 * map->outputs + LM_READ_COST) + (double)smoother->node_count * p * p;
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, extra, exec);
     lm_arena arena = {0};
     prepare(&job, map->outputs, p, &arena);
@@ -209,10 +225,13 @@ lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoo
     for (int w = 0; job.desks && w < workers; w++) {
         desk *desk = &job.desks[w];
         desk->mapped = lm_mapped_new(&arena, rows, map);
-        lm_panel *panels[] = {&desk->residuals, &desk->leverages, &desk->changes, &desk->on_axes,
-                              &desk->first,     &desk->latest,    &desk->work};
-        for (int i = 0; i < 7; i++)
-            *panels[i] = lm_mapped_panel(&arena, &desk->mapped, i < 2 ? models : p);
+        desk->residuals = lm_mapped_panel(&arena, &desk->mapped, models);
+        desk->leverages = lm_mapped_panel(&arena, &desk->mapped, models);
+        desk->residual_shifts = lm_mapped_panel(&arena, &desk->mapped, smoother->node_count);
+        desk->leverage_shifts = lm_mapped_panel(&arena, &desk->mapped, smoother->node_count);
+        lm_panel *by_predictor[] = {&desk->changes, &desk->on_axes, &desk->first, &desk->latest,
+                                    &desk->work};
+        for (int i = 0; i < 5; i++) *by_predictor[i] = lm_mapped_panel(&arena, &desk->mapped, p);
         desk->shares = lm_mapped_panel(&arena, &desk->mapped, 1).data;
         desk->steps = lm_mapped_panel(&arena, &desk->mapped, 1).data;
         desk->sums = lm_doubles(&arena, 3 * models);
