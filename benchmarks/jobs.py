@@ -472,8 +472,11 @@ def stream():
     return {"lmfast": lambda: our_fit(iter(batches)), "lmfast on the array": lambda: our_fit(X, y)}
 
 
-def in_fresh_python(setup, statement, **environment):
-    code = f"from time import time; {setup}; t = time(); {statement}; print(time() - t)"
+def in_fresh_python(setup, statement, rounds=1, **environment):
+    code = (
+        f"import timeit; {setup}; "
+        f"print(min(timeit.repeat({statement!r}, number=1, repeat={rounds}, globals=globals())))"
+    )
     return Timed(
         (),
         float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)),
@@ -498,11 +501,11 @@ def importing():
 def kernels(n, p):
     setup = (
         f"import lmfast, numpy as np; X = np.random.default_rng(0).standard_normal(({n}, {p})); "
-        "y = X.sum(1) + X[::-1, 0]; [lmfast.ols(X, y) for _ in range(3)]"
+        "y = X.sum(1) + X[::-1, 0]"
     )
     return {
         name: functools.partial(
-            in_fresh_python, setup, "lmfast.ols(X, y).stderr", LMFAST_KERNEL=kernel
+            in_fresh_python, setup, "lmfast.ols(X, y).stderr", 15, LMFAST_KERNEL=kernel
         )
         for name, kernel in [("lmfast", "avx2"), ("lmfast with AVX-512", "avx512")]
     }

@@ -20,6 +20,7 @@ def answer_of(result):
     return result.answer if isinstance(result, Timed) else result
 
 
+@pytest.mark.filterwarnings("ignore::lmfast.RankWarning")
 @pytest.mark.parametrize(
     ("index", "who"),
     [

@@ -31,7 +31,10 @@ class lazy(Generic[T]):
     def __get__(self, instance: object, owner: type) -> Self | T:
         if instance is None:
             return self
-        value = instance.__dict__[self.name] = seal(self.compute(instance))
+        value = instance.__dict__[self.name] = self.compute(instance)
+        # Not `seal`: small fits pay for each call, and even for the keyword.
+        if isinstance(value, np.ndarray):
+            value.setflags(False)
         return value
 
 

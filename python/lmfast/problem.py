@@ -117,7 +117,7 @@ class Problem:
         """Of the predictors alone."""
         return self.solution[_RANK]
 
-    @property
+    @lazy
     def df_resid(self) -> PerMember:
         nobs = self.source.data[NOBS]
         return nobs - self.solution[_RANK] - (nobs > 0 if self.intercept else 0)

@@ -89,15 +89,11 @@ class Fit(TStatistics, Scores, Batchable):
     @lazy
     def df_resid(self) -> PerMember:
         """``nobs - rank``."""
-        return counted(self._df_resid)
-
-    @lazy
-    def _df_resid(self) -> PerMember:
-        return self._problem.df_resid
+        return counted(self._problem.df_resid)
 
     @property
     def _df(self) -> PerMember:
-        return self._problem.nobs - self._df_resid
+        return self._problem.nobs - self._problem.df_resid
 
     @property
     def _df_model(self) -> PerMember:
@@ -106,7 +102,7 @@ class Fit(TStatistics, Scores, Batchable):
 
     @property
     def _df_tests(self) -> PerMember:
-        return self._df_resid if self._robust is None else self._robust.df
+        return self._problem.df_resid if self._robust is None else self._robust.df
 
     @property
     def _t_df(self) -> Any:
@@ -121,7 +117,7 @@ class Fit(TStatistics, Scores, Batchable):
 
     @lazy
     def _sigma(self) -> PerMember:
-        return ratio(self._problem.residual, self._df_resid**0.5)
+        return ratio(self._problem.residual, self._problem.df_resid**0.5)
 
     def _spread(self, coordinates: FloatArray) -> FloatArray:
         """A root of the covariance of combinations with these coordinates, for a noise of 1."""
@@ -194,7 +190,7 @@ class Fit(TStatistics, Scores, Batchable):
             residual if self._keys is None else np.where(self._problem.nobs > 0, residual, np.nan)
         )
 
-    @property
+    @lazy
     def _explained(self) -> PerMember:
         problem = self._problem
         explained = problem.explained

@@ -157,11 +157,12 @@ class Pls(Components):
             problem.threads,
         )
         self.size = np.arange(count + 1)
-        self.weights = weights[:count].T
-        self.loadings = loadings[:count].T * x_unit
-        self.basis = rotations[:count].T * (self.scales / x_unit)[:, None]
+        self.weights, self.loadings = weights[:count].T, loadings[:count].T
+        self.basis = rotations[:count].T
+        self.loadings *= x_unit
+        self.basis *= (self.scales / x_unit)[:, None]
         self.scores, self.effects = scores[:count].T, effects[:count] * y_unit
-        self.spreads = (self.weights * self.loadings).sum(axis=0)
+        self.spreads = np.einsum("ij,ij->j", self.weights, self.loadings)
         self.raw_residual = np.hypot(residuals[: count + 1] * y_unit, floor)
 
     @lazy

@@ -132,10 +132,9 @@ def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
 
 def running_slopes(basis: FloatArray, effects: FloatArray) -> FloatArray:
     """(..., 1 + d, p): the slopes along none of the directions, the first, the first two, ..."""
-    steps = transposed(basis) * effects[..., None]
-    sums = np.zeros((*steps.shape[:-2], steps.shape[-2] + 1, steps.shape[-1]))
-    np.cumsum(steps, axis=-2, out=sums[..., 1:, :])
-    return sums
+    d = effects.shape[-1]
+    slopes: FloatArray = (np.tri(d + 1, d, -1) * effects[..., None, :]) @ transposed(basis)
+    return slopes
 
 
 class Sweep(Models):
