@@ -32,9 +32,8 @@ class lazy(Generic[T]):
         if instance is None:
             return self
         value = instance.__dict__[self.name] = self.compute(instance)
-        # Not `seal`: small fits pay for each call, and even for the keyword.
-        if isinstance(value, np.ndarray):
-            value.setflags(False)
+        if isinstance(value, np.ndarray):  # a call to `seal` would show in a small fit's time
+            value.setflags(write=False)
         return value
 
 

@@ -38,14 +38,10 @@ void lm_back_substitute(lm_panel root, int count, double *x) {
     enum { BAND = 16 };
     for (int end = count, top; end > 0; end = top) {
         top = (int)lm_max(0, end - BAND);
-        double solved = x[end - 1];
         for (int j = end - 1; j >= top; j--) {
-            const double *column = lm_column(root, j);
-            solved = x[j] = column[j] == 0 ? 0 : solved / column[j];
-            if (j == top) break;
-            double next = x[j - 1] - solved * column[j - 1];
-            for (int i = j - 2; i >= top; i--) x[i] -= solved * column[i];
-            solved = next;
+            double rest = x[j], pivot = lm_column(root, j)[j];
+            for (int k = end - 1; k > j; k--) rest -= lm_column(root, k)[j] * x[k];
+            x[j] = pivot == 0 ? 0 : rest / pivot;
         }
         for (int j = top; top > 0 && j < end; j++) lm_add_scaled(x, -x[j], lm_column(root, j), top);
     }

@@ -78,6 +78,9 @@ bool lm_sort_groups(const int64_t *codes, int64_t count, int64_t groups, int64_t
         total += length;
     }
     for (int64_t i = 0; i < count; i++) {
+        enum { AHEAD = 32 };
+        if (i + AHEAD < count)
+            __builtin_prefetch(order + starts[lm_max(codes[i + AHEAD], -1) + 1], 1);
         if (codes[i] >= 0) order[starts[codes[i] + 1]++] = i;
     }
     return true;
