@@ -114,7 +114,7 @@ def jobs(case):
         lambda: read_everything(case(lmfast.ols)),
         (lambda: sm.OLS(y, A).fit().summary()) if n > p + 1 else None,
     )
-    yield "predict", lambda: fit.predict(case.rows), lambda: coef[0] + X @ coef[1:]
+    yield "predict", lambda: fit.predict(case.rows, missing="drop"), lambda: coef[0] + X @ coef[1:]
     yield "anova", lambda: fit.anova(2), None
     yield "cp_sweep", lambda: case(lmfast.cp_sweep).cp, lambda: np.linalg.qr(A, mode="r")
     yield "cp_sweep, everything", lambda: read_everything(case(lmfast.cp_sweep)), None

@@ -143,8 +143,9 @@ class Application:
         return values + self.each(np.where(empty, np.nan, 0)) if empty.any() else values
 
     def fitted(self, deviations: FloatArray) -> FloatArray:
-        fitted: FloatArray = deviations + self.each(self.problem.mean_y)
-        return fitted
+        """Overwrites the deviations."""
+        deviations += self.each(self.problem.mean_y)
+        return deviations
 
     def residuals(self, deviations: FloatArray) -> FloatArray:
         factor = self.problem.factor

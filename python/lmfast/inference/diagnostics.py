@@ -45,7 +45,8 @@ class Influence:
         problem, applied = self.fit._problem, self.applied
         matrix = np.column_stack([prepend(0, np.nan_to_num(problem.slopes)), problem.coordinates])
         deviations, self.leverage = applied.map(matrix, kept=1)
-        self.fitted, self.residual = applied.fitted(deviations), applied.residuals(deviations)
+        self.residual = applied.residuals(deviations)
+        self.fitted = applied.fitted(deviations)
         with quietly():
             self.leverage *= self.weights * (self.repeats > 0)
 

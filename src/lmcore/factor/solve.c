@@ -4,12 +4,14 @@
 
 /* Up to this many columns, a vector of members fits in cache. */
 enum { MOST_LANE_COLUMNS = 48, RESPONSES_PER_TASK = 512 };
+/* Columns are rotated in bands, which share each reflection while it is in cache. */
+enum { BAND = 24 };
 
 typedef struct {
     lm_factor factor;
     lm_qr qr;
     int *kept;       /* the predictor behind each direction */
-    double *column;  /* the one being worked on */
+    double *column;  /* the one being worked on, or a band of them */
     double *spreads; /* intercept first */
     double *lanes;
 } desk;
@@ -21,12 +23,6 @@ typedef struct {
     const lm_geometry *geometry;
     desk *desks;
 } job;
-
-static lm_lengths rotated_column(desk *desk, int j, double roundoff) {
-    lm_lengths lengths = lm_scaled_column(desk->factor, j, roundoff, desk->column);
-    lm_qr_rotate(&desk->qr, 0, (lm_panel){desk->column, 0, 1});
-    return lengths;
-}
 
 static void describe_column(const job *job, const desk *desk, int64_t member, int j,
                             const double *coordinates, double scale) {
@@ -54,20 +50,35 @@ static void find_spreads(desk *desk, int p) {
         desk->spreads[1 + desk->kept[k]] = sqrt(squares[k]) * qr->lengths[k].scale;
 }
 
+static void push_band(const job *job, desk *desk, int64_t member, int first, int width) {
+    lm_qr *qr = &desk->qr;
+    lm_panel band = {desk->column, qr->depth, width};
+    lm_lengths lengths[BAND];
+    for (int b = 0; b < width; b++)
+        lengths[b] = lm_scaled_column(desk->factor, first + b, job->problem->roundoff[first + b],
+                                      lm_column(band, b));
+    lm_qr_rotate(qr, 0, band);
+    for (int b = 0; b < width; b++) {
+        const double *coordinates = lm_column(band, b);
+        if (lm_qr_push(qr, coordinates, lengths[b])) {
+            desk->kept[qr->rank - 1] = first + b;
+            coordinates = lm_column(qr->columns, qr->rank - 1);
+            lm_qr_rotate(qr, qr->rank - 1, lm_columns(band, b + 1, width - b - 1));
+        }
+        describe_column(job, desk, member, first + b, coordinates, lengths[b].scale);
+    }
+}
+
 static lm_status solve_design(const job *job, desk *desk, int64_t member, const lm_exec *exec) {
     const lm_problem *problem = job->problem;
     int p = problem->predictors;
     lm_qr *qr = &desk->qr;
     lm_member_get(&problem->factors, member, desk->factor);
     lm_qr_start(qr, problem, desk->factor.counts[LM_NOBS]);
-    for (int j = 0; j < p; j++) {
-        if (j % 64 == 63) LM_TRY(lm_check(exec));
+    for (int first = 0; first < p; first += BAND) {
+        if (first > 0) LM_TRY(lm_check(exec));
         if (qr->rank == qr->limit && !job->geometry) break; /* all the rest are aliased */
-        lm_lengths lengths = rotated_column(desk, j, problem->roundoff[j]);
-        bool kept = lm_qr_push(qr, desk->column, lengths);
-        if (kept) desk->kept[qr->rank - 1] = j;
-        describe_column(job, desk, member, j,
-                        kept ? lm_column(qr->columns, qr->rank - 1) : desk->column, lengths.scale);
+        push_band(job, desk, member, first, (int)lm_min(BAND, p - first));
     }
     find_spreads(desk, p);
     for (int i = 0; job->geometry && i < qr->rank; i++) {
@@ -82,7 +93,8 @@ static lm_status solve_response(const job *job, desk *desk, int64_t member, int 
     lm_qr *qr = &desk->qr;
     lm_factor factor = desk->factor;
     ptrdiff_t p = job->problem->predictors, step = job->count;
-    lm_lengths lengths = rotated_column(desk, j, LM_EPSILON);
+    lm_lengths lengths = lm_scaled_column(factor, j, LM_EPSILON, desk->column);
+    lm_qr_rotate(qr, 0, (lm_panel){desk->column, 0, 1});
     double residual = lm_qr_fit(qr, desk->column, lengths), unit = 1 / lengths.scale;
     describe_column(job, desk, member, j, desk->column, lengths.scale);
 
@@ -164,7 +176,7 @@ lm_status lm_solve(const lm_problem *problem, double *solutions, const lm_geomet
         desk->factor = lm_member_room(&arena, factors);
         desk->qr = lm_qr_new(&arena, depth, p);
         desk->kept = lm_take(&arena, desk->qr.capacity, sizeof(int));
-        desk->column = lm_doubles(&arena, depth);
+        desk->column = lm_doubles(&arena, depth * lm_min(BAND, p + 1));
         desk->spreads = lm_doubles(&arena, p + 1);
         desk->lanes = by_lanes ? lm_doubles(&arena, depth * depth * LM_PAD) : NULL;
         if (shared && !arena.failed) status = solve_design(&job, desk, 0, exec);
