@@ -246,9 +246,13 @@ class Problem:
         )
         return matrix
 
+    @property
+    def has_aliased(self) -> PerMember:
+        return self.rank < self.factor.predictors
+
     @lazy
     def any_aliased(self) -> bool:
-        return bool((self.rank < self.factor.predictors).any())
+        return bool(self.has_aliased.any())
 
     @quiet_lazy
     def null_probe(self) -> FloatArray:

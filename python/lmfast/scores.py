@@ -1,4 +1,4 @@
-"""The counts and measures that single models and paths share, so that they cannot disagree."""
+"""What single models and paths share, so that they cannot disagree."""
 
 from typing import Any
 
@@ -7,7 +7,11 @@ import numpy as np
 from lmfast.factor import LOG_WEIGHT, NOBS
 from lmfast.frozen import lazy, quiet_lazy
 from lmfast.inference.rank import status_of
+from lmfast.inputs.keys import Keys
+from lmfast.inputs.read import Data, Missing
+from lmfast.inputs.request import Reading
 from lmfast.numerics import AnyArray, PerMember
+from lmfast.prediction import Application
 from lmfast.problem import Problem
 from lmfast.stats import SufficientStats
 
@@ -15,6 +19,8 @@ from lmfast.stats import SufficientStats
 class Scores:
     _stats: SufficientStats
     _problem: Problem
+    _keys: Keys | None
+    _reading: Reading
     _residual: Any  # the root of the RSS
     _total: Any  # the root of the total sum of squares
     _df: Any
@@ -26,6 +32,26 @@ class Scores:
     @property
     def _n(self) -> Any:
         return self._per_model(self._problem.source.data[NOBS])
+
+    def _apply(
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        response: bool = False,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> Application:
+        return Application(
+            self._problem,
+            self._stats._design,
+            self._keys,
+            X,
+            y,
+            response=response,
+            by=by,
+            missing=missing or self._reading.missing,
+        )
 
     @lazy
     def names(self) -> AnyArray:

@@ -31,7 +31,6 @@ from lmfast.numerics import (
     unit_of,
     where,
 )
-from lmfast.prediction import Application
 from lmfast.problem import Problem
 from lmfast.report import fits
 from lmfast.report.table import Table
@@ -176,9 +175,7 @@ class Fit(TStatistics, Scores, Batchable):
             return where(problem.nobs > 0, 1.0, np.nan)
         unit = factor.x_part(factor.root / unit_of(problem.lengths)[..., None, :])
         singular = np.linalg.svd(unit, compute_uv=False) if factor.depth else np.zeros(1)
-        condition = where(
-            problem.rank < factor.predictors, np.inf, singular[..., 0] / singular[..., -1]
-        )
+        condition = where(problem.has_aliased, np.inf, singular[..., 0] / singular[..., -1])
         return where(problem.nobs > 0, condition, np.nan)
 
     # Sums of squares
@@ -253,26 +250,6 @@ class Fit(TStatistics, Scores, Batchable):
         return self._last_residual
 
     # Rows
-
-    def _apply(
-        self,
-        X: Data,
-        y: Data = None,
-        *,
-        response: bool = False,
-        by: Data = None,
-        missing: Missing | None = None,
-    ) -> Application:
-        return Application(
-            self._problem,
-            self._design,
-            self._keys,
-            X,
-            y,
-            response=response,
-            by=by,
-            missing=missing or self._reading.missing,
-        )
 
     def _side(self, name: str, given: Data, rows: Rows) -> Data:
         """An argument, or else the column that it named in the fit, if the rows have that."""

@@ -14,7 +14,7 @@ def status_of(problem: Problem) -> PerMember:
     tests = [
         problem.nobs == 0,
         problem.df_resid == 0,
-        problem.rank < problem.factor.predictors,
+        problem.has_aliased,
         problem.residual == 0,
     ]
     status = _STATUSES[np.select(tests, range(4), 4)]
@@ -30,7 +30,7 @@ def warn_of_aliasing(
     problem: Problem, design: Design, outcome: str = "Their coefficients are NaN."
 ) -> None:
     """``design`` may have further columns after the problem's."""
-    short = problem.rank < problem.factor.predictors
+    short = problem.has_aliased
     if problem.factor.shape:
         if count := np.count_nonzero(short & (problem.nobs > 0)):
             warn(

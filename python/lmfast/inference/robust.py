@@ -18,6 +18,7 @@ from lmfast.numerics import (
     doubles,
     integers,
     prepend,
+    times,
     transposed,
 )
 from lmfast.prediction import centred_map
@@ -67,11 +68,9 @@ def _in_sequence(rows: Rows) -> Rows:
     rows = rows.take(rows.usable())
     if rows.freq is None:
         return rows
-    index = np.arange(rows.count) if rows.index is None else rows.index
-    repeats = as_floats(rows.freq)[index]
+    repeats = rows.own(as_floats(rows.freq))
     check_memory(repeats.sum(), 'With cov="HAC", the repeated rows', "Use smaller counts.")
-    index = np.repeat(index, integers(repeats))
-    return rows.but(index=index, count=len(index), freq=None)
+    return rows.take(np.repeat(np.arange(rows.count), integers(repeats))).but(freq=None)
 
 
 def estimate(
@@ -88,8 +87,8 @@ def estimate(
     scale = n / df if kind == "HC1" and df else 1.0
     if clusters is not None:
         rows = rows.take(rows.usable())
-        codes = clusters if rows.index is None else clusters[rows.index]
-        starts, order, _ = sort_runs(codes, int(codes.max(initial=0)) + 1)
+        codes = rows.own(clusters)
+        starts, order, _ = sort_runs(codes)
         rows, count = rows.take(order), len(starts) - 1
         if count < 2 and alone:
             raise ValueError(
@@ -150,7 +149,7 @@ def _wald(root: FloatArray, basis: FloatArray, coordinates: FloatArray, df: PerM
     needed = np.arange(singular.shape[-1]) < np.asarray(df)[..., None]
     floor = SINGULAR * abs(root).max(axis=(-1, -2), initial=1)
     broken |= (needed & (singular <= floor[..., None])).any(axis=-1)
-    scores = np.einsum("...ij,...i->...j", left, coordinates) / np.where(
+    scores = times(transposed(left), coordinates) / np.where(
         needed & (singular > 0), singular, np.inf
     )
     return np.where(broken, np.nan, (scores**2).sum(axis=-1))[()]

@@ -90,6 +90,6 @@ def _last_residuals(problem: Problem, rows: Rows) -> FloatArray:
     for source in rows.weights, rows.freq:
         if source is not None:
             # A row that does not count need not obey the others' aliased relations.
-            weights, aliased = as_floats(source), problem.rank < problem.factor.predictors
-            residuals[np.isnan(weights) | ((weights == 0) & aliased)] = np.nan
+            weights = as_floats(source)
+            residuals[np.isnan(weights) | ((weights == 0) & problem.has_aliased)] = np.nan
     return residuals

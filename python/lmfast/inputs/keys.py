@@ -140,7 +140,9 @@ class Runs(NamedTuple):
         return np.arange(start, stop) if self.order is None else self.order[start:stop]
 
 
-def sort_runs(codes: IntArray, count: int) -> Runs:
+def sort_runs(codes: IntArray, count: int | None = None) -> Runs:
+    """``count`` bounds the codes. Giving it saves a pass over them."""
+    count = int(codes.max(initial=0)) + 1 if count is None else count
     starts, order = np.empty(count + 1, np.int64), np.empty(len(codes), np.int64)
     moved = _lmcore.sort_groups(integers(codes), starts, order)
     used = np.flatnonzero(np.diff(starts))

@@ -2,9 +2,10 @@
 
 import copy
 import numbers
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmfast import _lmcore
 from lmfast.errors import listed
@@ -13,6 +14,8 @@ from lmfast.inputs.design import Design, check_distinct
 from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
 from lmfast.inputs.keys import Keys, Levels, Runs, combine, find_levels, sort_runs
 from lmfast.numerics import BoolArray, FloatArray, IntArray, doubles, integers
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
 
@@ -54,6 +57,10 @@ class Rows:
         return self.but(
             index=integers(rows if self.index is None else self.index[rows]), count=len(rows)
         )
+
+    def own(self, values: NDArray[Scalar]) -> NDArray[Scalar]:
+        """These rows' entries, of values that have one for each row of the arrays."""
+        return values if self.index is None else values[self.index]
 
     def predictors(self) -> "Rows":
         """The predictors alone, unweighted."""

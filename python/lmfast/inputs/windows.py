@@ -45,7 +45,7 @@ def find_windows(
         codes = np.where(absent, -1, 0 if codes is None else codes)
     order, starts = None, np.zeros(rows.count, np.int64)
     if codes is not None:
-        bounds, order, _ = sort_runs(codes, int(codes.max(initial=0)) + 1)
+        bounds, order, _ = sort_runs(codes)
         starts = np.repeat(bounds[:-1], np.diff(bounds))
     ends = np.arange(1, len(starts) + 1)
 

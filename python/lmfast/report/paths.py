@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmfast.inputs.design import labels
-from lmfast.numerics import along
+from lmfast.numerics import AnyArray, along
 from lmfast.report.table import Table
 from lmfast.result import stacked, widened
 
@@ -78,12 +78,16 @@ def _notes(path: "ModelPath") -> list[str]:
     return lines
 
 
+def _term_lists(path: "ModelPath") -> AnyArray:
+    return labels([", ".join(terms) for terms in path.terms])
+
+
 def path_table(path: "ModelPath") -> Table:
     columns: dict[str, Any] = {name: getattr(path, name) for name in _STATISTICS}
     if not path.optimal:
         columns["rss_bound"] = path.rss_bound
     if path._models.picks_columns:
-        columns["terms"] = labels([", ".join(terms) for terms in path.terms])
+        columns["terms"] = _term_lists(path)
     return Table(stacked(path._keys, columns), _title(path), _notes(path))
 
 
@@ -124,7 +128,7 @@ def summary(path: "ModelPath") -> Table:
     if models.picks_columns and (models.nested or models.penalty is not None):
         columns["change"] = labels(_changes(path))
     elif models.picks_columns:
-        columns["terms"] = labels([", ".join(terms) for terms in path.terms])
+        columns["terms"] = _term_lists(path)
     notes = _notes(path)
     if path._keys is None and (index := chosen_index(path)) is not None:
         columns = {"": np.where(np.arange(len(path)) == index, "*", ""), **columns}

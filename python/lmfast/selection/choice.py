@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lmfast.errors import check_count, listed
+from lmfast.errors import listed
 from lmfast.inputs.design import Design
 from lmfast.numerics import BoolArray, FloatArray, IntArray, integers, unit_of
 from lmfast.problem import Problem
@@ -41,11 +41,7 @@ class Choice:
                     f"force has the interaction {terms[t].name!r} without {listed(lacking)}. "
                     "Force its main effects too."
                 )
-        self.max_size = (
-            len(self.order)
-            if max_size is None
-            else min(check_count("max_size", max_size), len(self.order))
-        )
+        self.max_size = len(self.order) if max_size is None else min(max_size, len(self.order))
         if (least := self.widths @ self.forced) > self.max_size:
             raise ValueError(
                 f"force has {least} columns, but max_size is {max_size}. "

@@ -81,7 +81,7 @@ def _deal(plan: Plan, rows: Rows, usable: IntArray | None) -> Runs:
     codes = np.full(rows.count, -1)
     places = slice(None) if usable is None else usable
     if plan.codes is not None:
-        codes[places] = (plan.codes if rows.index is None else plan.codes[rows.index])[places]
+        codes[places] = rows.own(plan.codes)[places]
     elif plan.folds is not None:
         count = len(codes[places])
         if plan.folds > count:
@@ -89,7 +89,7 @@ def _deal(plan: Plan, rows: Rows, usable: IntArray | None) -> Runs:
                 f"cv is {plan.folds}, but there are only {count} rows to deal into folds."
             )
         codes[places] = np.random.default_rng(plan.seed).permutation(count) % plan.folds
-    runs = sort_runs(codes, int(codes.max(initial=0)) + 1)
+    runs = sort_runs(codes)
     if len(runs.codes) < 2:
         raise TooFewRowsError("cv must have at least two different folds among the rows used.")
     return runs

@@ -121,7 +121,7 @@ def cp_sweep(
     sweep = path._models
     assert isinstance(sweep, Sweep)
     # Past saturation every column is aliased, which is no news.
-    if np.any((sweep.part.rank < len(sweep.order)) & (sweep.part.df_resid > 0)):
+    if np.any(sweep.part.has_aliased & (sweep.part.df_resid > 0)):
         warn_of_aliasing(
             sweep.part,
             path._stats._design.subset(sweep.order.tolist()),

@@ -9,7 +9,6 @@ from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, Missing
 from lmfast.numerics import AnyArray, FloatArray, PerMember, along, pick, where
-from lmfast.prediction import Application
 from lmfast.problem import blank
 from lmfast.report import paths
 from lmfast.report.table import Table
@@ -92,14 +91,7 @@ class Model(Batchable):
     def predict(self, X: Data, *, by: Data = None, missing: Missing | None = None) -> FloatArray:
         """As ``Fit.predict``. ``X`` has the full set of columns, used or not."""
         path = self._path
-        applied = Application(
-            path._problem,
-            path._stats._design,
-            self._keys,
-            X,
-            by=by,
-            missing=missing or path._reading.missing,
-        )
+        applied = path._apply(X, by=by, missing=missing)
         deviations = applied.deviations(self._slopes)
         deviations += applied.each(where(np.isnan(self.rss), np.nan, 0.0))
         lost, deficient = np.array(False), self.df < self.size + path._problem.intercept

@@ -23,7 +23,6 @@ from lmfast.numerics import (
     transposed,
     where,
 )
-from lmfast.prediction import Application
 from lmfast.report import paths
 from lmfast.report.table import Table
 from lmfast.result import Batchable, position
@@ -52,7 +51,6 @@ class ModelPath(Scores, Batchable):
     rule: Rule
     _models: Models
     _errors: Errors | None
-    _reading: Reading
     _noise_from: tuple[float | None, int | None]
 
     def __init__(
@@ -308,9 +306,7 @@ class ModelPath(Scores, Batchable):
         """For PCR and PLS: the scores of the rows of ``X``, n × components."""
         components = self._components()
         rotations = components.basis * (components.signs * components.spreads)
-        applied = Application(
-            self._problem, self._stats._design, None, X, missing=missing or self._reading.missing
-        )
+        applied = self._apply(X, missing=missing)
         return applied.map(transposed(prepend(0, rotations.T))).T
 
     # Choosing

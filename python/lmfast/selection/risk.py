@@ -118,8 +118,8 @@ class _Truth:
 
 def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str, Any]:
     basis, _, filters = smoother
-    sigma2, intercept = truth.sigma2, truth.problem.intercept
-    bias, squares = truth.fit_error(models.slopes), (filters**2).sum(axis=1) + intercept
+    sigma2 = truth.sigma2
+    bias, squares = truth.fit_error(models.slopes), models.noise_df
     return {
         "size": models.size
         if models.penalty is None
