@@ -11,7 +11,7 @@ SOURCES := $(shell find src python -type f) meson.build meson.options pyproject.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4
 PEERS_AT_THEIR_BEST := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint format docs bench bench-docs survey reach portability sanitize dist install clean
+.PHONY: demo test fuzz lint format docs bench bench-docs survey reach portability sanitize dist install clean
 .SECONDARY:
 
 demo: install $(VENV)/.demo
@@ -19,6 +19,9 @@ demo: install $(VENV)/.demo
 
 test: install $(VENV)/.extras $(VENV)/.test
 	$(PYTEST) -q $(ARGS)
+
+fuzz: install $(VENV)/.extras $(VENV)/.test
+	PYTHONPATH=tests OPENBLAS_NUM_THREADS=1 $(BIN)/python -m crossing $(ARGS)
 
 lint: $(VENV)/.extras $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,0 +1,35 @@
+"""For each function, the checks of its result against the reference. Each takes a trial."""
+
+from crossing.case import PATHS
+from crossing.checks import fits, others, paths
+
+_COMMON = [others.counts_and_keys, others.printouts]
+_FIT = [
+    fits.coefficients,
+    fits.sums_of_squares,
+    fits.fit_tables,
+    fits.contrasts,
+    fits.tests_of_terms,
+    fits.analyses_of_variance,
+    fits.predictions,
+]
+_PATH = [
+    paths.path_statistics,
+    paths.path_tables,
+    paths.rules,
+    paths.chosen_models,
+    paths.refits,
+    paths.comparison,
+    paths.cross_validation,
+    others.sklearn_estimator,
+]
+
+CHECKS = {function: [*_COMMON, *_PATH] for function in PATHS} | {
+    "pcr": [*_COMMON, *_PATH, paths.components],
+    "pls": [*_COMMON, *_PATH, paths.components],
+    "ols": [*_COMMON, *_FIT, fits.diagnostics, fits.nested_fits, others.sklearn_estimator],
+    "rolling": [*_COMMON, *_FIT, fits.last_residuals],
+    "accumulate": [*_COMMON, others.moments],
+    "screen": [others.printouts, others.screened_columns],
+    "estimator_mse": [others.printouts, others.risks],
+}

@@ -1,0 +1,247 @@
+"""The outputs of a ``Fit``."""
+
+import itertools
+
+import numpy as np
+
+import lmfast
+from crossing.agreement import agree
+from crossing.reference.fit import Fit, reach, scores, t_statistics
+from crossing.refusals import refused
+
+
+def check_estimates(member, result, coef, stderr, df, scale):
+    """Of anything with t statistics. ``scale`` is the size of the noise in each estimate."""
+    member.has(result, scale, coef=coef, stderr=stderr)
+    tvalues, pvalues = t_statistics(coef, stderr, df)
+    tolerance = member.tolerance * (1 + np.nan_to_num(scale / stderr, posinf=0))
+    member.agree("tvalues", member.own(result.tvalues), tvalues, 1, tolerance)
+    member.agree("pvalues", member.own(result.pvalues), pvalues, 1, tolerance)
+    logs, underflows = member.own(result.log10_pvalues), pvalues < 1e-290
+    member.agree("log10_pvalues", logs, np.where(underflows, logs, np.log10(pvalues)), 1, tolerance)
+    assert np.all((logs > -np.inf) & (logs < -289), where=underflows)
+    limits = np.stack([coef + sign * reach(stderr, df, 0.9) for sign in (-1, 1)], axis=-1)
+    scale = np.expand_dims(10 * (scale + stderr), -1)
+    member.agree("conf_int", member.own(result.conf_int(0.9)), limits, scale)
+
+
+def _check_test(member, own, expected):
+    """``own`` gives the member's value of each of an F test's attributes."""
+    member.agree("df_num", own("df_num"), expected.df_num)
+    member.agree("ss", own("ss"), expected.ss, member.fit.noise**2)
+    for name in "fvalue", "pvalue":
+        member.agree(name, own(name), getattr(expected, name), 1, 10 * expected.tolerance)
+
+
+def _check_f_test(member, test, expected):
+    _check_test(member, lambda name: member.own(getattr(test, name)), expected)
+    member.has(test, df_den=expected.df_den)
+    agree("reject", test.reject(0.2), test.pvalue < 0.2)
+
+
+def coefficients(trial):
+    result = trial.result
+    for member in trial.fitted:
+        fit, unit = member.fit, np.eye(len(result.names))
+        member.has(result, rank=fit.rank, df_resid=fit.df_resid, aliased=fit.aliased)
+        member.has(result, estimable=fit.is_estimable(unit) & ~fit.aliased)
+        scale, blank = fit.noise * fit.spreads(unit), np.where(fit.aliased, np.nan, 1)
+        stderr = fit.stderr(unit) * blank
+        check_estimates(member, result, fit.coef, stderr, fit.df, scale)
+        root = fit.root(unit) * np.where(np.isnan(stderr), np.nan, 1)[:, None]
+        vcov = root @ root.T + 0 * np.outer(stderr, stderr)
+        member.has(result, np.outer(scale, scale), vcov=vcov)
+        member.has(result, condition_number=fit.condition_number)
+    if trial.case.batch is None:
+        aliased = trial.members[0].fit.aliased.any()
+        assert trial.warned.count(lmfast.RankWarning) == aliased, "The RankWarnings are wrong."
+    with refused(trial, "a low level"):
+        result.conf_int(0.05)
+
+
+def sums_of_squares(trial):
+    result = trial.result
+    for member in trial.fitted:
+        fit = member.fit
+        member.has(result, centered=fit.centered, df_model=fit.rank - fit.centered)
+        member.has(result, rss=fit.rss, sigma2=fit.sigma2, tss=fit.tss)
+        member.has(result, fit.tss, ss_reg=fit.tss - fit.rss)
+        expected = scores(fit, fit.rss, fit.rank)
+        member.has(result, fit.nobs, **expected)
+        member.agree("multiple_r", member.own(result.multiple_r) ** 2, expected["r2"], 1)
+        for name, value in ("fvalue", fit.overall.fvalue), ("f_pvalue", fit.overall.pvalue):
+            actual = member.own(getattr(result, name))
+            member.agree(name, actual, value, 1, 10 * fit.overall.tolerance)
+
+
+def fit_tables(trial):
+    fit, limits = trial.result, trial.result.conf_int()
+    long, wide = fit.table(), fit.table(wide=True)
+    columns = {"coef": fit.coef, "stderr": fit.stderr, "tvalue": fit.tvalues}
+    columns |= {"pvalue": fit.pvalues, "estimable": fit.estimable}
+    for name, values in (columns | {"lower": limits[..., 0], "upper": limits[..., 1]}).items():
+        agree(f"the table's {name}", long[name], values.ravel())
+    agree("the table's term", long["term"], np.tile(fit.names, trial.case.count))
+    for j, term in enumerate(fit.names):
+        for name in "coef", "stderr", "pvalue", "estimable":
+            label = term if name == "coef" else f"{term}_{name}"
+            agree(f"the wide table's {label}", wide[label], np.ravel(columns[name][..., j]))
+    for name in "nobs", "status", "r2", "fvalue", "f_pvalue", "sigma2":
+        agree(f"the wide table's {name}", wide[name], np.ravel(getattr(fit, name)))
+
+
+def contrasts(trial):
+    """Some are of a few coefficients, and some of all."""
+    names, rng = trial.result.names, trial.dice.rng
+    L = np.eye(min(3, len(names)), len(names))
+    involved = rng.random(L.shape) < rng.choice([0.3, 1], (len(L), 1))
+    L += np.triu(involved, 1) * rng.uniform(0.5, 2, L.shape) * rng.choice([-1, 1], L.shape)
+    value = rng.standard_normal(len(L))
+    by_name = [dict(zip(names, row, strict=True)) for row in L]
+    estimates = trial.result.contrast(trial.dice.pick([L, by_name]))
+    test = trial.result.test(L, value)
+    for member in trial.fitted:
+        fit = member.fit
+        coef = fit.values(L)
+        scale = fit.noise * abs(L) @ fit.spreads(np.eye(len(names)))
+        check_estimates(member, estimates, coef, fit.stderr(L) + 0 * coef, fit.df, scale)
+        if np.isnan(coef).any():
+            member.has(test, fvalue=np.nan)
+        else:
+            _check_f_test(member, test, fit.test_equal(L, value))
+    with refused(trial, "a low level"):
+        test.reject(0.95)
+
+
+def tests_of_terms(trial):
+    terms = trial.case.sample.design.terms
+    picked = [terms[t] for t in np.unique(trial.dice.rng.integers(len(terms), size=2))]
+    test = trial.result.test([term.name for term in picked])
+    columns = [j for term in picked for j in term.columns]
+    for member in trial.fitted:
+        _check_f_test(member, test, member.fit.test_dropping(columns))
+
+
+def analyses_of_variance(trial):
+    sample, terms = trial.case.sample, trial.case.sample.design.terms
+    pairs = itertools.permutations([term.variables for term in terms], 2)
+    crossed = {name for low, high in pairs if low < high for name in high - low}
+    for kind in (1, 2, 3) if crossed else [trial.dice.pick([1, 2, 3])]:
+        delicate = kind == 3 and crossed
+        uneven = any(not sample.factors[name].sums_to_zero for name in crossed & {*sample.factors})
+        undefined = [member for member in trial.fitted if delicate and member.fit.aliased.any()]
+        miscoded = delicate and (uneven or sample.spelling != "formula")
+        if miscoded or (undefined and trial.case.batch is None):
+            with refused(trial, "type 3"):
+                trial.result.anova(kind)
+            continue
+        table = trial.result.anova(kind)
+        for member in trial.fitted:
+            _check_anova(trial, member, table, kind, member not in undefined)
+        trial.reach(f"anova {kind}" + " with interactions" * bool(crossed))
+
+
+def _check_anova(trial, member, table, kind, is_defined):
+    terms = trial.case.sample.design.terms
+    own = {name: member.own_column(table, name) for name in ("df", "ss", "ms", "fvalue", "pvalue")}
+    agree("term", member.own_column(table, "term"), [*(term.name for term in terms), "Residual"])
+    member.agree("the residual df", own["df"][-1], member.fit.df_resid)
+    member.agree("the residual ss", own["ss"][-1], member.fit.rss)
+    member.agree("ms", own["ms"], own["ss"] / np.where(own["df"], own["df"], np.nan))
+    if not is_defined:
+        tests = [own[name][:-1] for name in ("ss", "fvalue", "pvalue")]
+        assert np.isnan(tests).all(), "A member answers what a single fit refuses."
+        return
+    for t in {0, len(terms) - 1, *trial.dice.rng.integers(len(terms), size=2)}:
+        row = {name: column[t] for name, column in own.items()} | {"df_num": own["df"][t]}
+        _check_test(member, row.get, member.fit.test_term(terms[t], terms, kind))
+
+
+def predictions(trial):
+    result, new, kind = trial.result, trial.new, trial.dice.pick(["prediction", "confidence"])
+    X, y, keywords = trial.arguments(new, "by")
+    weights = trial.dice.rng.uniform(0.5, 2, len(new))
+    predicted = result.predict(X, missing="drop", **keywords)
+    residuals = result.residuals(X, y, missing="drop", **keywords)
+    intervals = result.predict_interval(X, 0.8, kind, weights=weights, missing="drop", **keywords)
+    # Columns that the fit's arguments named count here too.
+    sides = [new.side(name) for name in ("weights", "freq", "clusters")]
+    remembered = trial.case.form.named and trial.case.form.delivery != "statistics"
+    known = np.where(np.isnan(sides).any(axis=0) & remembered, np.nan, 1)
+
+    for member in trial.fitted:
+        fit, (L, whole), served = member.fit, member.design_of(new), member.served
+        mean, y_values = fit.values(L) * whole, new.Y[served, trial.case.response(member.index)]
+        scale = fit.noise * abs(L) @ fit.spreads(np.eye(L.shape[1])) + fit.sigma2**0.5
+        scale = np.nan_to_num(scale, nan=fit.noise) + abs(L) @ abs(fit.solution)
+        member.agree("predict", member.own_rows(predicted), mean, scale)
+        member.agree(
+            "residuals", member.own_rows(residuals), (y_values - mean) * known[served], scale
+        )
+        noise = fit.sigma2 / weights[served] * (kind == "prediction")
+        stderr = np.sqrt(fit.stderr(L) ** 2 + noise) + 0 * mean
+        half = reach(stderr, fit.df, 0.8)
+        expected = {"mean": mean, "stderr": stderr, "lower": mean - half, "upper": mean + half}
+        for name, values in expected.items():
+            column = intervals[name]
+            column = column.reshape(-1, len(new)).T if trial.case.batch == "responses" else column
+            member.agree(f"the interval's {name}", member.own_rows(column), values, scale)
+
+
+def diagnostics(trial):
+    if trial.case.batch is not None:
+        return
+    (member,), sample = trial.members, trial.case.sample
+    X, y, keywords = trial.arguments(sample, "weights", "freq")
+    table, dfbetas = (
+        trial.result.diagnostics(X, y, **keywords),
+        trial.result.dfbetas(X, y, **keywords),
+    )
+    fit, rows = Fit(member.rows), member.rows
+
+    gaps = np.isnan(np.column_stack([sample.design.X, sample.Y, *sample.sides.values()])).any(
+        axis=1
+    )
+    L, leverage = member.design_of(sample)[0], np.where(gaps, np.nan, 0)
+    fitted, leverage[rows.origin] = fit.values(L) + leverage, fit.leverage
+    scale = fit.noise * abs(L) @ fit.spreads(np.eye(L.shape[1])) + abs(L) @ abs(fit.solution)
+    member.agree("fitted", table["fitted"], fitted, scale)
+    member.agree("residual", table["residual"], sample.Y[:, 0] - fitted, scale)
+    member.agree("leverage", table["leverage"], leverage, 1)
+    assert np.isnan([*(column[gaps] for column in table.values()), *dfbetas[gaps].T]).all()
+    for i in (
+        {fit.leverage.argmax(), *trial.dice.rng.integers(rows.n, size=2)} if rows.n > 1 else ()
+    ):
+        expected, changes, tolerance = fit.influence(i)
+        for name, value in expected.items():
+            size = scale[rows.origin[i]] if name == "loo_residual" else rows.n**0.5
+            member.agree(name, table[name][rows.origin[i]], value, size, tolerance)
+        member.agree("dfbetas", dfbetas[rows.origin[i]], changes, rows.n**0.5, tolerance)
+
+
+def nested_fits(trial):
+    """``f_test``, against a fit of the first few columns from the plain rows."""
+    if trial.case.batch is not None:
+        return
+    (member,), p = trial.members, len(trial.case.sample.design.names)
+    size = trial.dice.between(not member.rows.intercept, p - 1)
+    rows, expected = member.rows.only(range(size)), member.fit.test_dropping(range(size, p))
+    small = lmfast.ols(rows.predictors, rows.y, weights=rows.w, intercept=rows.intercept)
+    pair = [small, trial.result][:: trial.dice.pick([1, -1])]
+    if expected.df_num:
+        _check_f_test(member, lmfast.f_test(*pair), expected)
+    else:
+        with refused(trial, "fits of one rank"):
+            lmfast.f_test(*pair)
+
+
+def last_residuals(trial):
+    sample = trial.case.sample
+    for member in trial.fitted:
+        fit, (L, whole) = member.fit, member.design_of(sample)
+        counts = (sample.side("weights") * sample.side("freq"))[member.index]
+        if counts == 0 and fit.aliased.any():  # the row need not obey the others' relations
+            counts = np.nan
+        residual = sample.Y[member.index, 0] - L[0] @ fit.solution * whole[0] + 0 * counts
+        scale = abs(L[0]) @ (abs(fit.solution) + fit.noise * fit.spreads(np.eye(L.shape[1])))
+        member.has(trial.result, scale, last_residual=residual)

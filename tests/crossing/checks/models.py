@@ -1,0 +1,74 @@
+"""Asks the reference for the models of a trial's method."""
+
+import functools
+
+import numpy as np
+
+import lmfast
+from crossing.reference import crossval, methods
+from crossing.reference.searches import Search
+
+# A component that follows a smaller share of the first one's gradient has too few digits to check.
+FAINTEST = 1e-5
+
+
+def given(trial, *names):
+    return {name: trial.case.options[name] for name in names if name in trial.case.options}
+
+
+def components_of(trial, rows):
+    return getattr(methods, trial.case.function)(rows, **given(trial, "scale", "max_size"))
+
+
+def models_on(trial, rows, lasso_coef=None):
+    """The models of any rows, and a factor for their tolerance: one for all, or one for each."""
+    function, terms = trial.case.function, trial.case.sample.design.terms
+    match function:
+        case "cp_sweep":
+            return methods.cp_sweep(rows, terms, **given(trial, "max_size")), 1
+        case "pcr":
+            found = components_of(trial, rows)
+            return found.models(), 1 + 1e-3 * found.sensitivity.max(initial=0)
+        case "pls":
+            return components_of(trial, rows).models(), 1
+        case "ridge":
+            return methods.ridge(rows, trial.result.penalty, **given(trial, "scale")), 1
+        case "lasso":
+            return _certified_lasso(trial, rows, lasso_coef)
+    search = Search(rows, terms, **given(trial, "force", "max_size", "sigma2"))
+    return getattr(search, function)(**given(trial, "direction", "rule", "keep", "best_by")), 1
+
+
+def _certified_lasso(trial, rows, coef):
+    """The reference has no solver for the lasso. It proves lmfast's answer optimal, or fails."""
+    options = {"penalties": trial.result.penalty, **given(trial, "scale")}
+    if coef is None:
+        data = {"weights": rows.w, "intercept": rows.intercept}
+        coef = lmfast.lasso(rows.predictors, rows.y, **data, **options).coef
+    models, unique = methods.lasso(rows, proposed=coef, **options)
+    return models, np.where(unique, 1, np.inf)
+
+
+@functools.lru_cache(maxsize=8)
+def models_of(trial, member):
+    """Those that a member's path should have."""
+    models, factor = models_on(trial, member.rows, trial.result.coef)
+    if trial.case.function == "pcr":
+        member.loosen(member.tolerance * factor)
+    return _as_pls_counts(trial, member, models) if trial.case.function == "pls" else models
+
+
+def _as_pls_counts(trial, member, models):
+    """PLS may stop wherever it has reached least squares, and has its own degrees of freedom."""
+    path, found = trial.result, components_of(trial, member.rows)
+    most = min(found.problem.rank, trial.case.options.get("max_size", np.inf))
+    assert np.sum(found.sensitivity < 1e9) < len(path) <= 1 + most, "PLS stops in the wrong place."
+    df = np.arange(len(path)) + float(member.rows.intercept)
+    if trial.case.options.get("df_method") != "nominal":
+        sure = 1 + np.sum(found.sensitivity < 1 / FAINTEST)
+        member.agree("df_raw", path.df_raw[:sure], methods.pls_traces(found)[:sure], 1, 1e-6)
+        df = np.minimum(np.maximum.accumulate(np.fmax(path.df_raw, df)), member.fit.rank)
+    return [
+        model._replace(size=size, df=df[size], noise_df=df[size])
+        for size, model in enumerate(crossval.by_position(df, models))
+    ]

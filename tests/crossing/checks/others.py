@@ -1,0 +1,129 @@
+"""What all results share; statistics, screening, risks, and the scikit-learn estimators."""
+
+import functools
+
+import numpy as np
+
+import lmfast
+import lmfast.sklearn
+from crossing.agreement import agree
+from crossing.case import SEARCHES
+from crossing.checks.fits import check_estimates
+from crossing.reference import methods
+from crossing.reference.risk import closed_form
+from crossing.refusals import folds_of, is_validated
+
+
+def counts_and_keys(trial):
+    case, result, sample = trial.case, trial.result, trial.case.sample
+    intercept = ["Intercept"] * (sample.intercept and case.function != "accumulate")
+    agree("names", result.names, intercept + sample.design.names)
+    for member in trial.members:
+        agree("nobs", member.own(result.nobs), member.rows.n)
+        agree("n_dropped", member.own(result.n_dropped), member.rows.n_dropped)
+        if case.function != "accumulate":
+            agree("status", member.own(result.status), member.status)
+        if case.function != "accumulate" and not member.rows.n:
+            for name in "coef", "rss", "r2", "aic":
+                assert np.isnan(member.own(getattr(result, name))).all(), f"An empty {name}."
+
+    if case.batch is None:
+        assert result.keys is None
+        return
+    keys = np.array(sample.responses) if sample.many else np.arange(len(sample))
+    if case.batch == "groups":
+        keys, *others = (part.data for part in case.form.key_parts(case.groups))
+        keys = np.rec.fromarrays([keys, *others]) if others else keys
+    assert len(result) == len(keys)
+    assert result.keys.astype(keys.dtype).tolist() == keys.tolist(), f"The keys are {result.keys}."
+    for member in trial.members:
+        assert result.get(keys.tolist()[member.index]).nobs == member.rows.n
+
+
+def printouts(trial):
+    if trial.case.count < 1000 and trial.dice.chance(0.3):
+        assert repr(trial.result)
+        table = trial.result.table()
+        assert list(table.to_pandas()) == table.to_polars().columns == list(table)
+
+
+def moments(trial):
+    """Of the statistics, and of a subset of their columns."""
+    p = len(trial.result.names)
+    picks = trial.dice.rng.permutation(p)[: trial.dice.between(1, p)].tolist()
+    for stats, columns in (trial.result, range(p)), (trial.result.subset(picks), picks):
+        agree("names", stats.names, trial.result.names[columns])
+        for member in trial.fitted:
+            rows = member.rows
+            values = np.column_stack([rows.predictors[:, columns], rows.y])
+            means, sizes = rows.mean(values), rows.mean(values**2) ** 0.5
+            constant = np.ptp(values, axis=0) == 0
+            deviations = rows.weighted(values - means) * ~constant
+            products = deviations.T @ deviations
+            lengths, scales = np.diag(products) ** 0.5, np.outer(sizes, sizes) * rows.w.sum()
+            for name, value, scale in (
+                ("mean_x", means[:-1], sizes[:-1]),
+                ("mean_y", means[-1], sizes[-1]),
+                ("sxx", products[:-1, :-1], scales[:-1, :-1]),
+                ("sxy", products[:-1, -1], scales[:-1, -1]),
+                ("syy", products[-1, -1], scales[-1, -1]),
+                (
+                    "corr",
+                    products / np.outer(lengths, lengths),
+                    scales / np.outer(lengths, lengths),
+                ),
+            ):
+                member.agree(name, member.own(getattr(stats, name)), value, scale, 1e-12)
+            member.agree("the table's mean", member.own_column(stats.table(), "mean"), means, sizes)
+
+
+def screened_columns(trial):
+    result = trial.result
+    agree("names", result.names, trial.case.sample.design.names[-trial.case.count :])
+    for member in trial.members:
+        agree("nobs", member.own(result.nobs), member.rows.n)
+        agree("status", member.own(result.status), member.status)
+    for member in trial.fitted:
+        fit, last = member.fit, np.eye(len(member.fit.coef))[-1:]
+        member.has(result, df=fit.df)
+        coef, scale = fit.coef[-1], fit.noise * fit.spreads(last)[0]
+        check_estimates(member, result, coef, fit.stderr(last)[0] + 0 * coef, fit.df, scale)
+
+
+def risks(trial):
+    (member,), risk, options = trial.members, trial.result, trial.case.options
+    scale, terms = options.get("scale", True), trial.case.sample.design.terms
+    method = {
+        "ols": lambda rows: methods.cp_sweep(rows, terms)[-1:],
+        "cp_sweep": functools.partial(methods.cp_sweep, terms=terms),
+        "pcr": lambda rows: methods.pcr(rows, scale).models(),
+        "ridge": functools.partial(methods.ridge, penalties=risk.penalty, scale=scale),
+    }[options["method"]]
+    member.has(risk, size=[model.size for model in method(member.rows)])
+    expected = closed_form(member.fit, method, np.array(options["slopes"]), options["sigma2"])
+    for name, values in expected.items():
+        member.agree(name, getattr(risk, name), values, 1 + values.max(), 100 * member.tolerance)
+
+
+def sklearn_estimator(trial):
+    """From the plain rows, it must reach the result's model, which is known to be right."""
+    case, result, options = trial.case, trial.result, dict(trial.case.options)
+    beyond_it = {"cov", "keep", "best_by", "sigma2_at", "df_method", "force"}
+    if case.batch or case.sample.spelling != "columns" or options.keys() & beyond_it:
+        return
+    (member,) = trial.members
+    if case.function == "cp_sweep" or member.status != "ok" or member.tolerance > 1e-6:
+        return
+    rows, coef = member.rows, result.coef
+    options = {k: v for k, v in options.items() if k not in ("missing", "cv", "seed")}
+    name = {"ridge": "Ridge", "lasso": "Lasso"}.get(case.function, case.function.upper())
+    if case.function in SEARCHES:
+        name, options["search"] = "Subset", options.pop("direction", "best")
+    if case.function != "ols":
+        options["cv"] = folds_of(case, rows) if is_validated(case) else None
+        coef = result.select(options.get("rule")).coef
+    estimator = getattr(lmfast.sklearn, f"{name}Regressor")(fit_intercept=rows.intercept, **options)
+    estimator.fit(rows.predictors, rows.y, sample_weight=rows.w)
+    scale = abs(rows.X) @ abs(coef) + abs(rows.y).max()
+    member.agree(f"{name}Regressor", estimator.predict(rows.predictors), rows.X @ coef, scale)
+    trial.reach(f"{name}Regressor")

@@ -1,0 +1,219 @@
+"""The outputs of a ``ModelPath``, and of its models."""
+
+import numpy as np
+
+import lmfast
+from crossing.agreement import agree
+from crossing.case import LEAST_SQUARES_PATHS
+from crossing.checks.models import FAINTEST, components_of, given, models_of, models_on
+from crossing.reference import Borderline, crossval, methods
+from crossing.reference.fit import Fit
+from crossing.reference.path import RULES, choices, is_nested, statistics
+from crossing.refusals import folds_of, has_too_few_folds, is_validated, refused
+
+_STATISTICS = ("size", "df", "penalty", "rss", "r2", "adj_r2", "aic", "bic", "gcv", "cp")
+_STATISTICS += ("variance", "bias2", "ss_omitted", "step_fvalue", "step_pvalue", "cv_mse", "cv_se")
+
+
+def _coef_scale(fit, coef):
+    """Coefficients are judged by their shares of the fitted values."""
+    lengths = np.where(fit.span.lengths > 0, fit.span.lengths, np.inf)
+    return (fit.noise + abs(coef) @ fit.span.lengths)[..., None] / lengths * fit.span.condition
+
+
+def path_statistics(trial):
+    path, case, terms = trial.result, trial.case, trial.case.sample.design.terms
+    penalties = case.options.get("penalties")
+    if penalties is None and case.function == "ridge":
+        penalties = methods.ridge_grid(trial.members[0].rows, **given(trial, "scale"))
+    if penalties is not None:
+        trial.members[0].agree("penalty", path.penalty, np.array(penalties, float))
+    elif case.function == "lasso":
+        _check_knots(trial)
+    for member in trial.fitted:
+        fit, models = member.fit, models_of(trial, member)
+        expected = statistics(fit, models, case.function, case.options)
+        member.has(path, _coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
+        total, sigma2 = fit.noise**2 + expected["rss"].max(), expected["sigma2"]
+        scales = dict.fromkeys(["r2", "adj_r2", "step_pvalue"], 1)
+        scales |= dict.fromkeys(["loglik", "aic", "bic", "cp"], fit.nobs)
+        scales |= {"bias2": total + fit.nobs * sigma2, "ss_omitted": total}
+        scales |= {"step_fvalue": np.roll(expected["rss"], 1) / sigma2 if sigma2 else 0}
+        for name, value in expected.items():
+            member.has(path, scales.get(name, 0), **{name: value})
+        if case.function in (*LEAST_SQUARES_PATHS, "lasso"):
+            used = [_used(model, case.sample.intercept) for model in models]
+            names = [tuple(t.name for t in terms if set(t.columns) & set(some)) for some in used]
+            assert list(path.terms) == names, f"The terms are {path.terms}, not {names}."
+    assert path.optimal
+
+
+def _used(model, intercept):
+    return (
+        np.flatnonzero(model.coef[intercept:]) if model.columns is None else sorted(model.columns)
+    )
+
+
+def _check_knots(trial):
+    """The path runs from nothing to the penalty 0, and is straight between its knots."""
+    path, rows = trial.result, trial.members[0].rows
+    assert (path.size[0], path.penalty[-1]) == (0, 0)
+    halfway = ((values[1:] + values[:-1]) / 2 for values in (path.penalty, path.coef))
+    methods.lasso(rows, *halfway, **given(trial, "scale"))
+
+
+def cross_validation(trial):
+    case, path = trial.case, trial.result
+    by_rank = case.function in ("ridge", "lasso") or "best_by" in case.options
+    match = crossval.by_position if by_rank else crossval.by_size
+    for member in trial.fitted:
+        models, rows = models_of(trial, member), member.rows
+        if not is_validated(case) or has_too_few_folds(case, rows):
+            nothing = np.full(len(models), np.nan)
+            member.has(path, cv_mse=nothing, cv_se=nothing)
+            continue
+        weights, sums, tolerance = [], [], member.tolerance
+        for training, held in crossval.splits(rows, folds_of(case, rows)):
+            others, factor = models_on(trial, training)
+            tolerance = np.maximum(tolerance, Fit(training).tolerance * factor)
+            errors = [
+                crossval.held_out_errors(model, training, held, member.fit.centered)
+                for model in match(models, others)
+            ]
+            weights.append(held.w.sum())
+            sums.append(np.sum(np.square(errors), axis=1))
+        mse, se = crossval.summarise(weights, sums)
+        scale = mse + member.fit.noise**2 / rows.w.sum()
+        for name, value in ("cv_mse", mse), ("cv_se", se):
+            member.agree(name, member.own(getattr(path, name)), value, scale, 100 * tolerance)
+        member.loosen(np.max(tolerance))
+
+
+def path_tables(trial):
+    path = trial.result
+    long, wide = path.table(), path.table(wide=True)
+    for name in _STATISTICS:
+        agree(f"the table's {name}", long[name], getattr(path, name).ravel())
+    for name in "rss", "cp":
+        columns = [wide[f"{name}_{i}"] for i in range(path.rss.shape[-1])]
+        agree(f"the wide table's {name}", np.transpose(columns), np.atleast_2d(getattr(path, name)))
+
+
+def _allowed(member, path, rule):
+    own = {name: member.own(getattr(path, name)) for name in (*_STATISTICS, "nobs", "sigma2")}
+    return choices(own, rule, member.status == "saturated")
+
+
+def rules(trial):
+    case, path = trial.case, trial.result
+    default = case.options.get("rule") or case.options.get("best_by", "cp")
+    assert path.rule == ("cv" if is_validated(case) else default)
+    for rule in RULES:
+        if rule.startswith("cv") and not is_validated(case):
+            reason = "a rule without cv"
+        elif rule == "f<1" and not is_nested(case.function, case.options):
+            reason = "steps that are not nested"
+        elif case.batch is None and -1 in (allowed := _allowed(trial.members[0], path, rule)):
+            if len(allowed) > 1:
+                continue
+            has_noise = rule == "cp<=df" and not np.isnan(path.sigma2)
+            reason = "no Cp under its df" if has_noise else "no model by the rule"
+        else:
+            chosen = path.select(None if rule == path.rule else rule)
+            for member in trial.fitted:
+                index, allowed = member.own(chosen.index), _allowed(member, path, rule)
+                assert index in allowed, f"{rule} chooses model {index}, not one of {allowed}."
+            continue
+        with refused(trial, reason):
+            path.select(rule)
+
+
+def _some_model(trial):
+    return trial.result.at(int(trial.dice.pick(trial.result.size.reshape(-1)[:1000])))
+
+
+def chosen_models(trial):
+    path, model = trial.result, _some_model(trial)
+    X, _, keywords = trial.arguments(trial.new, "by")
+    predicted = model.predict(X, missing="drop", **keywords)
+    agree("the model's table", model.table()["coef"], model.coef.ravel())
+    for member in trial.fitted:
+        fit, index, rss = member.fit, member.own(model.index), member.own(path.rss)
+        expected = models_of(trial, member)[index]
+        assert rss[index] <= rss[member.own(path.size) == expected.size].min() * (1 + 1e-9)
+        member.has(
+            model, size=expected.size, df=float(expected.df), penalty=float(expected.penalty)
+        )
+        member.has(model, rss=rss[index])
+        member.has(model, scale := _coef_scale(fit, expected.coef), coef=expected.coef)
+        assert member.own(model.terms) == path.terms[index]
+
+        L, whole = member.design_of(trial.new)
+        mean = L @ expected.coef * whole
+        if expected.columns is not None:
+            part = Fit(member.rows.only(expected.columns))
+            places = member.rows.positions(expected.columns)
+            mean[~part.is_estimable(L[:, places])] = np.nan
+        member.agree("Model.predict", member.own_rows(predicted), mean, abs(L) @ scale)
+
+
+def refits(trial):
+    if trial.case.batch is not None:
+        return
+    (member,), model = trial.members, _some_model(trial)
+    if trial.case.function in ("pcr", "pls", "ridge"):
+        with refused(trial, "a refit of shrunken columns"):
+            model.refit()
+        return
+    columns = _used(models_of(trial, member)[model.index], member.rows.intercept)
+    refit, fit = model.refit(), Fit(member.rows.only(columns))
+    unit = np.eye(len(fit.coef))
+    agree("the refit's names", refit.names, trial.result.names[member.rows.positions(columns)])
+    member.has(refit, rss=fit.rss, df_resid=fit.df_resid)
+    stderr = fit.stderr(unit) + 0 * fit.coef
+    member.has(refit, fit.noise * fit.spreads(unit), coef=fit.coef, stderr=stderr)
+
+
+def comparison(trial):
+    """Beside a sweep of the plain rows, under a common noise variance."""
+    if trial.case.batch is not None:
+        return
+    (member,), sigma2 = trial.members, 0.9
+    rows = member.rows
+    sweep = lmfast.cp_sweep(rows.predictors, rows.y, weights=rows.w, intercept=rows.intercept)
+    paths = {"this": trial.result, "sweep": sweep}
+    table = lmfast.compare(paths, sigma2=sigma2)
+    agree("the methods", table["method"], list(paths))
+    models = models_of(trial, member)
+    expected = statistics(member.fit, models, trial.case.function, {"sigma2": sigma2})
+    expected |= {"nobs": rows.n, "cv_mse": trial.result.cv_mse}
+    if len(allowed := choices(expected, "cp", member.status == "saturated")) > 1:
+        raise Borderline("models tie in Cp")
+    (index,) = allowed
+    for name in "size", "df", "rss", "cp", "variance", "bias2", "cv_mse":
+        member.agree(f"the compared {name}", table[name][0], expected[name][index], rows.n)
+
+
+def components(trial):
+    (member,), path = trial.members, trial.result
+    found = components_of(trial, member.rows)
+    sure = np.sum(found.sensitivity < 1 / FAINTEST)
+    tolerance = member.fit.tolerance * found.sensitivity[:sure].max(initial=1)
+    largest = abs(path.x_weights[:, :sure]).max(axis=0, initial=0)
+    agree("the largest weights", path.x_weights[:, :sure].max(axis=0, initial=0), largest, 1e-9)
+    signs = np.sign(np.sum(found.weights[:, :sure] * path.x_weights[:, :sure], axis=0))
+
+    L, whole = member.design_of(trial.new)
+    Z = (L[:, member.rows.intercept :] - found.problem.centre) * found.problem.scales
+    scores = path.transform(trial.arguments(trial.new)[0], missing="drop")
+    for name, actual, expected in (
+        ("x_weights", path.x_weights, found.weights),
+        ("x_loadings", path.x_loadings, found.loadings),
+        ("transform", scores, Z @ found.rotations * whole[:, None]),
+    ):
+        expected = expected[:, :sure] * signs
+        scale = 1 + np.nanmax(abs(expected), initial=0)
+        member.agree(name, actual[:, :sure], expected, scale, tolerance)
+    member.agree("x_explained", path.x_explained[:sure], found.explained[:sure], 1, tolerance)
+    if trial.case.function == "pls":
+        member.agree("vip", path.vip[: 1 + sure], found.vip[: 1 + sure], 1, tolerance)

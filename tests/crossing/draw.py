@@ -1,0 +1,392 @@
+"""Draws a case from a seed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crossing import forms, routes
+from crossing.case import PATHS, SEARCHES, Case
+from crossing.forms import Form
+from crossing.sample import Factor, Sample
+
+# Each function, and its share of the seeds.
+FUNCTIONS = {"ols": 10, "accumulate": 2, "rolling": 3, "screen": 2, "estimator_mse": 1}
+FUNCTIONS |= {"cp_sweep": 4, "stepwise": 3, "best_subsets": 3}
+FUNCTIONS |= {"pcr": 1.5, "pls": 1.5, "ridge": 2, "lasso": 2}
+COVARIANCES = ("HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+DTYPES = {"float64": 14, "float32": 3, "float16": 1, "int8": 1, "uint16": 1, "int64": 1}
+SCORED_RULES = ("cp", "aic", "bic", "gcv", "adj_r2")
+DIRECTIONS = ("forward", "backward", "both")
+CLOSED_FORMS = ("ols", "cp_sweep", "pcr", "ridge")
+# The terms beside the numeric main effects.
+_OTHER_TERMS = {"": 12, "g": 3, "g h": 2, "g x0:g": 2, "g h g:h": 2, "x0:x1": 1, "z:g z:h": 0.7}
+# The chance of each mistake for which the call should be refused.
+_SLIP = 0.02
+
+
+class Dice:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def chance(self, probability):
+        return bool(self.rng.random() < probability)
+
+    def between(self, low, high):
+        return int(self.rng.integers(low, max(low, high) + 1))
+
+    def pick(self, choices):
+        """One of a sequence, or of a mapping from choices to their odds."""
+        odds = np.array([*choices.values()] if isinstance(choices, dict) else [1] * len(choices))
+        return list(choices)[self.rng.choice(len(odds), p=odds / odds.sum())]
+
+    def near(self, edges):
+        """A number at a change of route, or on either side of it."""
+        return self.pick(edges) + self.between(-1, 1)
+
+    def some(self, options, probability):
+        return {name: value for name, value in options.items() if self.chance(probability)}
+
+
+def draw(seed):
+    dice = Dice(seed)
+    function = dice.pick(FUNCTIONS)
+    options, sides = _purpose(dice, function)
+    size = _size_class(dice, function, options, sides)
+    form = _form(dice, function, options, sides)
+    sample = _sample(dice, function, size, sides, form)
+    if sample.has_gaps and not dice.chance(2 * _SLIP):
+        options["missing"] = "drop"
+    options |= _tuning(dice, function, sample, form, options)
+    return Case(function, options | dice.some({"threads": dice.between(1, 4)}, 0.3), sample, form)
+
+
+# What is asked for
+
+
+def _purpose(dice, function):
+    """The options on which the size and the form depend, and the other columns that are needed.
+    Among those, "Y" stands for a second dimension of y."""
+    options, sides = {}, [*dice.some({"weights": 1}, 0.4), *dice.some({"freq": 1}, 0.25)]
+    if function in ("ols", "cp_sweep", "accumulate"):
+        sides += dice.pick({(): 10, ("by",): 4, ("Y",): 5, ("by", "Y"): 0.3})
+    elif function == "rolling" and dice.chance(0.4):
+        sides += ["by"]
+    elif function != "estimator_mse" and dice.chance(_SLIP):
+        sides += ["Y"]
+
+    if function == "ols" and dice.chance(0.55):
+        options["cov"] = dice.pick([*COVARIANCES, "cluster"])
+        sides += ["clusters"] * (options["cov"] == "cluster")
+    elif function == "rolling":
+        sides += ["times"] * dice.chance(0.35)
+    elif function in PATHS:
+        options |= dice.pick([{}, {}, {"cv": "loo"}, {"cv": dice.between(2, 5)}])
+        sides += ["cv"] * (not options and dice.chance(0.35))
+    return options, sides
+
+
+def _size_class(dice, function, options, sides):
+    """Sizes are held to what the reference can do in a fraction of a second."""
+    odds = {"tiny": 1.5, "small": 8, "wide": 1.5, "blocks": 3, "cholesky": 2, "pilot": 1}
+    odds |= {"broad": 1.2, "threads": 0.5}
+    if options.get("cv") == "loo":
+        closed_form = function in ("cp_sweep", "ridge") and "Y" not in sides
+        odds = {"tiny": 3, "few": 8, "wide": function not in SEARCHES, "blocks": 0.7 * closed_form}
+    elif function in SEARCHES:
+        odds = {"tiny": 1, "small": 8, "wide": 1, "blocks": 2, "many terms": 1.2}
+    elif function == "rolling":
+        odds = {"tiny": 1, "small": 5, "blocks": 3, "stretches": 1}
+    elif function == "screen":
+        odds = {"tiny": 1, "small": 3, "blocks": 2, "many columns": 5}
+    elif function == "estimator_mse":
+        odds = {"small": 4, "wide": 1, "blocks": 1}
+    return dice.pick(odds)
+
+
+def _predictor_count(dice, function, size):
+    match size:
+        case "tiny" | "few" | "stretches":
+            return dice.between(1, 4)
+        case "wide":
+            return dice.between(4, 7 if function in SEARCHES else 14)
+        case "cholesky" | "pilot" | "threads":
+            return dice.between({"cholesky": 3, "pilot": 18, "threads": 30}[size], 36)
+        case "broad":
+            return dice.near([routes.LANE_COLUMNS - 1, routes.NARROW_COLUMNS])
+        case "many terms":
+            return dice.near([routes.THREADED_TERMS])
+        case "many columns":
+            return dice.near([routes.FEW_RESPONSES, routes.SLAB, 2 * routes.SLAB]) + 2
+    return dice.between(1, 7)
+
+
+def _response_count(dice, size, p):
+    if size in ("cholesky", "pilot", "threads") or dice.chance(0.4):
+        return dice.pick([2, 2, 3, dice.near([routes.LANES])])
+    return dice.near([routes.most_joint_responses(p) + 1] * 2 + [routes.SLAB + 1])
+
+
+def _row_count(dice, size, p, m):
+    match size:
+        case "tiny":
+            return dice.between(2, 9)
+        case "few":
+            return dice.between(p + 4, p + 16)
+        case "wide":
+            return dice.between(max(3, p - 4), p + 3)
+        case "blocks" | "many columns":
+            return dice.near([routes.BLOCK, 2 * routes.BLOCK, 2 * routes.BLOCK, routes.TASK])
+        case "cholesky":
+            return dice.near([routes.most_householder_rows(m) + 1])
+        case "pilot":
+            return dice.near([routes.least_pilot_rows(m)])
+        case "broad":
+            return dice.near([2 * routes.BLOCK, routes.TASK, routes.least_pilot_rows(m)])
+        case "threads":
+            return int(dice.pick([0.9, 2.2, 2.2]) * routes.THREADED_WORK / m**2)
+        case "stretches":
+            return dice.near([routes.STRETCH + 1, 2 * routes.STRETCH + 1])
+    return dice.between(p + 8, p + 70)
+
+
+def _form(dice, function, options, sides):
+    needs_rows = options or "cv" in sides or function in ("rolling", "screen")
+    delivery = dice.pick({"memory": 5, "stream": 2, "dask": 1, "statistics": 3})
+    if needs_rows and not (delivery == "stream" and dice.chance(5 * _SLIP)):
+        delivery = "memory"
+    library = dice.pick(["arrays", *forms.LIBRARIES])
+    if delivery == "dask" and library != "arrays":
+        library = "pandas"
+    in_parts = delivery in ("stream", "dask")
+    if in_parts and library == "arrays" and set(sides) - {"Y"}:
+        library = "pandas"
+    return Form(
+        library=library,
+        layout=dice.pick(forms.LAYOUTS[:-1] if in_parts else forms.LAYOUTS),
+        delivery=delivery,
+        cuts=tuple(np.sort(dice.rng.random(dice.between(0, 3))).round(2).tolist()),
+        keys=dice.pick(forms.KEYS),
+        named=library != "arrays" and (in_parts or dice.chance(0.5)),
+        nulls=delivery != "dask" and dice.chance(0.5),
+        store=dice.pick(forms.STORES),
+        late_intercept=dice.chance(0.4),
+    )
+
+
+# The data
+
+
+def _sample(dice, function, size, sides, form):
+    skeleton = _skeleton(dice, function, size, form)
+    p = len(skeleton.design.names)
+    responses = _response_count(dice, size, p) if "Y" in sides else 1
+    n = _row_count(dice, size, p, p + responses)
+    variables = _numbers(dice, n, [*skeleton.variables.keys() - skeleton.factors], skeleton.dtype)
+    variables |= {name: _codes(dice, n, len(f.levels)) for name, f in skeleton.factors.items()}
+    sample = replace(skeleton, variables=variables, Y=np.empty((n, responses)), many="Y" in sides)
+    sample = replace(
+        sample,
+        Y=_responses(dice, function, sample),
+        sides={name: _side(dice, name, sample) for name in sides if name != "Y"},
+    )
+    if dice.chance(0.3):
+        sample = _with_gaps(dice, function, sample)
+    return _with_levels_declared(dice, sample, form)
+
+
+def _skeleton(dice, function, size, form):
+    """A sample of no rows."""
+    others = dice.pick(_OTHER_TERMS if function != "screen" else {"": 4, "g": 1}).split()
+    others = [] if size == "many terms" else [tuple(term.split(":")) for term in others]
+    factors = {}
+    for name in sorted({"g", "h"}.intersection(sum(others, ()))):
+        count = dice.between(2, 4 if name == "g" else 3)
+        factors[name] = Factor(tuple("abcd"[:count]), (*range(count),), dice.chance(0.4), "nowhere")
+
+    spelling = "terms" if others else "columns"
+    if form.library != "arrays" and dice.chance(0.7 if others else 0.25):
+        spelling = "formula"
+    elif function in ("screen", "lasso") and not dice.chance(10 * _SLIP):
+        spelling = "columns"
+    dtype = dice.pick(DTYPES)
+    if dtype == "float16" and form.library != "arrays":
+        dtype = "float32"
+    intercept = dice.chance(0.8)
+
+    def with_numbers(count):
+        model = (*((f"x{j}",) for j in range(count)), *others)
+        variables = dict.fromkeys(sum(model, ()), np.empty(0))
+        return Sample(
+            variables, factors, model, np.empty((0, 1)), False, {}, intercept, spelling, dtype
+        )
+
+    spare = _predictor_count(dice, function, size) - len(with_numbers(2).design.names) + 2
+    least = 2 if ("x0", "x1") in others else 1 if ("x0", "g") in others or not others else 0
+    return with_numbers(max(spare, least))
+
+
+def _on_grid(values, bits):
+    """So that sums, and shifts by a power of two, are exact."""
+    return np.round(values * 2.0**bits) / 2.0**bits
+
+
+def _numbers(dice, n, names, dtype):
+    rng, p = dice.rng, len(names)
+    X = rng.standard_normal((n, p)) + dice.pick([0, 0.7]) * rng.standard_normal((n, 1))
+    X = X * rng.uniform(0.5, 2, p) + rng.uniform(-1, 1, p)
+    if dtype == "float64":
+        X = _on_grid(X * 2.0 ** rng.integers(-3, 4, p), 24)
+    elif dtype.startswith("float"):
+        X = _on_grid(X, 12 if dtype == "float32" else 6)
+    else:
+        X = np.round(6 * X) + 50 * (dtype == "uint16")
+
+    odds = {"none": 8, "aliased": 1.5, "constant": 0.7, "rare": 1.5, "outlier": 1, "collinear": 1}
+    quirk, j = dice.pick(odds if p and dtype != "float16" else ["none"]), dice.between(0, p - 1)
+    if quirk == "aliased" and p > 2:
+        X[:, j] = X[:, j - 1] - 2 * X[:, j - 2]
+    elif quirk == "constant":
+        X[:, j] = dice.pick([0, 3])
+    elif quirk == "rare":
+        X[:, j] = np.arange(n) == dice.between(0, n - 1)
+    elif quirk == "outlier" and dtype == "float64":
+        X[dice.between(0, n - 1), j] = _on_grid(X[:, j].std() * 100 * n**0.5, 0)
+    elif quirk == "collinear" and dtype == "float64" and p > 1:
+        X[:, j] = X[:, j - 1] + _on_grid(1e-3 * X[:, j], 30)
+    return dict(zip(sorted(names), X.T.copy(), strict=True))
+
+
+def _codes(dice, n, count):
+    """Sometimes one of them is rare."""
+    odds = dice.rng.uniform(1, 2, count)
+    odds[dice.between(0, count - 1)] *= dice.pick([1, 1, min(1, count / n)])
+    return dice.rng.choice(count, n, p=odds / odds.sum()).astype(float)
+
+
+def _responses(dice, function, sample):
+    X, (n, count) = sample.design.X, sample.Y.shape
+    slopes = dice.rng.integers(-3, 4, (X.shape[1], count)) / 4
+    slopes = slopes / 2.0 ** np.round(np.log2(np.maximum(X.std(axis=0), 0.25)))[:, None]
+    signal = X @ slopes + 2 * sample.intercept
+    # Where a fit is all but exact, searches tie and late components are rounding.
+    exact_is_fair = function in ("ols", "cp_sweep", "rolling", "accumulate")
+    noise = dice.pick({1: 8, 4: 3, 1e-5: 1.2 * exact_is_fair, 0: 0.6 * exact_is_fair})
+    return signal + _on_grid(noise * dice.rng.standard_normal((n, count)), 32)
+
+
+def _side(dice, name, sample):
+    rng, n = dice.rng, len(sample)
+    if name in ("weights", "freq"):
+        values = rng.lognormal(0, dice.pick([0.3, 1.5]), n)
+        values = values if name == "weights" else rng.choice([1.0, 1, 2, 3], n)
+        if dice.chance(0.5):
+            values[[0, *rng.choice(n, n // 8)]] = 0
+        return values
+    if name == "times":
+        return np.cumsum(rng.choice([0.0, 1, 1, 2, 5], n))
+    if name == "clusters" and "g" in sample.factors and dice.chance(0.4):
+        return sample.variables["g"] + 4.0 * dice.pick([0, 1]) * rng.integers(3, size=n)
+    counts = {"by": [1, 2, 3, dice.near([routes.LANES]), 19], "cv": [2, 3, 5]}
+    codes = _codes(dice, n, dice.pick(counts.get(name, [1, 2, 5, 12, 12, 40, 40])))
+    return np.sort(codes) if dice.chance(0.3) else codes
+
+
+def _with_gaps(dice, function, sample):
+    def punctured(values, probability):
+        values = values.copy()
+        if dice.chance(probability):
+            values[dice.rng.choice(len(values), 1 + len(values) // 30)] = np.nan
+        return values
+
+    few = min(0.5, 3 / len(sample.variables))
+    share = (function != "estimator_mse") * dice.pick([0, 0.3, 1])
+    return replace(
+        sample,
+        variables={name: punctured(values, few) for name, values in sample.variables.items()},
+        Y=np.column_stack([punctured(y, share) for y in sample.Y.T]),
+        sides={name: punctured(values, 0.3) for name, values in sample.sides.items()},
+    )
+
+
+def _with_levels_declared(dice, sample, form):
+    """Levels may go undeclared only if the rows are read together, and usable ones have each."""
+    everything = np.column_stack([sample.design.X, sample.Y, *sample.sides.values()])
+    usable = ~np.isnan(everything).any(axis=1) & (sample.side("weights") * sample.side("freq") > 0)
+    factors = {}
+    for name, factor in sample.factors.items():
+        seen = len(set(sample.variables[name][usable])) == len(factor.levels)
+        ways = ["formula"] + ["dtype"] * (form.library != "arrow")
+        declared = dice.pick(
+            ways + ["nowhere"] * 2 * (seen and form.delivery in ("memory", "dask"))
+        )
+        order = factor.order if declared == "nowhere" else dice.rng.permutation(factor.order)
+        factors[name] = factor._replace(declared=declared, order=(*map(int, order),))
+    return replace(sample, factors=factors)
+
+
+# The options that depend on the data
+
+
+def _tuning(dice, function, sample, form, purpose):
+    options = {}
+    if sample.spelling == "formula" and form.delivery == "memory" and not form.late_intercept:
+        options |= dice.some({"intercept": True}, 0.15)
+    if purpose.get("cov") == "HAC":
+        options |= dice.some({"lags": dice.pick([0, 1, 3, 9])}, 0.6)
+    elif function == "rolling":
+        options |= _window_options(dice, sample)
+    elif function == "screen":
+        options |= _screen_options(dice, sample)
+    elif function == "estimator_mse":
+        options["method"] = dice.pick(CLOSED_FORMS)
+        options["slopes"] = dice.rng.standard_normal(len(sample.design.names)).round(2).tolist()
+        options["sigma2"] = 1.7
+        options |= dice.some({"scale": False}, 0.4 * (options["method"] in ("pcr", "ridge")))
+    elif function in PATHS:
+        options |= _path_options(dice, function, sample)
+        options |= dice.some({"seed": 7}, 0.5 * isinstance(purpose.get("cv"), int))
+    return options
+
+
+def _window_options(dice, sample):
+    k = len(sample.design.names) + sample.intercept
+    length = dice.pick([k + dice.between(0, 4), dice.near([routes.PIECE, 2 * routes.PIECE]), 150])
+    options = dice.some({"min_obs": dice.between(1, k + 3)}, 0.35)
+    if "times" in sample.sides:
+        return options | {"span": 2 * length}
+    return options | dice.some({"window": length}, 0.75)
+
+
+def _screen_options(dice, sample):
+    numbers = len(sample.variables) - len(sample.factors)
+    options = {"covariates": dice.between(0, min(3, numbers - 1))}
+    code = dice.pick([-99, 0])
+    if sample.spelling != "formula" and code not in sample.design.X and dice.chance(0.6):
+        options["missing_value"] = code
+    return options
+
+
+def _path_options(dice, function, sample):
+    _, names, terms = sample.design
+    options = dice.some({"sigma2": 1.3}, 0.15)
+    if function in ("ridge", "lasso"):
+        penalties = [0.03, 30, 2, 0] if function == "ridge" else [0.02, 3, 0.3, 0.1]
+        return options | dice.some({"penalties": penalties, "scale": False}, 0.4)
+    options |= dice.some({"max_size": dice.between(0, len(names) + 1)}, 0.3)
+    if function == "cp_sweep" and "sigma2" not in options:
+        options |= dice.some({"sigma2_at": len(terms[0].columns)}, 0.15)
+    if function in ("pcr", "pls"):
+        options |= dice.some({"scale": False}, 0.4)
+    if function == "pls" and (len(names) > 12 or dice.chance(0.3)):
+        options["df_method"] = "nominal"
+    if function == "stepwise":
+        options["direction"] = dice.pick(DIRECTIONS)
+        options |= dice.some({"rule": dice.pick(SCORED_RULES)}, 0.6)
+    if function == "best_subsets":
+        options |= dice.some({"keep": dice.between(2, 4)}, 0.4)
+        options |= dice.some({"best_by": dice.pick(SCORED_RULES[:3]), "time_limit": 600}, 0.3)
+        if len(terms) > 12:
+            options["max_size"] = 2
+    if function in SEARCHES:
+        options |= dice.some({"force": [dice.pick(terms).name]}, 0.25)
+    return options

@@ -1,0 +1,73 @@
+"""Names for what a trial covers, and all that the fixed seeds must cover."""
+
+import itertools
+
+from crossing import draw, forms, routes
+from crossing.case import PATHS, SEARCHES
+from crossing.checks import CHECKS
+from crossing.invariants import INVARIANTS
+from crossing.refusals import REFUSALS
+
+
+def of(case):
+    """What a case covers if it is answered."""
+    function, sample, form = case.function, case.sample, case.form
+    yield f"{function} from {form.delivery}"
+    yield f"{function} of {case.batch or 'one'}"
+    yield from (f"{function} with {name}" for name in (*sample.sides, *case.options))
+    if case.options.get("cv") == "loo":
+        yield f"{function} with loo"
+    if not sample.intercept:
+        yield f"{function} with no intercept"
+    for name in case.options.keys() & {"cov", "direction", "method"}:
+        yield f"{name} {case.options[name]}"
+    yield f"{form.library} as {sample.spelling}"
+    yield f"dtype {sample.dtype}"
+    if form.library == "arrays":
+        yield f"layout {form.layout}"
+    if form.delivery == "statistics":
+        yield f"statistics kept in {form.store}"
+    if case.batch == "groups":
+        yield f"keys {form.keys}"
+    for change, beyond in routes.sides_taken(case).items():
+        yield f"{change}: {beyond}"
+
+
+def _crossed(pattern, *axes):
+    return {pattern.format(*values) for values in itertools.product(*axes)}
+
+
+_BATCHING = ("ols", "cp_sweep", "accumulate")
+
+# What can be told from a case before it is run.
+OF_CASES = set().union(
+    _crossed("{} with {}", draw.FUNCTIONS, ["weights", "freq", "missing", "no intercept"]),
+    _crossed("{} from {}", ["ols", "accumulate", *PATHS], forms.DELIVERIES),
+    _crossed("{} of {}", _BATCHING, ["one", "groups", "responses"]),
+    _crossed("{} with {}", PATHS, ["cv", "loo", "sigma2"]),
+    _crossed("{} with {}", SEARCHES, ["force", "max_size"]),
+    _crossed("{} with {}", ["pcr", "pls", "ridge", "lasso"], ["scale"]),
+    _crossed("{} with penalties", ["ridge", "lasso"]),
+    _crossed("best_subsets with {}", ["keep", "best_by"]),
+    _crossed("rolling with {}", ["window", "span", "min_obs", "by"]),
+    _crossed("screen with {}", ["missing_value"]),
+    _crossed("cp_sweep with {}", ["sigma2_at"]),
+    _crossed("cov {}", draw.COVARIANCES),
+    _crossed("direction {}", draw.DIRECTIONS),
+    _crossed("method {}", draw.CLOSED_FORMS),
+    _crossed("{} as {}", forms.LIBRARIES, ["terms", "columns"]),
+    _crossed("{} as formula", forms.LIBRARIES[1:]),
+    _crossed("dtype {}", draw.DTYPES),
+    _crossed("layout {}", forms.LAYOUTS),
+    _crossed("statistics kept in {}", forms.STORES),
+    _crossed("keys {}", forms.KEYS),
+    _crossed("{}: {}", routes.CHANGES, [False, True]),
+    {f"refusal: {name}" for name, refusal in REFUSALS.items() if refusal.is_due},
+)
+EVERYTHING = OF_CASES.union(
+    {check.__name__ for checks in (*CHECKS.values(), INVARIANTS) for check in checks},
+    _crossed("status {}", ["ok", "exact", "aliased", "saturated", "empty"]),
+    _crossed("anova {}{}", [1, 2, 3], ["", " with interactions"]),
+    _crossed("{}Regressor", ["OLS", "Subset", "PCR", "PLS", "Ridge", "Lasso"]),
+    _crossed("refusal: {}", REFUSALS),
+)

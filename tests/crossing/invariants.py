@@ -1,0 +1,170 @@
+"""Changes to a call that must not change its result. These compare lmfast with itself, and so
+reach data that are beyond the reference's accuracy."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+
+import lmfast
+from crossing import refusals
+from crossing.agreement import agree
+from crossing.case import LEAST_SQUARES_PATHS
+
+# netCDF's fill value, which has ruined many a mean.
+_WILD = float(np.float32(9.97e36))
+_OUTPUTS = {
+    lmfast.Fit: "nobs status rank coef stderr tvalues rss r2 fvalue",
+    lmfast.ModelPath: "nobs status size df coef rss r2 cv_mse cv_se",
+    lmfast.Estimates: "nobs status df coef stderr tvalues",
+    lmfast.SufficientStats: "nobs mean_x sxx sxy syy",
+    lmfast.Risk: "size mse fit_mse expected_rss",
+}
+
+
+def _outputs(result):
+    return {name: getattr(result, name) for name in _OUTPUTS[type(result)].split()}
+
+
+def _same_bits(trial, other):
+    for name, value in _outputs(trial.result).items():
+        agree(name, getattr(other, name), value)
+
+
+def _same(member, ours, theirs, without=()):
+    """Of one member's outputs, to rounding."""
+    for name in [name for name in ours if name not in without]:
+        value = np.asarray(ours[name])
+        if value.dtype.kind != "f":
+            agree(name, theirs[name], value)
+            continue
+        unitless = name in ("r2", "fvalue", "tvalues")
+        scale = 1 if unitless else np.max(abs(value), where=np.isfinite(value), initial=1e-9)
+        agree(name, theirs[name], value, 100 * member.tolerance, scale)
+
+
+def _same_members(trial, other, without=(), y_unit=1.0):
+    for member in trial.fitted:
+        ours, theirs = (
+            {name: member.own(value) for name, value in _outputs(result).items()}
+            for result in (trial.result, other)
+        )
+        for name in theirs.keys() & {"rss", "cv_mse", "cv_se", "syy"}:
+            theirs[name] = theirs[name] / y_unit**2
+        if "coef" in without and np.ndim(ours.get("tvalues")) and trial.case.sample.intercept:
+            ours["tvalues"], theirs["tvalues"] = ours["tvalues"][1:], theirs["tvalues"][1:]
+        _same(member, ours, theirs, without)
+
+
+def members_equal_single_fits(trial):
+    """Both the batch's own members, and calls on their rows alone."""
+    for member in trial.fitted:
+        ours = {name: member.own(value) for name, value in _outputs(trial.result).items()}
+        _same(member, ours, _outputs(trial.result[member.index]))
+        if not refusals.due(alone := trial.case.alone(member.index)):
+            _same(member, ours, _outputs(alone.run()))
+
+
+def threads_change_no_bit(trial):
+    for threads in 1, 3:
+        _same_bits(trial, trial.case.run(threads=threads))
+
+
+def pickling_changes_no_bit(trial):
+    _same_bits(trial, pickle.loads(pickle.dumps(trial.result)))
+
+
+def _excluded(sample):
+    gaps = np.isnan(sample.Y).all(axis=1)
+    return gaps | ~(sample.side("weights") * sample.side("freq") > 0)
+
+
+def excluded_rows_have_no_effect(trial):
+    sample = trial.case.sample
+
+    def spoilt(values):
+        return np.where(_excluded(sample) & ~np.isnan(values.T), _WILD, values.T).T
+
+    variables = {
+        name: values if name in sample.factors else spoilt(values)
+        for name, values in sample.variables.items()
+    }
+    _same_members(trial, trial.case.with_sample(variables=variables, Y=spoilt(sample.Y)).run())
+
+
+_IN_UNITS_OF_X = ("coef", "stderr", "mean_x", "sxx", "sxy")
+
+
+def units_do_not_matter(trial):
+    sample, options = trial.case.sample, trial.case.options
+    variables = {
+        name: values * (1 if name in sample.factors else 2.0 ** trial.dice.between(-100, 100))
+        for name, values in sample.variables.items()
+    }
+    y_unit = 1.0 if options.keys() & {"sigma2", "penalties"} else 2.0 ** trial.dice.between(-80, 80)
+    other = trial.case.with_sample(variables=variables, Y=sample.Y * y_unit, dtype="float64")
+    _same_members(trial, other.run(), _IN_UNITS_OF_X, y_unit)
+
+
+def offsets_do_not_matter(trial):
+    sample = trial.case.sample
+    fixed = {*sample.factors, *(name for term in sample.model if len(term) > 1 for name in term)}
+    variables = {
+        name: values + 2.0**20 * (name not in fixed) for name, values in sample.variables.items()
+    }
+    other = trial.case.with_sample(variables=variables, Y=sample.Y - 2.0**16, dtype="float64")
+    _same_members(trial, other.run(), _IN_UNITS_OF_X)
+
+
+def row_order_does_not_matter(trial):
+    sample = trial.case.sample.take(trial.dice.rng.permutation(len(trial.case.sample)))
+    _same_members(trial, replace(trial.case, sample=sample).run())
+
+
+def level_order_does_not_matter(trial):
+    sample = trial.case.sample
+    factors = {
+        name: factor._replace(order=factor.order[::-1], declared="formula")
+        for name, factor in sample.factors.items()
+    }
+    other = trial.case.with_sample(factors=factors).run()
+    _same_members(trial, other, (*_IN_UNITS_OF_X, "tvalues"))
+
+
+INVARIANTS = (
+    members_equal_single_fits,
+    threads_change_no_bit,
+    pickling_changes_no_bit,
+    excluded_rows_have_no_effect,
+    units_do_not_matter,
+    offsets_do_not_matter,
+    row_order_does_not_matter,
+    level_order_does_not_matter,
+)
+
+
+def chosen_for(trial):
+    """Those that cost little or apply seldom, and one of the rest."""
+    case, sample, options = trial.case, trial.case.sample, trial.case.options
+    always = {
+        members_equal_single_fits: case.batch not in (None, "columns"),
+        pickling_changes_no_bit: trial.dice.chance(0.2),
+        threads_change_no_bit: len(sample) > 256 or len(sample.model) > 20,
+        excluded_rows_have_no_effect: _excluded(sample).any(),
+        level_order_does_not_matter: sample.factors
+        and case.function in ("ols", "rolling", *LEAST_SQUARES_PATHS)
+        and sample.spelling != "columns"
+        and "force" not in options  # whose names would change
+        and not any(term.leans_on for term in sample.design.terms),
+    }
+    dealt = isinstance(options.get("cv"), int)
+    in_sequence = dealt or case.function == "rolling" or options.get("cov") == "HAC"
+    sometimes = {
+        threads_change_no_bit: not always[threads_change_no_bit],
+        units_do_not_matter: options.get("scale", True) and case.function != "estimator_mse",
+        offsets_do_not_matter: sample.intercept,
+        row_order_does_not_matter: not in_sequence,
+    }
+    yield from (invariant for invariant, holds in always.items() if holds)
+    if holding := [invariant for invariant, holds in sometimes.items() if holds]:
+        yield trial.dice.pick(holding)

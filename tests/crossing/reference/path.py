@@ -1,0 +1,96 @@
+"""The statistics of a sequence of models, and the rules that choose among them."""
+
+import numpy as np
+from numpy.linalg import norm
+
+from crossing.reference.fit import f_pvalue, scores
+from crossing.reference.span import ROUNDING
+
+RULES = ("cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1")
+
+
+def is_nested(function, options):
+    one_way = function == "stepwise" and options.get("direction") != "both"
+    return one_way or function in ("cp_sweep", "pcr", "pls")
+
+
+def statistics(full, models, function, options):
+    """By the names of a path's attributes. ``full`` is the fit on all the columns."""
+    coef, size, df, noise_df, penalty = (
+        np.array(part) for part in list(zip(*models, strict=True))[:5]
+    )
+    n, lengths = full.nobs, norm(full.y - coef @ full.span.A.T, axis=1)
+    rss = np.where(lengths > ROUNDING * norm(full.y), lengths**2, 0)
+    sigma2, sigma2_df, least_rss = _noise(full, size, df, rss, function, options)
+
+    steps = np.diff(size if function == "pls" else df) * is_nested(function, options)
+    steps = np.append(np.nan, np.where(steps > 0, steps, np.nan))
+    step_fvalue = np.maximum(-np.diff(rss, prepend=np.nan), 0) / steps / sigma2
+    fixed_order = 1 if function in ("cp_sweep", "pcr") else np.nan
+    return scores(full, rss, df) | {
+        "coef": coef,
+        "size": size,
+        "df": df,
+        "penalty": penalty,
+        "rss": rss,
+        "rss_bound": rss,
+        "sigma2": sigma2,
+        "cp": np.where((sigma2 == 0) & (rss == 0), df, rss / sigma2 - n + 2 * df),
+        "gcv": n * rss / (n - df) ** 2,
+        "variance": noise_df * sigma2,
+        "bias2": rss - (n - 2 * df + noise_df) * sigma2,
+        "ss_omitted": rss - least_rss,
+        "step_fvalue": step_fvalue,
+        "step_pvalue": f_pvalue(step_fvalue, steps, sigma2_df) * fixed_order,
+    }
+
+
+def _noise(full, size, df, rss, function, options):
+    """Cp's variance, its degrees of freedom, and the RSS of the model that it comes from."""
+    if "sigma2" in options:
+        return np.float64(options["sigma2"]), np.inf, full.rss
+    if "sigma2_at" in options:
+        sources = np.flatnonzero(size == options["sigma2_at"])
+    elif not full.df_resid and function in ("cp_sweep", "pcr", "pls"):
+        sources = np.flatnonzero(df <= 0.75 * full.nobs)
+    else:
+        sources = []
+    if not len(sources):
+        return full.sigma2, full.df_resid, full.rss
+    left = full.nobs - df[sources[-1]]
+    return rss[sources[-1]] / left, left, rss[sources[-1]]
+
+
+def choices(path, rule, saturated):
+    """The places that a rule may choose, from statistics that are known to be right: one, unless
+    some tie to rounding. -1 stands for no model."""
+    penalty, n = path["penalty"], path["nobs"]
+    order = np.argsort(path["size"] if np.isnan(penalty[0]) else -penalty, kind="stable")
+    exact = ((path["rss"] == 0) & (path["df"] < n))[order]
+    if rule not in ("cv", "cv1se"):
+        if exact.any():
+            return {order[exact.argmax()]}
+        if np.isnan(path["sigma2"]) if rule in ("cp", "cp<=df", "f<1") else saturated:
+            return {-1}
+    surely, perhaps = (_acceptable(path, rule, slack)[order] for slack in (-1e-8, 1e-8))
+    if not surely.any():
+        return {*order[perhaps], -1}
+    return set(order[perhaps & (np.arange(len(order)) <= surely.argmax())])
+
+
+def _acceptable(path, rule, slack):
+    if rule == "cp<=df":
+        return path["cp"] <= path["df"] + (slack * path["nobs"] if slack > 0 else 0)
+    if rule == "f<1":
+        fvalue = path["step_fvalue"]
+        reached = ~np.logical_or.accumulate(fvalue < 1)
+        return np.arange(len(fvalue)) == np.flatnonzero(reached & ~np.isnan(fvalue)).max(initial=0)
+    values = path["cv_mse" if rule in ("cv", "cv1se") else rule] * (-1 if rule == "adj_r2" else 1)
+    if rule == "cp" and path["sigma2"] == 0:
+        values = path["rss"]
+    values = np.where(np.isnan(values), np.inf, values)
+    best = values.argmin()
+    limit = values[best] + (path["cv_se"][best] if rule == "cv1se" else 0)
+    if slack > 0 and np.isfinite(limit):
+        limit += slack * (abs(limit) + (path["nobs"] if rule in ("cp", "aic", "bic") else 0))
+    return (values <= limit) & (values < np.inf)

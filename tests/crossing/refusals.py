@@ -1,0 +1,237 @@
+"""What lmfast may refuse. It must then refuse it, and the manual must say so."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from crossing.case import PATHS, SEARCHES
+from crossing.reference import crossval
+from crossing.reference.fit import Fit
+
+
+class Refusal(NamedTuple):
+    message: str  # a pattern
+    page: str
+    phrase: str  # of that page
+    is_due: Callable | None = None  # for a case; None if it comes of a result's method
+
+    def explains(self, error):
+        return re.search(self.message, str(error)) is not None
+
+
+def _single(condition):
+    """A condition on the rows, which in a batch gives NaN and not an error."""
+    return lambda case: case.batch is None and condition(case, case.rows())
+
+
+def is_validated(case):
+    return "cv" in case.options or "cv" in case.sample.sides
+
+
+def _needs_rows(case):
+    needs = "cov" in case.options or is_validated(case) or case.function in ("rolling", "screen")
+    return needs and case.form.delivery != "memory"
+
+
+def _has_no_rows(case):
+    if case.batch == "groups":
+        return not case.count
+    return case.batch is None and case.function != "accumulate" and not case.rows().n
+
+
+def _window_is_too_short(case):
+    least = case.options.get("min_obs", len(case.sample.design.names) + case.sample.intercept + 1)
+    return case.options.get("window", np.inf) < least
+
+
+def folds_of(case, rows):
+    return crossval.folds_of(rows, case.options.get("cv"), case.options.get("seed", 0))
+
+
+def has_too_few_folds(case, rows):
+    cv = case.options.get("cv")
+    least = cv if isinstance(cv, int) else 2
+    return is_validated(case) and len(set(folds_of(case, rows))) < least
+
+
+def _is_saturated(rows):
+    return rows.n and not Fit(rows).df_resid
+
+
+def _searches_blindly(case, rows):
+    """Whether a search that is steered by a rule has no estimate of the noise."""
+    both = case.options.get("direction") == "both"
+    rule = case.options.get("rule", "cp") if both else case.options.get("best_by")
+    known = rule == "cp" and "sigma2" in case.options
+    return rule is not None and not known and _is_saturated(rows)
+
+
+def _fold_searches_blindly(case, rows):
+    parts = crossval.splits(rows, folds_of(case, rows)) if is_validated(case) else ()
+    return any(_searches_blindly(case, training) for training, _ in parts)
+
+
+def _starts_too_wide(case, rows):
+    backward = case.options.get("direction") == "backward"
+    return backward and _is_saturated(rows) and rows.n < rows.X.shape[1]
+
+
+def _noise_has_no_source(case, rows):
+    size = case.options.get("sigma2_at")
+    return size is not None and _is_saturated(rows.only(range(size)))
+
+
+def _forced(case):
+    return [t for t in case.sample.design.terms if t.name in case.options.get("force", ())]
+
+
+def _forces_an_interaction_alone(case):
+    terms = case.sample.design.terms
+    return any(low.variables < term.variables for term in _forced(case) for low in terms)
+
+
+def _forces_too_much(case):
+    return sum(len(term.columns) for term in _forced(case)) > case.options.get("max_size", np.inf)
+
+
+def _coding_leans(case):
+    supports = {term.leans_on for term in case.sample.design.terms}
+    loose = supports - {None, *case.options.get("force", ())}
+    return case.function in SEARCHES and case.sample.spelling == "formula" and loose
+
+
+REFUSALS = {
+    "rows needed": Refusal(
+        "needs the rows themselves", "data", "need the rows themselves", _needs_rows
+    ),
+    "a gap": Refusal(
+        "missing value",
+        "data",
+        "is an error that names the first such row",
+        lambda case: case.sample.has_gaps and "missing" not in case.options,
+    ),
+    "no rows": Refusal("no rows", "fitting", "For a single fit that is an error", _has_no_rows),
+    "groups of responses": Refusal(
+        "cannot be combined with a two-dimensional y",
+        "limits",
+        "`by=` together with a two-dimensional `y`",
+        lambda case: case.sample.many and "by" in case.sample.sides,
+    ),
+    "a batch of paths": Refusal(
+        "takes one response",
+        "limits",
+        "Batches of any path but `cp_sweep`'s",
+        lambda case: case.sample.many and case.function in PATHS[1:],
+    ),
+    "responses to roll or screen": Refusal(
+        "takes one response",
+        "limits",
+        "A two-dimensional `y` in `rolling` and `screen`",
+        lambda case: case.sample.many and case.function in ("rolling", "screen"),
+    ),
+    "terms that cannot act": Refusal(
+        "terms",
+        "data",
+        "`screen` and `lasso` refuse it",
+        lambda case: case.sample.spelling == "terms" and case.function in ("screen", "lasso"),
+    ),
+    "an intercept against the formula": Refusal(
+        "intercept=True",
+        "data",
+        "`intercept=True` is refused with a formula that removes it",
+        lambda case: case.options.get("intercept") and not case.sample.intercept,
+    ),
+    "one cluster": Refusal(
+        "only one cluster",
+        "fitting",
+        "needs at least two clusters",
+        _single(lambda case, rows: "clusters" in case.sample.sides and len(set(rows.labels)) == 1),
+    ),
+    "too many lags": Refusal(
+        "lags is",
+        "fitting",
+        "fewer lags than rows",
+        _single(lambda case, rows: case.options.get("lags", -1) >= rows.n),
+    ),
+    "a short window": Refusal(
+        "window is", "pipelines", "A `window` shorter than that is refused", _window_is_too_short
+    ),
+    "too few folds": Refusal(
+        "cv is|cv must have at least two|cv needs at least two",
+        "selection",
+        "at least two folds, and a row for each",
+        _single(has_too_few_folds),
+    ),
+    "a blind search": Refusal(
+        "cannot be trusted", "selection", "are refused for all", _single(_searches_blindly)
+    ),
+    "a blind search in a fold": Refusal(
+        "training set has too few rows",
+        "subsets",
+        "in every training set too",
+        _single(_fold_searches_blindly),
+    ),
+    "backward from too many columns": Refusal(
+        "starts from the full model",
+        "subsets",
+        'With more columns than rows, use `"forward"`',
+        _single(_starts_too_wide),
+    ),
+    "noise from a size that is absent": Refusal(
+        "no model has that size",
+        "selection",
+        "which must be on the path",
+        lambda case: case.options.get("sigma2_at", 0) > case.options.get("max_size", np.inf),
+    ),
+    "noise from a saturated model": Refusal(
+        "leaves no residual degrees",
+        "selection",
+        "and not saturated",
+        _single(_noise_has_no_source),
+    ),
+    "an interaction forced alone": Refusal(
+        "Force its main effects",
+        "subsets",
+        "an interaction only with its main effects",
+        _forces_an_interaction_alone,
+    ),
+    "too much forced": Refusal(
+        "Forced columns count", "subsets", "They count towards `max_size`", _forces_too_much
+    ),
+    "a coding that leans": Refusal("cod", "subsets", "coding leans", _coding_leans),
+    # Those of a result's methods
+    "a low level": Refusal("level|alpha", "fitting", "under 0.5 is refused"),
+    "type 3": Refusal("Type 3 sums of squares", "fitting", "otherwise it refuses"),
+    "fits of one rank": Refusal("same rank", "fitting", "fits of the same rank"),
+    "no model by the rule": Refusal("cannot be trusted", "selection", "are refused for all"),
+    "no Cp under its df": Refusal("No model has Cp", "selection", "is refused if there is none"),
+    "a rule without cv": Refusal(
+        "needs cross-validation", "selection", "need a path made with `cv=`"
+    ),
+    "steps that are not nested": Refusal("needs a nested path", "selection", "For nested paths"),
+    "a refit of shrunken columns": Refusal(
+        "Only a subset of the columns", "subsets", "`refit()` is refused for"
+    ),
+}
+
+
+def due(case):
+    """The names of the refusals for which the call itself has given cause."""
+    return [name for name, refusal in REFUSALS.items() if refusal.is_due and refusal.is_due(case)]
+
+
+@contextlib.contextmanager
+def refused(trial, *names):
+    """The body must be refused, for one of these reasons."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        given = [name for name in names if REFUSALS[name].explains(error)]
+        if not given:
+            raise AssertionError(f"Refused, but not for {names}: {error}") from error
+        trial.reach(f"refusal: {given[0]}")
+    else:
+        raise AssertionError(f"Not refused, in spite of {names}.")

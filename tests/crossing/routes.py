@@ -1,0 +1,83 @@
+"""The sizes at which lmfast changes its method, and which side of each a case is on.
+
+These repeat constants of the core, which the public API does not show. Change them together.
+"""
+
+from crossing.reference.fit import Fit
+
+BLOCK = 128  # rows, up to NARROW_COLUMNS columns; twice that beyond
+NARROW_COLUMNS = 64
+TASK = 512  # more rows are shared among several tasks
+FEW_RESPONSES, SLAB = 32, 128
+LANES, LANE_COLUMNS = 8, 48  # so many members, of no more columns, are solved a lane each
+THREADED_VALUES, THREADED_WORK, THREADED_TERMS = 16_384, 3e6, 24
+LEAST_ROOM = 1e-3  # a row whose leverage is nearer to 1 is left out by fitting again
+PIECE, STRETCH = 16, 8192  # of the rows of rolling windows
+
+CHANGES = (
+    *("wide root", "Cholesky QR", "pilot sample", "long blocks", "several tasks", "threads"),
+    *("projected responses", "several slabs of responses", "responses with gaps"),
+    *("projected columns", "several slabs of columns", "columns with gaps"),
+    *("a lane for each member", "too broad for lanes"),
+    *("windows of several pieces", "several stretches"),
+    *(f"sandwich of several blocks, for {what}" for what in ("one fit", "groups", "responses")),
+    *("leave-one-out of several blocks", "leave-one-out by refitting", "threaded search"),
+)
+
+
+def most_householder_rows(m):
+    """Beyond this, m predictors and responses are factored by Cholesky QR."""
+    return int(1.5e5 / (m * (m + 8)))
+
+
+def least_pilot_rows(m):
+    return 4 * (2 * m + 32)
+
+
+def most_joint_responses(p):
+    """More are projected on a basis of the design."""
+    return max(FEW_RESPONSES, 4 * p)
+
+
+def sides_taken(case):
+    """For each change of route that the case meets, whether it lies beyond it."""
+    (n, p), responses = case.sample.design.X.shape, case.sample.Y.shape[1]
+    if case.batch == "columns":
+        p, responses = p - case.count + 1, case.count
+    m, beyond = p + responses, {}
+    whole = case.form.delivery == "memory" or not case.form.cuts
+
+    if case.batch == "windows":
+        beyond["several stretches"] = n > STRETCH
+        if "window" in case.options:
+            beyond["windows of several pieces"] = case.options["window"] > PIECE
+    elif whole and case.batch != "groups":
+        projected = responses > most_joint_responses(p)
+        if responses > 1:
+            beyond[f"projected {case.batch}"] = projected
+            beyond[f"{case.batch} with gaps"] = any(
+                case.rows(i).n != case.rows(0).n for i in range(min(responses, 4))
+            )
+        if projected:
+            beyond[f"several slabs of {case.batch}"] = responses > SLAB
+        else:
+            beyond["wide root"] = n <= m
+            beyond["Cholesky QR"] = n > most_householder_rows(m)
+        if beyond.get("Cholesky QR"):
+            beyond["pilot sample"] = n >= least_pilot_rows(m)
+            beyond["long blocks"] = m > NARROW_COLUMNS
+            beyond["several tasks"] = n > TASK
+            beyond["threads"] = n * m > THREADED_VALUES and n * m * m > 2 * THREADED_WORK
+    if case.batch == "groups":
+        beyond["a lane for each member"] = case.count >= LANES
+        if case.count >= LANES:
+            beyond["too broad for lanes"] = m > LANE_COLUMNS
+    if "cov" in case.options:
+        beyond[f"sandwich of several blocks, for {case.batch or 'one fit'}"] = n > 2 * BLOCK
+    if case.options.get("cv") == "loo":
+        beyond["leave-one-out of several blocks"] = n > BLOCK
+        if case.function == "cp_sweep" and case.batch is None:
+            beyond["leave-one-out by refitting"] = 1 - Fit(case.rows()).leverage.max() < LEAST_ROOM
+    if case.function == "best_subsets":
+        beyond["threaded search"] = len(case.sample.design.terms) >= THREADED_TERMS
+    return beyond

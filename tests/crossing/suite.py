@@ -1,0 +1,34 @@
+"""The fixed seeds: the first few hundred, and later ones for whatever those have not reached."""
+
+import contextlib
+import warnings
+
+from crossing import features, refusals
+from crossing.draw import draw
+from crossing.reference import Borderline
+from crossing.trial import Trial
+
+FIRST, LAST = 300, 20_000
+
+
+def _promise(seed):
+    case = draw(seed)
+    with contextlib.suppress(Borderline), warnings.catch_warnings(action="ignore"):
+        reasons = refusals.due(case)
+        return {f"refusal: {name}" for name in reasons} or set(features.of(case))
+    return set()
+
+
+def run():
+    """Raises at the first seed that fails, or if something is never reached."""
+    reached, borderline = set(), 0
+    for seed in range(LAST):
+        if seed >= FIRST and reached >= features.OF_CASES:
+            break
+        if seed < FIRST or _promise(seed) & features.OF_CASES - reached:
+            trial = Trial(seed)
+            trial.run()
+            reached |= trial.reached
+            borderline += "borderline" in trial.reached
+    assert not (missed := features.EVERYTHING - reached), f"No seed reaches {sorted(missed)}."
+    assert borderline < FIRST / 20, f"{borderline} cases are borderline, and so prove little."

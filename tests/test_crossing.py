@@ -1,0 +1,39 @@
+"""The crossing test, on its fixed seeds. ``make fuzz`` runs it on others."""
+
+import re
+from pathlib import Path
+
+import pytest
+from crossing import suite
+from crossing.refusals import REFUSALS
+from helpers import run_python
+
+import lmfast
+
+TESTS = Path(__file__).parent
+OTHER_KERNELS = [name for name in lmfast.info()["kernels"] if name != lmfast.info()["kernel"]]
+
+
+def test_the_fixed_seeds_pass_and_reach_everything():
+    suite.run()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kernel", OTHER_KERNELS)
+def test_they_do_on_every_kernel(kernel):
+    code = f"import sys; sys.path.append({str(TESTS)!r}); import crossing.suite as s; s.run()"
+    run_python(code, LMFAST_KERNEL=kernel)
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_the_manual_lists_the_refusal(name):
+    refusal = REFUSALS[name]
+    page = (TESTS.parent / "docs" / f"{refusal.page}.md").read_text(encoding="utf-8")
+    assert refusal.phrase in " ".join(page.split())
+
+
+def test_the_reference_shares_no_code_with_lmfast():
+    for file in (TESTS / "crossing" / "reference").glob("*.py"):
+        imported = re.findall(r"^ *(?:from|import) (\S+)", file.read_text(encoding="utf-8"), re.M)
+        ours = [name for name in imported if name.startswith(("lmfast", "crossing"))]
+        assert all(name.startswith("crossing.reference") for name in ours), file.name
