@@ -1,6 +1,13 @@
-"""The speed targets. A job is lmfast's call and each peer's, all giving the same numbers."""
+"""The speed targets. A job is lmfast's call and each peer's, all giving the same numbers.
+
+A call returns a dict of named outputs, and each one of a peer's must equal lmfast's. An output that
+is a function is needed only for that check, and is called outside the timing. A job may also have a
+"reference", which is checked in the same way but not timed.
+"""
 
 import functools
+import itertools
+import json
 import os
 import subprocess
 import sys
@@ -19,6 +26,7 @@ import statsmodels.formula.api as smf
 from ikpls.fast_cross_validation.numpy import PLS as FastCrossValidation
 from ikpls.numpy import PLS
 from sklearn.linear_model import LassoCV, RidgeCV, lars_path
+from sklearn.model_selection import PredefinedSplit
 
 import lmfast
 
@@ -34,7 +42,7 @@ class Job(NamedTuple):
 class Timed(NamedTuple):
     """An answer from another process, which timed itself."""
 
-    answer: object
+    answer: dict
     seconds: float
 
 
@@ -75,12 +83,24 @@ def ones_and(X):
 
 def our_fit(*data, **options):
     fit = lmfast.ols(*data, **options)
-    return fit.coef, fit.stderr, fit.pvalues, fit.r2, fit.fvalue
+    return {"coef": fit.coef, "stderr": fit.stderr, "p": fit.pvalues, "r2": fit.r2, "F": fit.fvalue}
 
 
 def their_fit(model, **options):
     fit = model.fit(use_t=True, **options)
-    return fit.params, fit.bse, fit.pvalues, fit.rsquared, fit.fvalue
+    return {
+        "coef": fit.params,
+        "stderr": fit.bse,
+        "p": fit.pvalues,
+        "r2": fit.rsquared,
+        "F": fit.fvalue,
+    }
+
+
+def lstsq(X, y):
+    """The coefficients, with the intercept first, and the RSS."""
+    coef, (rss,), _, _ = np.linalg.lstsq(ones_and(X), y, rcond=None)
+    return coef, rss
 
 
 def shape(n, p):
@@ -118,7 +138,7 @@ def fit(n, p, form="C"):
     return {
         "lmfast": lambda: our_fit(given, y, **options),
         "statsmodels": lambda: their_fit(sm.OLS(y, A) if w is None else sm.WLS(y, A, w)),
-        "normal equations": lambda: (np.linalg.solve(B.T @ B, B.T @ z),),
+        "normal equations": lambda: {"coef": np.linalg.solve(B.T @ B, B.T @ z)},
     }
 
 
@@ -135,13 +155,24 @@ def hard_fit(n, p, kind):
 
     def ours():
         fit = lmfast.ols(X, y)
-        return (fit.rss / n, fit.coef, fit.stderr, fit.pvalues)
+        return {
+            "rss": fit.rss,
+            "inference": (fit.coef, fit.stderr, fit.pvalues),
+            "fitted": lambda: A[:1000, :-1] @ np.nan_to_num(fit.coef),
+        }
 
-    # With an aliased column, plain QR fits one direction of noise.
-    return {
-        "lmfast": ours,
-        "dgeqrt": lambda: (scipy.linalg.lapack.dgeqrt(min(32, p), A)[0][p + 1, p + 1] ** 2 / n,),
-    }
+    def theirs():
+        packed = scipy.linalg.lapack.dgeqrt(min(32, p), A)[0]
+
+        def solved():
+            """Plain QR would fit one direction of noise to an aliased column."""
+            R = np.triu(packed[: p + 2])
+            coef = np.linalg.lstsq(R[:, :-1], R[:, -1], rcond=1e-12)[0]
+            return coef, np.sum((R[:, -1] - R[:, :-1] @ coef) ** 2)
+
+        return {"rss": lambda: solved()[1], "fitted": lambda: A[:1000, :-1] @ solved()[0]}
+
+    return {"lmfast": ours, "dgeqrt": theirs}
 
 
 @job(
@@ -160,10 +191,10 @@ def sweep():
     A, both = ones_and(X), np.asfortranarray(np.column_stack([ones_and(X), y]))
 
     def cp(rss):
-        return (rss / (rss[-1] / (len(y) - 31)) - len(y) + 2 * np.arange(1, 32),)
+        return {"cp": rss / (rss[-1] / (len(y) - 31)) - len(y) + 2 * np.arange(1, 32)}
 
     return {
-        "lmfast": lambda: (lmfast.cp_sweep(X, y).cp,),
+        "lmfast": lambda: {"cp": lmfast.cp_sweep(X, y).cp},
         "statsmodels": lambda: cp(np.array([sm.OLS(y, A[:, :k]).fit().ssr for k in range(1, 32)])),
         "numpy.linalg.qr": lambda: cp(
             np.cumsum(np.linalg.qr(both, mode="r")[:0:-1, -1] ** 2)[::-1]
@@ -193,11 +224,11 @@ def diagnostics():
 
     def ours():
         table = lmfast.ols(X, y).diagnostics(X, y)
-        return table["leverage"], table["cooks_d"]
+        return {"leverage": table["leverage"], "cooks_d": table["cooks_d"]}
 
     def theirs():
         influence = sm.OLS(y, A).fit().get_influence()
-        return influence.hat_matrix_diag, influence.cooks_distance[0]
+        return {"leverage": influence.hat_matrix_diag, "cooks_d": influence.cooks_distance[0]}
 
     return {"lmfast": ours, "statsmodels": theirs}
 
@@ -225,16 +256,16 @@ def pls(n, p):
     def theirs():
         model = PLS(algorithm=2 if n > p else 1, scale_Y=False, ddof=0)  # the faster for the shape
         model.fit(X, y, 20)
-        return (model.B[..., 0] / model.X_std,)
+        return {"slopes": model.B[..., 0] / model.X_std}
 
-    return {"lmfast": lambda: (lmfast.pls(X, y, max_size=20).coef[1:, 1:],), "ikpls": theirs}
+    return {
+        "lmfast": lambda: {"slopes": lmfast.pls(X, y, max_size=20).coef[1:, 1:]},
+        "ikpls": theirs,
+    }
 
 
-@job(
-    ("PLS, 10-fold, 100,000 x 100", {"ikpls": 3}, lmfast.pls),
-    ("PCR, 10-fold, 100,000 x 100", {"ikpls": 3}, lmfast.pcr),
-)
-def component_folds(method):
+@job(("PLS, 10-fold, 100,000 x 100", {"ikpls": 3}))
+def pls_folds():
     rng, X, y = draw(100_000, 100, "correlated")
     folds = rng.permutation(len(y)) % 10
 
@@ -249,11 +280,39 @@ def component_folds(method):
             n_jobs=1,
             verbose=0,
         )
-        return (
-            (np.mean(list(errors.values()), axis=0),) if method is lmfast.pls else ()
-        )  # it has no PCR
+        return {"cv_mse": np.mean(list(errors.values()), axis=0)}
 
-    return {"lmfast": lambda: (method(X, y, max_size=20, cv=folds).cv_mse[1:],), "ikpls": theirs}
+    return {
+        "lmfast": lambda: {"cv_mse": lmfast.pls(X, y, max_size=20, cv=folds).cv_mse[1:]},
+        "ikpls": theirs,
+    }
+
+
+@job(("PCR, 10-fold, 100,000 x 100", {"NumPy": 2}))
+def pcr_folds():
+    rng, X, y = draw(100_000, 100, "correlated")
+    folds, both = rng.permutation(len(y)) % 10, np.column_stack([ones_and(X), y])
+
+    def theirs():
+        """From each fold's cross products, which is far faster than scikit-learn's pipeline."""
+        products = [(rows := both[folds == fold]).T @ rows for fold in range(10)]
+        total, squares = sum(products), 0
+        for held in products:
+            training = total - held
+            means = training[0, 1:] / training[0, 0]
+            centred = training[1:, 1:] - training[0, 0] * np.outer(means, means)
+            scales = np.sqrt(np.diag(centred)[:-1])
+            values, axes = np.linalg.eigh(centred[:-1, :-1] / np.outer(scales, scales))
+            values, axes = values[:-21:-1], axes[:, :-21:-1] / scales[:, None]
+            slopes = np.cumsum(axes * (centred[-1, :-1] @ axes / values), axis=1)
+            residual = np.vstack([means[:-1] @ slopes - means[-1], -slopes, np.ones(20)])
+            squares += np.einsum("ij,ij->j", residual, held @ residual)
+        return {"cv_mse": squares / len(y)}
+
+    return {
+        "lmfast": lambda: {"cv_mse": lmfast.pcr(X, y, max_size=20, cv=folds).cv_mse[1:]},
+        "NumPy": theirs,
+    }
 
 
 @job(("lasso path, 100,000 x 100", {"lars_path": 2}))
@@ -263,11 +322,11 @@ def lasso():
 
     def ours():
         path = lmfast.lasso(X, y, scale=False)
-        return path.penalty, path.coef[:, 1:]
+        return {"penalties": path.penalty, "slopes": path.coef[:, 1:]}
 
     def theirs():
         penalties, _, coef = lars_path(X, y, Gram=X.T @ X, Xy=X.T @ y, method="lasso", copy_X=False)
-        return penalties, coef.T
+        return {"penalties": penalties, "slopes": coef.T}
 
     return {"lmfast": ours, "lars_path": theirs}
 
@@ -275,17 +334,35 @@ def lasso():
 @job(("lasso, 10-fold, 100,000 x 100", {"LassoCV": 30}))
 def lasso_folds():
     _, X, y = draw(100_000, 100)
-    penalties, F = np.geomspace(3, 3e-3, 100), np.asfortranarray(X)
-    return {
-        "lmfast": lambda: (
-            lmfast.lasso(
-                X, y, penalties=penalties, scale=False, cv=np.arange(len(y)) // 10_000
-            ).cv_mse[:30],  # further on, the peer stops short of convergence
-        ),
-        "LassoCV": lambda: (
-            LassoCV(alphas=penalties, cv=10, n_jobs=-1).fit(F, y).mse_path_.mean(axis=1)[:30],
-        ),
-    }
+    scales = X.std(axis=0)
+    Z = np.asfortranarray(X / scales)
+
+    def plain():
+        return LassoCV(cv=10, n_jobs=-1).fit(Z, y)
+
+    def matched():
+        """Run to convergence on lmfast's folds and penalties, but for the last, which is 0."""
+        folds = PredefinedSplit(np.random.default_rng(0).permutation(len(y)) % 10)
+        model = LassoCV(alphas=lmfast.lasso(X, y).penalty[:-1], cv=folds, tol=1e-10, n_jobs=-1)
+        return model.fit(Z, y).mse_path_.mean(axis=1)
+
+    def at_their_choice(path):
+        """The path is a straight line between its knots."""
+        penalty = plain().alpha_
+        return [np.interp(-penalty, -path.penalty, slopes) for slopes in path.coef.T[1:]]
+
+    def ours():
+        path = lmfast.lasso(X, y, cv=10)
+        return {
+            "chosen": path.select().coef,
+            "slopes": lambda: at_their_choice(path),
+            "cv_mse": path.cv_mse[:-1],
+        }
+
+    def theirs():
+        return {"slopes": plain().coef_ / scales, "cv_mse": matched}
+
+    return {"lmfast": ours, "LassoCV": theirs}
 
 
 @job(
@@ -295,11 +372,20 @@ def lasso_folds():
 def ridge(scale):
     _, X, y = draw(100_000, 100)
     penalties, Z = np.geomspace(1e6, 1e-2, 100), X / X.std(axis=0) if scale else X
+
+    def ours():
+        path = lmfast.ridge(X, y, penalties=penalties, scale=scale, cv="loo")
+        return {"least": path.cv_mse.min(), "cv_mse": path.cv_mse}
+
+    def every_error():
+        return RidgeCV(penalties, store_cv_results=True).fit(Z, y).cv_results_.mean(axis=0)
+
     return {
-        "lmfast": lambda: (
-            lmfast.ridge(X, y, penalties=penalties, scale=scale, cv="loo").cv_mse.min(),
-        ),
-        "RidgeCV": lambda: (-RidgeCV(penalties).fit(Z, y).best_score_,),
+        "lmfast": ours,
+        "RidgeCV": lambda: {
+            "least": -RidgeCV(penalties).fit(Z, y).best_score_,
+            "cv_mse": every_error,
+        },
     }
 
 
@@ -323,81 +409,104 @@ def leaps(X, y, method):
             ["Rscript", "-e", script], cwd=folder, capture_output=True, text=True, check=True
         ).stdout
     seconds, *rss = map(float, output.split())
-    return Timed((rss,), seconds)
-
-
-# lmSubsets is not packaged for Debian or conda-forge. Its times come from another machine.
-def published(seconds):
-    return lambda: Timed((), seconds)
+    return Timed({"rss": rss}, seconds)
 
 
 @job(
-    ("best subsets, 1,000 x 40", {"leaps": 1500, "lmSubsets (quoted)": 4}, 40, 0, 0.17),
-    (
-        "best subsets, correlation 0.7, 1,000 x 40",
-        {"leaps": 400, "lmSubsets (quoted)": 4},
-        40,
-        0.7,
-        1.03,
-    ),
-    ("best subsets, 1,000 x 50", {"lmSubsets (quoted)": 4}, 50, 0, 4.4),
-    ("best subsets, 1,000 x 60", {"lmSubsets (quoted)": 4}, 60, 0, 50),
+    ("best subsets, 1,000 x 40", {"leaps": 1500}, 40, 0),
+    ("best subsets, correlation 0.7, 1,000 x 40", {"leaps": 400}, 40, 0.7),
+    ("best subsets, 1,000 x 50", {}, 50, 0),
+    ("best subsets, 1,000 x 60", {}, 60, 0),
 )
-def subsets(p, correlation, quoted):
+def subsets(p, correlation):
     X, y = subset_problem(p, correlation)
+
+    def refitted():
+        chosen = lmfast.best_subsets(X, y).coef[:, 1:] != 0
+        return {"rss": [lstsq(X[:, columns], y)[1] for columns in chosen]}
+
     return {
-        "lmfast": lambda: (lmfast.best_subsets(X, y).rss,),
+        "lmfast": lambda: {"rss": lmfast.best_subsets(X, y).rss},
         "leaps": lambda: leaps(X, y, "exhaustive"),
-        "lmSubsets (quoted)": published(quoted),
+        "reference": refitted,
     }
 
 
-@job(
-    ("best subset by Cp, 1,000 x 60", {"lmSelect (quoted)": 4}, 60),
-    ("best subset by Cp, 1,000 x 80", {}, 80),
-    ("best subset by Cp, 1,000 x 100", {}, 100),
-)
+@job(*((f"best subset by Cp, 1,000 x {p}", {}, p) for p in (60, 80, 100)))
 def best_by_cp(p):
     X, y = subset_problem(p)
-    return {
-        "lmfast": lambda: (lmfast.best_subsets(X, y, best_by="cp").coef,),
-        "lmSelect (quoted)": published(0.024),
-    }
+
+    def ours():
+        return {"coef": lmfast.best_subsets(X, y, best_by="cp").coef}
+
+    def refitted():
+        coef = ours()["coef"].copy()
+        for model in coef:
+            model[model != 0] = lstsq(X[:, model[1:] != 0], y)[0]
+        return {"coef": coef}
+
+    return {"lmfast": ours, "reference": refitted}
 
 
 @job(("forward stepwise, 100,000 x 100", {"leaps": 20}))
 def forward():
     X, y = subset_problem(100, n=100_000)
-    return {"lmfast": lambda: (lmfast.stepwise(X, y).rss,), "leaps": lambda: leaps(X, y, "forward")}
+    return {
+        "lmfast": lambda: {"rss": lmfast.stepwise(X, y).rss},
+        "leaps": lambda: leaps(X, y, "forward"),
+    }
 
 
-@job(
-    ("50,000 responses, 500 x 10", {"NumPy QR": 4}, 0),
-    ("50,000 responses, 1% missing, 500 x 10", {}, 0.01),
-)
-def responses(gaps):
+def response_problem():
     rng, X, _ = draw(500, 10)
-    A, Y = ones_and(X), X @ rng.standard_normal((10, 50_000)) + rng.standard_normal((500, 50_000))
-    Y[rng.random(Y.shape) < gaps] = np.nan
+    return rng, X, X @ rng.standard_normal((10, 50_000)) + rng.standard_normal((500, 50_000))
+
+
+@job(("50,000 responses, 500 x 10", {"NumPy": 2}))
+def responses():
+    _, X, Y = response_problem()
+    A = ones_and(X)
 
     def ours():
-        fits = lmfast.ols(X, Y, missing="drop" if gaps else "raise")
-        return fits.coef, fits.stderr
+        fits = lmfast.ols(X, Y)
+        return {"coef": fits.coef, "stderr": fits.stderr}
 
     def theirs():
         Q, R = np.linalg.qr(A)
         effects, inverse = Q.T @ Y, np.linalg.inv(R)
-        residuals = Y - Q @ effects
-        return (inverse @ effects).T, np.outer(
-            np.sqrt(np.einsum("ij,ij->j", residuals, residuals) / 489),
-            np.linalg.norm(inverse, axis=1),
-        )
+        rss = np.einsum("ij,ij->j", Y, Y) - np.einsum("ij,ij->j", effects, effects)
+        stderr = np.outer(np.linalg.norm(inverse, axis=1), np.sqrt(rss / (500 - 11)))
+        return {"coef": (inverse @ effects).T, "stderr": stderr.T}
 
-    return {"lmfast": ours, "NumPy QR": theirs}
+    return {"lmfast": ours, "NumPy": theirs}
+
+
+@job(("50,000 responses, 1% missing, 500 x 10", {"lmfast with none missing": 1 / 4}))
+def responses_with_gaps():
+    rng, X, whole = response_problem()
+    gaps = rng.random(whole.shape) < 0.01
+    Y, spared, sample = np.where(gaps, np.nan, whole), ~gaps.any(axis=0), range(0, 50_000, 100)
+
+    def fitted(Y, **options):
+        fits = lmfast.ols(X, Y, **options)
+        coef, stderr = fits.coef, fits.stderr
+        return {"spared": lambda: (coef[spared], stderr[spared]), "sample": lambda: coef[sample]}
+
+    return {
+        "lmfast": lambda: fitted(Y, missing="drop"),
+        "lmfast with none missing": lambda: {"spared": fitted(whole)["spared"]},
+        "reference": lambda: {
+            "sample": [lstsq(X[~gaps[:, j]], Y[~gaps[:, j], j])[0] for j in sample]
+        },
+    }
 
 
 def polars_frame(X, y, **columns):
     return pl.DataFrame(X, schema=list("abcde")).with_columns(y=y, **columns)
+
+
+def intercept_first(coefficients):
+    return np.roll(coefficients.list.to_array(6).to_numpy(), 1, axis=1)
 
 
 @job(
@@ -418,9 +527,9 @@ def groups(order):
             .agg(pds.lin_reg(*"abcde", target="y", add_bias=True).alias("coef"))
             .sort("key")
         )
-        return (found["coef"].list.to_array(6).to_numpy()[:, :5],)
+        return {"coef": lambda: intercept_first(found["coef"])}
 
-    return {"lmfast": lambda: (lmfast.ols(X, y, by=keys).coef[:, 1:],), "polars-ds": theirs}
+    return {"lmfast": lambda: {"coef": lmfast.ols(X, y, by=keys).coef}, "polars-ds": theirs}
 
 
 @job(("rolling, window 250, 1,000,000 x 5", {"polars-ds": 8}))
@@ -430,20 +539,24 @@ def rolling():
 
     def ours():
         fits = lmfast.rolling(X, y, window=250)
-        return fits.coef[-1, 1:], fits.last_residual
+        return {"coef": fits.coef[249:], "residual": fits.last_residual[249:]}
 
     def theirs():
         found = frame.select(
             pds.rolling_lin_reg(*"abcde", target="y", window_size=250, add_bias=True).alias("fit")
         )
-        return (found["fit"][-1]["coeffs"][:5],)
+        windows = found["fit"][249:].struct
+        return {
+            "coef": lambda: intercept_first(windows["coeffs"]),
+            "residual": lambda: y[249:] - windows["pred"].to_numpy(),
+        }
 
     return {"lmfast": ours, "polars-ds": theirs}
 
 
 @job(
-    ("screening, 5,000 x 20,000", {"NumPy": 4}, np.float64),
-    ("screening, int8, 5,000 x 20,000", {"NumPy": 4}, np.int8),
+    ("screening, 5,000 x 20,000", {"NumPy": 2}, np.float64),
+    ("screening, int8, 5,000 x 20,000", {"NumPy": 2}, np.int8),
 )
 def screening(dtype):
     rng, Z, y = draw(5000, 5)
@@ -452,15 +565,21 @@ def screening(dtype):
 
     def ours():
         found = lmfast.screen(X, y, covariates=Z)
-        return found.coef, found.stderr, found.pvalues
+        return {"coef": found.coef, "stderr": found.stderr, "p": found.pvalues}
 
     def theirs():
         Q = np.linalg.qr(ones_and(Z))[0]
-        left, rest = wide - Q @ (Q.T @ wide), y - Q @ (Q.T @ y)
-        squares = np.einsum("ij,ij->j", left, left)
-        coef = rest @ left / squares
+        rest = y - Q @ (Q.T @ y)
+        products = np.vstack([Q.T, rest]) @ wide
+        effects = products[:-1]
+        squares = np.einsum("ij,ij->j", wide, wide) - np.einsum("ij,ij->j", effects, effects)
+        coef = products[-1] / squares
         stderr = np.sqrt((rest @ rest / squares - coef**2) / 4993)
-        return coef, stderr, 2 * scipy.special.stdtr(4993, -abs(coef / stderr))
+        return {
+            "coef": coef,
+            "stderr": stderr,
+            "p": 2 * scipy.special.stdtr(4993, -abs(coef / stderr)),
+        }
 
     return {"lmfast": ours, "NumPy": theirs}
 
@@ -472,22 +591,29 @@ def stream():
     return {"lmfast": lambda: our_fit(iter(batches)), "lmfast on the array": lambda: our_fit(X, y)}
 
 
-def in_fresh_python(setup, statement, rounds=1, **environment):
+def in_fresh_python(setup, statement, answer, rounds=1, **environment):
+    """Times the statement, and then evaluates the answer."""
     code = (
         f"import timeit; {setup}; "
-        f"print(min(timeit.repeat({statement!r}, number=1, repeat={rounds}, globals=globals())))"
+        f"times = timeit.repeat({statement!r}, number=1, repeat={rounds}, globals=globals()); "
+        f"import json; print(json.dumps([{answer}, min(times)]))"
     )
-    return Timed(
-        (),
-        float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)),
-    )
+    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)
+    return Timed(*json.loads(output))
 
 
 @job(("import", {"import numpy": 1 / 1.5}))
 def importing():
+    # There is no result to compare, so each shows that what it imported can fit a polynomial.
+    data = "[[x**k for k in range(6)] for x in range(9)], [2**x for x in range(9)]"
+    ours = f"__import__('lmfast').ols({data}, intercept=False).coef"
+    theirs = f"__import__('numpy').linalg.lstsq({data}, rcond=None)[0]"
     return {
-        "lmfast": lambda: in_fresh_python("pass", "import lmfast"),
-        "import numpy": lambda: in_fresh_python("pass", "import numpy"),
+        name: functools.partial(in_fresh_python, "pass", statement, f"dict(coef={coef}.tolist())")
+        for name, statement, coef in [
+            ("lmfast", "import lmfast", ours),
+            ("import numpy", "import numpy", theirs),
+        ]
     }
 
 
@@ -503,9 +629,10 @@ def kernels(n, p):
         f"import lmfast, numpy as np; X = np.random.default_rng(0).standard_normal(({n}, {p})); "
         "y = X.sum(1) + X[::-1, 0]"
     )
+    answer = "{name: getattr(lmfast.ols(X, y), name).tolist() for name in ('coef', 'stderr')}"
     return {
         name: functools.partial(
-            in_fresh_python, setup, "lmfast.ols(X, y).stderr", 15, LMFAST_KERNEL=kernel
+            in_fresh_python, setup, "lmfast.ols(X, y).stderr", answer, 15, LMFAST_KERNEL=kernel
         )
         for name, kernel in [("lmfast", "avx2"), ("lmfast with AVX-512", "avx512")]
     }
@@ -514,9 +641,18 @@ def kernels(n, p):
 @job(("ten times the rows, 10,000,000 x 20", {"lmfast on a tenth": 1 / 11}))
 def scaling():
     _, X, y = draw(10**7, 20)
+    tenths = list(zip(np.split(X, 10), np.split(y, 10), strict=True))
     # The tenth is timed as each tenth in turn, so that neither finds its rows in the cache.
-    tenths = iter(list(zip(np.split(X, 10), np.split(y, 10), strict=True)) * 1000)
-    return {
-        "lmfast": lambda: our_fit(X, y)[:0],
-        "lmfast on a tenth": lambda: our_fit(*next(tenths)),
-    }
+    turns = itertools.cycle(tenths)
+
+    def pooled():
+        """The fit on all the rows is the mean of the tenths' fits, each weighted by its X'X."""
+        products = [(A := ones_and(rows)).T @ A for rows, _ in tenths]
+        weighted = [xx @ our_fit(*rows)["coef"] for xx, rows in zip(products, tenths, strict=True)]
+        return np.linalg.solve(sum(products), sum(weighted))
+
+    def a_tenth():
+        our_fit(*next(turns))
+        return {"coef": pooled}
+
+    return {"lmfast": lambda: our_fit(X, y), "lmfast on a tenth": a_tenth}

@@ -8,6 +8,10 @@ import pytest
 from jobs import JOBS, Timed
 
 SECONDS_EACH, MOST_ROUNDS = 1.5, 2000
+FEWEST_COMPARED = 5
+# Relative to an output's typical size. These two peers do not scale each training set by itself,
+# and LassoCV stops at its default duality gap.
+TOLERANCE, LOOSER = 1e-6, {"LassoCV": 2e-3, "RidgeCV": 2e-4}
 
 
 @functools.lru_cache(maxsize=1)
@@ -16,8 +20,47 @@ def calls_of(index):
     return calls, calls["lmfast"]()
 
 
-def answer_of(result):
-    return result.answer if isinstance(result, Timed) else result
+def output(result, name):
+    value = (result.answer if isinstance(result, Timed) else result)[name]
+    return np.asarray(value() if callable(value) else value, float)
+
+
+def check_agreement(ours, theirs, tolerance=TOLERANCE):
+    """Every output of theirs must be one of ours, finite, and of the same shape."""
+    compared = 0
+    for name in theirs.answer if isinstance(theirs, Timed) else theirs:
+        actual, expected = output(ours, name), output(theirs, name)
+        assert actual.shape == expected.shape, name
+        assert expected.size, f"{name} is empty"
+        assert np.isfinite(expected).all(), f"{name} is not finite"
+        floor = tolerance * np.median(abs(expected)) + 1e-14
+        np.testing.assert_allclose(actual, expected, tolerance, floor, err_msg=name)
+        compared += np.count_nonzero(expected)
+    assert compared >= FEWEST_COMPARED, "the check compares next to nothing"
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        {},
+        {"sum": 15.0},
+        {"none": [], "coef": [1, 2, 3, 4, 5]},
+        {"zeros": np.zeros(9)},
+        {"gaps": np.full(9, np.nan)},
+        {"coef": [[1, 2, 3, 4, 5]]},
+        {"coef": lambda: [1, 2, 3, 4, 5.001]},
+    ],
+)
+def test_an_empty_or_false_agreement_fails(theirs):
+    ours = {
+        "coef": [1, 2, 3, 4, 5],
+        "sum": 15.0,
+        "none": [],
+        "zeros": np.zeros(9),
+        "gaps": np.full(9, np.nan),
+    }
+    with pytest.raises(AssertionError):
+        check_agreement(ours, theirs)
 
 
 @pytest.mark.filterwarnings("ignore::lmfast.RankWarning")
@@ -35,10 +78,10 @@ def test_speed(benchmark, record_time, index, who):
     start = time.perf_counter()
     first = calls[who]()
     took = time.perf_counter() - start
-    for theirs, our in zip(answer_of(first), answer_of(ours), strict=False):
-        np.testing.assert_allclose(
-            our, theirs, rtol=2e-3 if who in ("LassoCV", "dgeqrt") else 1e-5, atol=1e-7
-        )
+    if who != "lmfast":
+        check_agreement(ours, first, LOOSER.get(who, TOLERANCE))
+    elif "reference" in calls or not JOBS[index].targets:
+        check_agreement(first, calls["reference"]())
 
     results = [first] if isinstance(first, Timed) else []
     call = (lambda: results.append(calls[who]())) if results else calls[who]
