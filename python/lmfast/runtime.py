@@ -109,6 +109,11 @@ def _bar_type() -> Any:
             with contextlib.suppress(Exception):
                 return super().display(*arguments, **options)
 
+        def close(self) -> None:
+            # Also called by __del__, perhaps on a bar whose __init__ failed.
+            with contextlib.suppress(Exception):
+                super().close()
+
     return Bar
 
 
@@ -142,8 +147,7 @@ class Progress:
 
     def close(self) -> None:
         if self._bar is not None:
-            with contextlib.suppress(Exception):
-                self._bar.close()
+            self._bar.close()
 
     def __enter__(self) -> Self:
         return self
