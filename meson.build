@@ -27,6 +27,6 @@ python.extension_module(
 install_subdir(
   'python/lmfast',
   install_dir: python.get_install_dir(),
-  exclude_files: ['_lmcore.pyx', 'lmcore.pxd'],
+  exclude_files: ['_lmcore.pyx', 'buffers.pxi', 'lmcore.pxd'],
   install_tag: 'python-runtime',
 )

@@ -33,3 +33,17 @@ def d():
 @pytest.fixture
 def rng():
     return np.random.default_rng(20)
+
+
+@pytest.fixture
+def twelve():
+    """Twelve rows, with answers from R."""
+    return pd.DataFrame(
+        {
+            "x": np.arange(1.0, 13),
+            "z": [3.0, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8],
+            "y": [2.0, 7, 1, 8, 2, 8, 1, 8, 12, 9, 14, 15],
+            "g": [*"abc"] * 4,
+            "h": [*"uuuuuuvvvvvv"],
+        }
+    )

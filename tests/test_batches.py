@@ -68,7 +68,7 @@ def test_responses(seed):
         fits, paths = lmfast.ols(X, Y, **options), lmfast.cp_sweep(X, Y, **options)
         singles = {i: lmfast.ols(X, Y[:, i], **options) for i in range(0, q, 3)}
         check_members(fits, singles, np.ones(len(fits.names)))
-        models, intervals = paths.select("gcv"), fits.predict_interval(X)["upper"].reshape(q, n)
+        models, intervals = paths.select("cp"), fits.predict_interval(X)["upper"].reshape(q, n)
         for i, single in singles.items():
             close(fits.residuals(X, Y)[:, i], single.residuals(X, Y[:, i]), atol=1e-8)
             close(intervals[i], single.predict_interval(X)["upper"], 1e-7)
@@ -79,7 +79,7 @@ def test_responses(seed):
                 1e-6,
                 1e-8,
             )
-            close([models.coef[i], models[i].coef], [path.select("gcv").coef] * 2, atol=1e-8)
+            close([models.coef[i], models[i].coef], [path.select("cp").coef] * 2, atol=1e-8)
 
 
 def test_response_fractions(d):
@@ -284,3 +284,101 @@ def test_screen_on_a_frame(d):
         lmfast.screen(d[["x"]], d.y, missing_value=3)
     with pytest.warns(lmfast.RankWarning, match="1 aliased"):
         lmfast.screen(d[["x", "z"]], d.y, covariates=d.z)
+
+
+@pytest.mark.parametrize("value", [9.97e36, -1.7e308])
+@pytest.mark.parametrize("exclusion", ["weights", "freq", "gap", "light"])
+def test_an_excluded_row_has_no_effect_on_many_columns(rng, value, exclusion):
+    X, y = regression(rng, 200, 2)
+    Y, side = X[:, :1] + rng.standard_normal((200, 40)), np.arange(200.0).clip(max=1)
+    fits, found = lmfast.ols(X[1:], Y[1:]), lmfast.screen(Y[1:], y[1:], covariates=X[1:])
+    Y[0] = value
+    if exclusion == "gap":
+        X[0, 0], options = np.nan, {"missing": "drop"}
+    elif exclusion == "light":
+        Y[0], options = 1e36, {"weights": side + 1e-200}
+    else:
+        options = {exclusion: side}
+    close(lmfast.ols(X, Y, **options).coef, fits.coef)
+    close(lmfast.ols(X, Y, **options).rss, fits.rss)
+    close(lmfast.screen(Y, y, covariates=X, **options).coef, found.coef)
+
+
+@pytest.mark.parametrize("columns", [2, 40])
+def test_a_code_for_gaps_is_compared_with_what_was_stored(rng, columns):
+    X, y = 10 ** rng.uniform(-30, 0, (20_000, columns)), rng.standard_normal(20_000)
+    X[5, 1] = 0
+    found = lmfast.screen(X, y, missing_value=0, missing="drop")
+    assert found.nobs[:2].tolist() == [20_000, 19_999]
+
+
+def test_a_code_for_gaps_holds_in_every_column_of_a_frame(rng):
+    frame = pd.DataFrame(rng.integers(-1, 3, (200, 4)), columns=[*"abcy"], dtype=np.int8)
+    blanked, options = frame.where(frame >= 0), {"covariates": "c", "missing": "drop"}
+    for X, y in ("y ~ a + C(b) + I(a * b)", None), (None, "y"):
+        coded, plain = ((X, data) if X else (data, y) for data in (frame, blanked))
+        ours = lmfast.screen(*coded, missing_value=-1, **options)
+        close(ours.stderr, lmfast.screen(*plain, **options).stderr)
+
+
+def test_a_member_has_no_type_3_table_where_a_single_fit_refuses(rng):
+    frame = pd.DataFrame(rng.integers(2, size=(200, 3)), columns=[*"abk"])
+    frame = frame.assign(y=rng.standard_normal(200)).query("a + b + k < 3")
+    formula = "y ~ C(a, Sum) * C(b, Sum)"
+    with unwarned():
+        table = lmfast.ols(formula, data=frame, by="k").anova(3)
+    close(table["pvalue"][:4], lmfast.ols(formula, data=frame.query("k == 0")).anova(3)["pvalue"])
+    assert np.isnan([table[name][4:7] for name in ("ss", "ms", "fvalue", "pvalue")]).all()
+
+
+def test_every_printout_marks_what_is_not_estimable():
+    frame = pd.DataFrame({"g": [*"AABBCC"], "u": [None, None, 2, 4, 7, 9], "v": [1, 2, 4, 3, 7, 5]})
+    with unwarned():
+        fits = lmfast.ols("u + v ~ g", data=frame, missing="drop")
+        models = lmfast.cp_sweep("u + v ~ g", data=frame, missing="drop").at(2)
+    for result in fits, models:
+        wide = result.table(wide=True)
+        assert "(-5" in str(wide)
+        assert wide["g[T.B]_estimable"].tolist() == [False, True]
+        assert "False" in str(result[0])
+    assert "(-5" in str(fits)
+    assert "(-5" in fits._repr_html_()
+    assert "False" in str(models)
+
+
+def test_a_coefficient_does_not_print_as_the_statistic_that_it_is_named_like(rng):
+    X = pd.DataFrame({"old_pvalue": rng.random(30)})
+    assert "-5.000" in str(lmfast.ols(X, np.outer(X, [-5, 1.5])))
+
+
+def test_a_member_with_gaps_predicts_only_what_it_can():
+    x, d = np.arange(1.0, 9), np.r_[0, 0, 0, 0, 0, 0, 1, 1.0]
+    y = np.array([2, 7, 1, 8, 2, 8, 1, 8.0])
+    with unwarned():
+        X = np.c_[x, np.r_[2 * x[:6], 5, 3], d]
+        fits = lmfast.ols(X, np.c_[y, np.where(d, np.nan, y)], missing="drop")
+        assert np.isnan(fits.predict([[1, 9, 0], [1, 2, 0]])).tolist() == [[0, 1], [0, 0]]
+
+
+def test_keys_are_matched_by_name(rng):
+    frame = pd.DataFrame({"a": rng.integers(2, size=90), "b": rng.integers(3, size=90)})
+    frame = frame.assign(x=rng.random(90), y=rng.random(90))
+    ab, ba, a, b = (
+        lmfast.accumulate("y ~ x", data=frame, by=[*by]) for by in ("ab", "ba", "a", "b")
+    )
+    assert (ab + ba).table() == (ab + ab).table()
+    fits = lmfast.ols(ab)
+    close(fits.predict(frame, by=["b", "a"]), fits.predict(frame))
+    with pytest.raises(ValueError, match="keys differ"):
+        a + b
+
+
+@pytest.mark.parametrize("names", [["y0", "y1"], ["u", "v"], None])
+def test_responses_and_predictors_are_matched_by_name(rng, names):
+    X, Y = rng.standard_normal((2, 30, 2))
+    fits = lmfast.ols(X, Y if names is None else pd.DataFrame(Y, columns=names))
+    swapped = (
+        pd.DataFrame(values, columns=labels).iloc[:, ::-1]
+        for values, labels in [(X, ["x0", "x1"]), (Y, names or ["y0", "y1"])]
+    )
+    close(fits.residuals(*swapped), fits.residuals(X, Y))

@@ -1,8 +1,10 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import close, regression, unwarned
+import scipy.linalg
+from helpers import close, regression, unwarned, with_ones
 
 import lmfast
 
@@ -18,18 +20,27 @@ METHODS = {
 }
 
 
-def by_refitting(method, X, y, w, folds, **options):
+LEAST_SQUARES = ("cp_sweep", "forward", "best")
+
+
+def by_refitting(method, X, y, w, folds, least_squares=False, **options):
     errors = []
     for fold in np.unique(folds):
         out = folds == fold
-        coef = method(X[~out], y[~out], weights=w[~out], **options).coef
-        predictions = coef[:, -X.shape[1] :] @ X[out].T + (
-            coef[:, :1] if coef.shape[1] > X.shape[1] else 0
-        )
+        path = method(X[~out], y[~out], weights=w[~out], **options)
+        A = with_ones(X) if options.get("intercept", True) else X
+        predictions = path.coef @ A[out].T
+        for model, terms in enumerate(path.terms if least_squares else ()):
+            kept = A[:, np.isin(path.names, ["Intercept", *terms])]
+            free = kept[out] @ scipy.linalg.null_space(kept[~out]) * w[out, None] ** 0.5
+            constant = np.linalg.matrix_rank(with_ones(A)) == np.linalg.matrix_rank(A)
+            gaps = predictions[model] - constant * np.average(y[~out], weights=w[~out])
+            moves = scipy.linalg.orth(free * (abs(free) > 1e-9))
+            predictions[model] -= moves @ (moves.T @ (gaps * w[out] ** 0.5)) / w[out] ** 0.5
         errors.append(np.average((y[out] - predictions) ** 2, axis=1, weights=w[out]))
-    return np.average(errors, 0, np.bincount(folds, w)), np.std(errors, 0, ddof=1) / np.sqrt(
-        len(errors)
-    )
+    shares = np.bincount(folds, w) / w.sum()
+    mse = shares @ errors
+    return mse, np.sqrt(shares**2 @ (errors - mse) ** 2 / (1 - shares @ shares))
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -45,7 +56,7 @@ def test_equals_plain_refitting(rng, name, n, p, intercept, cv):
         )
         close(
             [path.cv_mse, path.cv_se],
-            by_refitting(METHODS[name], X, y, w, folds, intercept=intercept),
+            by_refitting(METHODS[name], X, y, w, folds, name in LEAST_SQUARES, intercept=intercept),
             rtol=1e-8,
         )
 
@@ -112,3 +123,27 @@ def test_the_search_is_repeated_in_each_fold(rng):
     X, y = rng.standard_normal((60, 25)), rng.standard_normal(60)
     path = lmfast.best_subsets(X, y, max_size=6, cv=5)
     assert path.cv_mse[6] > path.cv_mse[0] > path.rss[6] / 53
+
+
+@pytest.mark.parametrize("cv", ["loo", np.arange(13)])
+def test_a_row_of_no_weight_to_speak_of_leaves_the_standard_error(twelve, cv):
+    x, y, w = np.r_[twelve.x, 6], np.r_[twelve.y, 100], np.r_[np.ones(12), 1e-9]
+    path = lmfast.cp_sweep(x, y, weights=w, cv=cv)
+    close(path.cv_se, lmfast.cp_sweep(x[:12], y[:12], cv="loo").cv_se, rtol=1e-5)
+    close(path.cv_se, [7.23, 4.52], rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", [lmfast.cp_sweep, lmfast.stepwise, lmfast.best_subsets])
+@pytest.mark.parametrize("cv", ["loo", np.arange(12) // 3])
+def test_a_factors_coding_does_not_matter(method, cv):
+    frame = pd.DataFrame({"g": [*"abbbbccccddd"], "y": [5, 1, 2, 1, 2, 10, 11, 10, 11, 30, 31, 30]})
+    codings = ["g", "C(g, levels=[*'adcb'])", "C(g, levels=[*'dcba'])", "C(g, Sum)", "0 + g"]
+    errors = [method(f"y ~ {coding}", data=frame, cv=cv).cv_mse[-1] for coding in codings]
+    close(errors, errors[0])
+
+
+def test_the_keyword_names_no_column(twelve):
+    frame = twelve[["x", "z", "y"]].rename(columns={"z": "loo"})
+    assert "loo" in lmfast.cp_sweep(frame, "y", cv="loo").names
+    assert "loo" in lmfast.cp_sweep("y ~ .", data=frame, cv="loo").names
+    assert "x" in lmfast.cp_sweep(frame, "y", cv=("x", "w") * 6).names

@@ -350,3 +350,34 @@ def test_results_are_immutable_picklable_and_keep_no_input(rng):
             assert not any(
                 value.flags.writeable for value in values if isinstance(value, np.ndarray)
             )
+
+
+def test_calls_ported_from_statsmodels_are_refused_with_the_cure(twelve):
+    fit = lmfast.ols("y ~ x", data=twelve)
+    with pytest.raises(ValueError, match=r"pass level=0\.95"):
+        fit.conf_int(0.05)
+    with pytest.raises(ValueError, match=r"pass level=0\.9\."):
+        fit.predict_interval(twelve, 0.1)
+    with pytest.raises(ValueError, match=r"pass alpha=0\.05"):
+        fit.test(["x"]).reject(0.95)
+    with pytest.raises(ValueError, match="predictors come first"):
+        lmfast.ols(twelve["y"], sm.add_constant(twelve[["x"]]))
+
+
+def test_every_option_acts_or_is_refused(twelve):
+    X, y = twelve[["x", "z"]], twelve["y"]
+    stats = lmfast.accumulate(X, y, intercept=False)
+    close(lmfast.ols(stats, intercept=True).coef, lmfast.ols(X, y).coef)
+    close(lmfast.ols(stats).coef, lmfast.ols(X, y, intercept=False).coef)
+    for data in ("y ~ 0 + g", twelve), (lmfast.accumulate("y ~ 0 + g", twelve),):
+        with pytest.raises(ValueError, match="intercept=True contradicts"):
+            lmfast.ols(*data, intercept=True)
+    for function in lmfast.screen, lmfast.lasso:
+        with pytest.raises(ValueError, match="cannot honour terms="):
+            function(X, y, terms={"both": [0, 1]})
+
+
+def test_a_predictor_named_y_is_not_taken_for_the_response(twelve):
+    X = twelve[["x", "y"]]
+    with pytest.raises(TypeError, match="y is missing"):
+        lmfast.ols(X, twelve["z"].to_numpy()).residuals(X)

@@ -131,3 +131,48 @@ def test_lasso_is_optimal_at_and_between_its_knots(seed):
         correlations, slack = Z.T @ (y - coef[0] - X @ coef[1:]) / len(y), 1e-8 * knots[0] + 1e-13
         assert (abs(correlations) <= penalty + slack).all()
         close(correlations[coef[1:] != 0], penalty * np.sign(coef[1:][coef[1:] != 0]), atol=slack)
+
+
+def test_the_lasso_with_a_rounded_copy_of_a_column():
+    a = np.array([9.0, 8, 6, 1, 4, 3])
+    X = np.c_[a, (a / 3).round(10), [1, 2, 5, 7, 6, 3]]
+    path = lmfast.lasso(X, [4, 6, 8, 1, 6, 3], penalties=[0.38, 0.2])
+    close(path.rss, [21.8696, 15.5794], rtol=1e-5)
+
+
+@pytest.mark.parametrize("digits", range(4, 17))
+def test_the_lasso_is_optimal_with_near_copies(digits):
+    rng = np.random.default_rng(digits)
+    for _ in range(60):
+        n, p = rng.integers(5, 30), rng.integers(1, 8)
+        X, y = regression(rng, n, p)
+        copies = X[:, rng.integers(p, size=rng.integers(1, 4))] / rng.choice([3, -7, 1])
+        X = np.c_[X, copies.round(digits)]
+        Z = (X - X.mean(axis=0)) / X.std(axis=0)
+        penalties = abs(Z.T @ y).max() / n * np.geomspace(1, 1e-3, 40)
+        path = lmfast.lasso(X, y, penalties=penalties)
+        slopes = path.coef[:, 1:] * X.std(axis=0)
+        pulls = (y - y.mean() - slopes @ Z.T) @ Z / n / penalties[:, None]
+        assert abs(pulls).max() < 1 + 1e-6
+        close(pulls[slopes != 0], np.sign(slopes[slopes != 0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", [lmfast.ridge, lmfast.lasso, lmfast.pcr, lmfast.pls])
+@pytest.mark.parametrize("dollars", [1e9, 1e15, 1e60])
+def test_a_default_path_reaches_least_squares_in_any_units(rng, method, dollars):
+    X = rng.standard_normal((200, 3)) * [dollars, 0.05, 1]
+    y = 20 * X[:, 1] + 0.1 * rng.standard_normal(200)
+    if method is lmfast.pls and dollars > 1e9:
+        with pytest.raises(ValueError, match="Pass scale=True"):
+            method(X, y, scale=False)
+    else:
+        close(method(X, y, scale=False).r2.max(), lmfast.ols(X, y).r2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", [lmfast.ridge, lmfast.lasso, lmfast.stepwise, lmfast.pls])
+def test_no_rule_picks_an_interpolant(rng, method):
+    X, y = regression(rng, 60, 200)
+    path = method(X, y, **({"df_method": "nominal"} if method is lmfast.pls else {}))
+    for rule in "aic", "bic", "gcv", "adj_r2":
+        with pytest.raises(ValueError, match="cannot be trusted"):
+            path.select(rule)

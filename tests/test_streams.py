@@ -169,3 +169,9 @@ def test_a_worker_dies_during_the_fit(rng, tmp_path):
         fit = lmfast.ols(lazy, y)
     assert os.path.exists(marker)
     same_fit(fit, lmfast.ols(X, y))
+
+
+def test_chunks_are_matched_by_their_own_names_before_they_are_renamed(twelve):
+    chunks = [(twelve[["x", "z"]], twelve["y"]), (twelve[["z", "x"]], twelve["y"])]
+    with pytest.raises(ValueError, match="order is not the same"):
+        lmfast.ols(chunks, names=["a", "b"])

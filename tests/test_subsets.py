@@ -234,3 +234,33 @@ def test_bad_arguments(rng):
     ):
         with pytest.raises(ValueError, match=message):
             lmfast.stepwise(X, y, direction=direction)
+
+
+@pytest.mark.parametrize("search", [lmfast.best_subsets, lmfast.stepwise])
+@pytest.mark.parametrize(
+    ("formula", "cure"),
+    [("y ~ g + h + x:g + x:h", "Add the term 'x'"), ("y ~ 0 + g + h", "Add the intercept")],
+)
+def test_a_term_that_is_coded_for_another_is_refused(twelve, search, formula, cure):
+    with pytest.raises(ValueError, match=cure):
+        search(formula, data=twelve)
+
+
+@pytest.mark.parametrize(
+    ("formula", "force"),
+    [("y ~ x * (g + h)", []), ("y ~ 0 + g + h + x", ["g"]), ("y ~ z + x:g", [])],
+)
+def test_a_subset_is_the_model_that_its_terms_name(twelve, formula, force):
+    path = lmfast.best_subsets(formula, data=twelve, keep=9, force=force)
+    refits = [lmfast.ols("y ~ " + " + ".join(["1", *terms]), data=twelve) for terms in path.terms]
+    close(path.rss, [fit.rss for fit in refits])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_stopped_search_is_no_worse_than_forward_selection(seed):
+    X, y = regression(np.random.default_rng(seed), 80, 30, correlation=0.8, noise=4)
+    terms = {"a": [0, 1, 2], "b": [5, 9], "c": [10, 11, 12, 13, 14]}
+    forward = lmfast.stepwise(X, y, terms=terms)
+    with unwarned():
+        stopped = lmfast.best_subsets(X, y, terms=terms, time_limit=seed * 2e-5)
+    assert ([stopped.at(size).rss for size in forward.size] <= forward.rss * (1 + 1e-12)).all()

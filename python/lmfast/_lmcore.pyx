@@ -1,56 +1,25 @@
 # cython: language_level=3, auto_pickle=False, freethreading_compatible=True
 """The binding to the C core: buffers in, the GIL released, status codes to exceptions.
 
-Callers allocate the outputs, and vouch for the sizes that lmcore.h states.
+Callers allocate the outputs. buffers.pxi checks each buffer, and each call that their shapes agree.
 """
 
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
 
 from lmfast.lmcore cimport *
 
 import numpy as np
 
-from lmfast import runtime
+from lmfast import errors, runtime
+
+include "buffers.pxi"
 
 VERSION = LM_VERSION.decode()
-
-cdef object ndarray = np.ndarray
-cdef dict TYPES = {
-    np.dtype(dtype).newbyteorder(order): (code, not np.dtype(dtype).newbyteorder(order).isnative)
-    for dtype, code in [
-        ("g", LM_LONG_DOUBLE), ("f8", LM_F64), ("f4", LM_F32), ("f2", LM_F16), ("?", LM_U8),
-        ("i1", LM_I8), ("u1", LM_U8), ("i2", LM_I16), ("u2", LM_U16),
-        ("i4", LM_I32), ("u4", LM_U32), ("i8", LM_I64), ("u8", LM_U64),
-    ]
-    for order in "<>"
-}
+LEAST_ROOM = LM_LEAST_ROOM
 
 # Under this many values, no call is worth a thread, so the default is not looked up.
 cdef enum:
     FEWEST_TO_SHARE = 16384
-
-
-cdef void *address(object array) except? NULL:
-    """The memory of a C-contiguous array, which the caller keeps alive."""
-    cdef Py_buffer view
-    if array is None:
-        return NULL
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
-    cdef void *data = view.buf
-    PyBuffer_Release(&view)
-    return data
-
-
-cdef inline double *doubles(object array) except? NULL:
-    return <double *>address(array)
-
-
-cdef inline int64_t *integers(object array) except? NULL:
-    return <int64_t *>address(array)
 
 
 cdef class Call:
@@ -74,10 +43,7 @@ cdef class Call:
                 "Remove columns that nearly repeat others."
             )
         if status != LM_OK:
-            raise ValueError(
-                "The data are finite, but their sums or ratios are beyond the range of a float64. "
-                "Rescale the largest and the smallest columns, or the weights."
-            )
+            raise ValueError(errors.OUT_OF_RANGE)
         return 0
 
 
@@ -99,7 +65,7 @@ cdef Call begin(Call call, str label, object threads, double values):
     call.watch.poll = poll
     call.watch.context = <void *>call
     call.exec.watch = &call.watch
-    call.exec.threads = 1 if values < FEWEST_TO_SHARE else min(threads or runtime.default_threads(), 1024)
+    call.exec.threads = 1 if values < FEWEST_TO_SHARE else max(1, min(threads or runtime.default_threads(), 1024))
     return call
 
 
@@ -111,38 +77,8 @@ cdef class Pass(Call):
     """A call that reads rows."""
 
     cdef lm_rows rows
-    cdef lm_array *arrays
-    cdef lm_array *spare
+    cdef Arrays arrays
     cdef object source
-
-    def __dealloc__(self):
-        PyMem_Free(self.arrays)
-
-    cdef int describe(self, lm_array *out, object source) except -1:
-        cdef Py_buffer view
-        cdef lm_array *chunk
-        if isinstance(source, ndarray):
-            out.type, out.swapped = TYPES[source.dtype]
-            PyObject_GetBuffer(source, &view, PyBUF_STRIDES)
-            out.data = <const char *>view.buf
-            out.length, out.row_stride = view.shape[0], view.strides[0]
-            out.width = view.shape[1] if view.ndim == 2 else 1
-            out.column_stride = view.strides[view.ndim - 1]
-            PyBuffer_Release(&view)
-        elif isinstance(source, list):
-            out.width, out.chunks, out.chunk_count = 1, self.spare, len(source)
-            for piece in source:
-                chunk = self.spare
-                self.spare += 1
-                self.describe(chunk, piece)
-                chunk.start = out.length
-                out.length += chunk.length
-        else:
-            self.describe(out, source.values)
-            out.table = doubles(source.table)
-            if source.gap is not None:
-                out.has_gap, out.gap = True, source.gap
-        return 0
 
     cdef int finish(self, lm_status status) except -1:
         cdef int64_t row
@@ -158,68 +94,15 @@ cdef class Pass(Call):
         return Call.finish(self, status)
 
 
-cdef Py_ssize_t chunks_in(object source) except -1:
-    if source is None or isinstance(source, ndarray):
-        return 0
-    return len(source) if isinstance(source, list) else chunks_in(source.values)
-
-
 cdef Pass row_call(str label, object rows):
     cdef Pass call = Pass.__new__(Pass)
-    cdef list arrays = rows.arrays
-    weights, freq = rows.weights, rows.freq
-    cdef Py_ssize_t count = len(arrays), room = count + 2 + chunks_in(weights) + chunks_in(freq)
-    cdef lm_array *out
-    for array in arrays:
-        room += chunks_in(array)
-    call.source = rows
-    call.arrays = <lm_array *>PyMem_Malloc(room * sizeof(lm_array))
-    if not call.arrays:
-        raise MemoryError
-    memset(call.arrays, 0, room * sizeof(lm_array))
-    call.spare = call.arrays + count + 2
-    call.rows.arrays = call.arrays
-    for array in arrays:
-        out = call.arrays + call.rows.array_count
-        call.describe(out, array)
-        call.rows.columns += out.width
-        call.rows.array_count += out.width > 0
-    if weights is not None:
-        call.describe(call.arrays + count, weights)
-        call.rows.weights = call.arrays + count
-    if freq is not None:
-        call.describe(call.arrays + count + 1, freq)
-        call.rows.freq = call.arrays + count + 1
-    call.rows.count, call.rows.drop = rows.count, rows.drop
-    call.rows.index = integers(rows.index)
+    call.source, call.arrays = rows, Arrays.__new__(Arrays)
+    call.arrays.fill(&call.rows, rows)
     return <Pass>begin(call, label, rows.threads, <double>call.rows.count * call.rows.columns)
-
-
-cdef lm_factors factors_of(object factor) except *:
-    cdef Py_buffer view
-    cdef lm_factors out
-    out.columns, out.depth = factor.columns, factor.depth
-    PyObject_GetBuffer(factor.data, &view, PyBUF_C_CONTIGUOUS)
-    out.data = <double *>view.buf
-    out.members = view.shape[1] if view.ndim == 2 else 1
-    PyBuffer_Release(&view)
-    return out
 
 
 cdef inline double size_of(lm_factors *factors) noexcept:
     return <double>factors.members * factors.columns * (factors.depth + 2)
-
-
-cdef lm_problem problem_of(object problem) except *:
-    factor = problem.factor
-    return lm_problem(
-        factors_of(factor), factor.predictors, problem.intercept, doubles(problem.roundoff), problem.tol
-    )
-
-
-cdef lm_map map_of(object centre, object matrix) except *:
-    """`matrix` has a row for each output."""
-    return lm_map(doubles(centre), doubles(matrix), len(matrix))
 
 
 def kernels():
@@ -244,11 +127,11 @@ def check(rows):
     call.finish(status)
 
 
-def number_keys(keys, size_t size, codes, firsts):
-    cdef const char *data = <const char *>address(keys)
+def number_keys(keys, int size, codes, firsts):
     cdef int64_t count = len(codes), distinct = 0
-    cdef int64_t *numbers = integers(codes)
-    cdef int64_t *rows = integers(firsts)
+    cdef const char *data = <const char *>address(keys, BYTE, <double>count * size, 0)
+    cdef int64_t *numbers = integers_out(codes, count)
+    cdef int64_t *rows = integers_out(firsts, count)
     cdef lm_status status
     with nogil:
         status = lm_number_keys(data, count, size, numbers, rows, &distinct)
@@ -258,11 +141,12 @@ def number_keys(keys, size_t size, codes, firsts):
 
 def number_objects(list keys, codes, firsts):
     """As `number_keys`, for Python objects."""
-    cdef int64_t *numbers = integers(codes)
-    cdef int64_t *rows = integers(firsts)
+    cdef Py_ssize_t i, count = len(keys)
+    cdef int64_t *numbers = integers_out(codes, count)
+    cdef int64_t *rows = integers_out(firsts, count)
     cdef dict seen = {}
-    cdef Py_ssize_t i
-    for i, key in enumerate(keys):
+    for i in range(count):
+        key = keys[i]
         number = seen.get(key)
         if number is None:
             rows[len(seen)] = i
@@ -273,40 +157,84 @@ def number_objects(list keys, codes, firsts):
 
 
 def sort_groups(codes, starts, order):
-    cdef const int64_t *numbers = integers(codes)
     cdef int64_t count = len(codes), groups = len(starts) - 1
-    cdef int64_t *bounds = integers(starts)
-    cdef int64_t *rows = integers(order)
+    need(groups >= 0, "starts must have an end")
+    cdef const int64_t *numbers = places(codes, count, -1, groups)
+    cdef int64_t *firsts = integers_out(starts, groups + 1)
+    cdef int64_t *rows = integers_out(order, count)
     cdef c_bool moved
     with nogil:
-        moved = lm_sort_groups(numbers, count, groups, bounds, rows)
+        moved = lm_sort_groups(numbers, count, groups, firsts, rows)
     return moved
 
 
-def accumulate(rows, out, starts=None, ends=None, picks=None, bint project=False):
-    """Fills `out` from windows, groups, picked columns, projected columns or else all the rows."""
+def accumulate(rows, out):
     cdef Pass call = row_call("reading rows", rows)
-    cdef lm_factors factors = factors_of(out)
-    cdef const int64_t *first = integers(starts)
-    cdef const int64_t *last = integers(ends)
-    cdef const int64_t *picked = integers(picks)
+    cdef lm_factors factor = factors_out(out)
+    need(factor.members == 1 and factor.columns == call.rows.columns, "the factor must fit the rows")
+    need(factor.depth == min(factor.columns, max(call.rows.count - 1, 0)), "the depth is wrong")
     cdef lm_status status
     with nogil:
-        if ends is not None:
-            status = lm_accumulate_windows(&call.rows, first, last, &factors, &call.exec)
-        elif starts is not None:
-            status = lm_accumulate_groups(&call.rows, first, &factors, &call.exec)
-        elif picks is not None:
-            status = lm_accumulate_each(&call.rows, picked, &factors, &call.exec)
-        elif project:
-            status = lm_accumulate_responses(&call.rows, &factors, &call.exec)
-        else:
-            status = lm_accumulate(&call.rows, &factors, &call.exec)
+        status = lm_accumulate(&call.rows, &factor, &call.exec)
+    call.finish(status)
+
+
+def accumulate_responses(rows, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors factor = factors_out(out)
+    need(factor.members == 1 and factor.columns == call.rows.columns, "the factor must fit the rows")
+    need(0 < factor.depth <= min(factor.columns, call.rows.count), "the depth is wrong")
+    need(call.rows.count < INT32_MAX // 2, "there are too many rows")
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_responses(&call.rows, &factor, &call.exec)
+    call.finish(status)
+
+
+def accumulate_each(rows, picks, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors batch = factors_out(out)
+    need(is_square(&batch) and batch.columns <= call.rows.columns, "the factors must fit the rows")
+    cdef const int64_t *picked = places(picks, batch.members, 0, call.rows.columns)
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_each(&call.rows, picked, &batch, &call.exec)
+    call.finish(status)
+
+
+def accumulate_groups(rows, starts, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors batch = factors_out(out)
+    need(is_square(&batch) and batch.columns == call.rows.columns, "the factors must fit the rows")
+    cdef const int64_t *firsts = bounds(starts, batch.members + 1, call.rows.count)
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_groups(&call.rows, firsts, &batch, &call.exec)
+    call.finish(status)
+
+
+def accumulate_windows(rows, starts, ends, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors batch = factors_out(out)
+    cdef int64_t i, signs = 0, count = call.rows.count
+    need(is_square(&batch) and batch.columns == call.rows.columns, "the factors must fit the rows")
+    need(batch.members == rows.length, "each row must have a member")
+    cdef const int64_t *firsts = bounds(starts, count, count)
+    cdef const int64_t *lasts = bounds(ends, count, count)
+    for i in range(count):
+        signs |= lasts[i] - firsts[i]
+    need(signs >= 0, "a window must not end before it starts")
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_windows(&call.rows, firsts, lasts, &batch, &call.exec)
     call.finish(status)
 
 
 def merge(a, b, out, threads):
-    cdef lm_factors first = factors_of(a), second = factors_of(b), both = factors_of(out)
+    cdef lm_factors first = factors_of(a), second = factors_of(b), both = factors_out(out)
+    need(first.columns == second.columns == both.columns, "the columns must agree")
+    need(first.members == second.members == both.members, "the members must agree")
+    need(is_square(&both) or both.depth - 1 - first.depth == second.depth, "the depth is wrong")
     cdef Call call = plain_call("merging statistics", threads, size_of(&both))
     cdef lm_status status
     with nogil:
@@ -315,8 +243,10 @@ def merge(a, b, out, threads):
 
 
 def select(factor, picks, bint uncentre, out, threads):
-    cdef lm_factors whole = factors_of(factor), part = factors_of(out)
-    cdef const int64_t *columns = integers(picks)
+    cdef lm_factors whole = factors_of(factor), part = factors_out(out)
+    cdef const int64_t *columns = places(picks, part.columns, 0, whole.columns)
+    need(whole.members == part.members, "the members must agree")
+    need(is_square(&part) or part.depth - uncentre == whole.depth, "the depth is wrong")
     cdef Call call = plain_call("selecting columns", threads, size_of(&whole))
     cdef lm_status status
     with nogil:
@@ -326,9 +256,16 @@ def select(factor, picks, bint uncentre, out, threads):
 
 def solve(problem, solutions, whitener=None, reduced=None, noise=None):
     cdef lm_problem described = problem_of(problem)
-    cdef lm_geometry geometry = lm_geometry(doubles(whitener), doubles(reduced), doubles(noise))
-    cdef lm_geometry *wanted = NULL if noise is None else &geometry
-    cdef double *out = doubles(solutions)
+    cdef double p = described.predictors, columns = described.factors.columns
+    cdef double members = described.factors.members, directions = min(p, described.factors.depth)
+    cdef double *out = doubles_out(solutions, (LM_COEF + 2 * (p + 1)) * members * (columns - p))
+    cdef lm_geometry geometry
+    cdef lm_geometry *wanted = NULL
+    if whitener is not None:
+        wanted = &geometry
+        geometry.whitener = doubles_out(whitener, members * p * directions)
+        geometry.reduced = doubles_out(reduced, members * columns * directions)
+        geometry.noise = doubles_out(noise, members * columns)
     cdef Call call = plain_call("solving", problem.threads, size_of(&described.factors))
     cdef lm_status status
     with nogil:
@@ -338,8 +275,9 @@ def solve(problem, solutions, whitener=None, reduced=None, noise=None):
 
 def project(rows, centre, matrix, int kept, out):
     cdef Pass call = row_call("mapping rows", rows)
-    cdef lm_map map = map_of(centre, matrix)
-    cdef double *values = doubles(out)
+    cdef lm_map map = map_of(&call.rows, centre, matrix)
+    need(0 <= kept <= map.outputs, "kept is out of range")
+    cdef double *values = doubles_out(out, min(kept + 1.0, map.outputs) * call.rows.count)
     cdef lm_status status
     with nogil:
         status = lm_project(&call.rows, &map, kept, values, &call.exec)
@@ -348,61 +286,79 @@ def project(rows, centre, matrix, int kept, out):
 
 def project_members(rows, factor, slopes, owners, out):
     cdef Pass call = row_call("mapping rows", rows)
-    cdef lm_factors factors = factors_of(factor)
-    cdef const double *by = doubles(slopes)
-    cdef const int64_t *members = integers(owners)
-    cdef double *values = doubles(out)
+    cdef lm_factors batch = factors_of(factor)
+    cdef int64_t count = call.rows.count
+    need(call.rows.columns <= batch.columns, "the factors must fit the rows")
+    need(batch.members >= (count if owners is None else min(count, 1)), "each row needs a member")
+    cdef const double *by = doubles(slopes, (batch.columns - 1.0) * batch.members)
+    cdef const int64_t *members = NULL
+    if owners is not None:
+        members = places(owners, count, -1, batch.members)
+    cdef double *values = doubles_out(out, count)
     cdef lm_status status
     with nogil:
-        status = lm_project_members(&call.rows, &factors, by, members, values, &call.exec)
+        status = lm_project_members(&call.rows, &batch, by, members, values, &call.exec)
     call.finish(status)
 
 
 def meat(rows, centre, matrix, int leverage_power, int64_t lags, starts, out):
+    """Returns the number of rows that were left out for their leverage."""
     cdef Pass call = row_call("summing scores", rows)
-    cdef lm_map map = map_of(centre, matrix)
-    cdef lm_sandwich kind = lm_sandwich(
-        leverage_power, lags, 0 if starts is None else len(starts) - 1, integers(starts)
-    )
-    cdef double *sums = doubles(out)
-    cdef int64_t unbounded = 0
+    cdef lm_map map = map_of(&call.rows, centre, matrix)
+    need(map.outputs > 0, "the map must give the residual")
+    need(0 <= lags <= call.rows.count, "lags is out of range")
+    need(lags == 0 or call.rows.freq == NULL, "lags cannot go with freq")
+    cdef lm_sandwich kind = lm_sandwich(leverage_power, lags, 0, NULL)
+    if starts is not None:
+        kind.clusters = len(starts) - 1
+        need(kind.clusters >= 0, "starts must have an end")
+        kind.starts = bounds(starts, kind.clusters + 1, call.rows.count)
+    cdef double *sums = doubles_out(out, (map.outputs - 1.0) ** 2)
+    cdef int64_t skipped = 0
     cdef lm_status status
     with nogil:
-        status = lm_meat(&call.rows, &map, &kind, sums, &unbounded, &call.exec)
+        status = lm_meat(&call.rows, &map, &kind, sums, &skipped, &call.exec)
     call.finish(status)
-    return unbounded
+    return skipped
 
 
-def leave_one_out(rows, centre, matrix, filters, effects, double mean_leverage, rescaling, sums, refit):
+cdef int describe_rescaling(lm_smoother *smoother, object rescaling, double p) except -1:
+    smoother.node_count = len(rescaling.nodes)
+    need(p > 0, "rescaling needs a predictor")
+    smoother.nodes = places(rescaling.nodes, smoother.node_count, 0, smoother.models)
+    smoother.interpolation = doubles(rescaling.interpolation, <double>smoother.node_count * smoother.models)
+    smoother.penalties = doubles(rescaling.penalties, smoother.models)
+    smoother.scales, smoother.singular = doubles(rescaling.scales, p), doubles(rescaling.singular, p)
+    smoother.axes, smoother.slopes = doubles(rescaling.axes, p * p), doubles(rescaling.slopes, p * smoother.node_count)
+    return 0
+
+
+def leave_one_out(rows, centre, matrix, filters, effects, bint intercept, double weight, rescaling, sums, refit):
     cdef Pass call = row_call("leaving out rows", rows)
-    cdef lm_map map = map_of(centre, matrix)
+    cdef lm_map map = map_of(&call.rows, centre, matrix)
     cdef lm_smoother smoother
     memset(&smoother, 0, sizeof(smoother))
-    smoother.models, smoother.mean_leverage = len(filters), mean_leverage
-    smoother.filter, smoother.effects = doubles(filters), doubles(effects)
+    smoother.models, smoother.weight, smoother.mean_leverage = len(filters), weight, intercept / weight
+    smoother.filter = doubles(filters, (map.outputs - 1.0) * smoother.models)
+    smoother.effects = doubles(effects, map.outputs - 1)
     if rescaling is not None and len(rescaling.nodes):
-        smoother.nodes, smoother.node_count = <int64_t *>address(rescaling.nodes), len(rescaling.nodes)
-        smoother.interpolation = doubles(rescaling.interpolation)
-        smoother.penalties, smoother.scales = doubles(rescaling.penalties), doubles(rescaling.scales)
-        smoother.axes, smoother.singular = doubles(rescaling.axes), doubles(rescaling.singular)
-        smoother.slopes, smoother.weight = doubles(rescaling.slopes), rescaling.weight
-    cdef double *totals = doubles(sums)
-    cdef uint8_t *flags = <uint8_t *>address(refit)
+        describe_rescaling(&smoother, rescaling, call.rows.columns - 1)
+    cdef double *totals = doubles_out(sums, 4.0 * smoother.models)
+    cdef uint8_t *flags = flags_out(refit, call.rows.count)
     cdef lm_status status
     with nogil:
         status = lm_leave_one_out(&call.rows, &map, &smoother, totals, flags, &call.exec)
     call.finish(status)
 
 
-cdef lm_scaled scaled_of(object columns, object scales, object y) except *:
-    return lm_scaled(len(y), len(scales), doubles(columns), doubles(scales), doubles(y))
-
-
 def pls(columns, scales, y, weights, scores, loadings, rotations, effects, residuals, threads):
     cdef lm_scaled problem = scaled_of(columns, scales, y)
+    cdef int most = len(effects)
+    cdef double by_predictor = <double>most * problem.predictors
     cdef lm_components out = lm_components(
-        len(effects), doubles(weights), doubles(scores), doubles(loadings), doubles(rotations),
-        doubles(effects), doubles(residuals),
+        most, doubles_out(weights, by_predictor), doubles_out(scores, <double>most * problem.depth),
+        doubles_out(loadings, by_predictor), doubles_out(rotations, by_predictor),
+        doubles_out(effects, most), doubles_out(residuals, most + 1),
     )
     cdef Call call = plain_call("finding components", threads, columns.size)
     cdef lm_status status
@@ -426,7 +382,7 @@ cdef c_bool keep_knot(void *context, double penalty, const double *slopes) noexc
 def lasso(columns, scales, y, double smallest):
     """The penalties at the knots, and the bytes of the slopes at each."""
     cdef lm_scaled problem = scaled_of(columns, scales, y)
-    cdef tuple found = (len(scales) * sizeof(double), [], bytearray())
+    cdef tuple found = (problem.predictors * sizeof(double), [], bytearray())
     cdef Call call = plain_call("following the lasso path", 1, 0)
     cdef lm_status status
     with nogil:
@@ -435,33 +391,31 @@ def lasso(columns, scales, y, double smallest):
     return found[1:]
 
 
-cdef lm_choice choice_of(object choice) except *:
-    cdef lm_choice out
-    out.problem = problem_of(choice.problem)
-    out.terms, out.max_size = len(choice.forced), choice.max_size
-    out.term_starts, out.parent_starts = integers(choice.term_starts), integers(choice.parent_starts)
-    out.parents, out.forced = integers(choice.parents), <uint8_t *>address(choice.forced)
-    out.gain, out.cost = doubles(choice.gain), doubles(choice.cost)
-    return out
-
-
-def stepwise(choice, direction, moves):
+def stepwise(choice, direction, double seconds, moves):
     cdef lm_choice described = choice_of(choice)
+    need(described.gain != NULL, "steps need a rule")
     cdef lm_direction way = {"forward": LM_FORWARD, "backward": LM_BACKWARD, "both": LM_BOTH}[direction]
-    cdef int64_t *terms = integers(moves)
     cdef int count = len(moves)
+    cdef int64_t *terms = integers_out(moves, count)
     cdef Call call = plain_call("stepping", 1, 0)
     cdef lm_status status
     with nogil:
-        status = lm_stepwise(&described, way, terms, &count, &call.exec)
+        status = lm_stepwise(&described, way, seconds, terms, &count, &call.exec)
     call.finish(status)
     return count
 
 
-def best_subsets(choice, int keep, double seconds, models, bounds):
+def best_subsets(choice, int keep, double seconds, seeds, models, fits, bounds, threads):
     cdef lm_choice described = choice_of(choice)
-    cdef lm_best best = lm_best(keep, seconds, <uint8_t *>address(models), 0, False, doubles(bounds))
-    cdef Call call = plain_call("searching subsets", choice.problem.threads, FEWEST_TO_SHARE)
+    need(keep > 0, "keep must be positive")
+    cdef double room = keep * (1.0 if described.gain else described.max_size + 1.0)
+    cdef lm_best best = lm_best(
+        keep, seconds, models_of(&described, seeds, len(seeds)), len(seeds),
+        flags_out(models, room * described.terms),
+        doubles_out(fits, room * (described.problem.predictors + 2)),
+        0, False, doubles_out(bounds, described.max_size + 1),
+    )
+    cdef Call call = plain_call("searching subsets", threads, FEWEST_TO_SHARE)
     cdef lm_status status
     with nogil:
         status = lm_best_subsets(&described, &best, &call.exec)
@@ -471,9 +425,9 @@ def best_subsets(choice, int keep, double seconds, models, bounds):
 
 def fit_subsets(choice, models, fits):
     cdef lm_choice described = choice_of(choice)
-    cdef const uint8_t *flags = <uint8_t *>address(models)
     cdef int64_t count = len(models)
-    cdef double *out = doubles(fits)
+    cdef const uint8_t *flags = models_of(&described, models, count)
+    cdef double *out = doubles_out(fits, count * (described.problem.predictors + 2.0))
     cdef Call call = plain_call("fitting subsets", 1, 0)
     cdef lm_status status
     with nogil:

@@ -46,8 +46,13 @@ def t_log10_pvalue(t: FloatArray, df: Any, pvalues: FloatArray) -> FloatArray:
 
 def t_multiple(level: float, df: Any) -> Any:
     """How many standard errors an interval of this level reaches to each side."""
+    if check_number("level", level, below=1) < 0.5:
+        raise ValueError(
+            f"level is {level:g}, but it is the interval's coverage, not statsmodels' alpha, and "
+            f"must be at least 0.5. For the usual interval, pass level={1 - level:g}."
+        )
     distinct, places = np.unique(df, return_inverse=True)
-    quantiles = -_special().stdtrit(distinct, (1 - check_number("level", level, below=1)) / 2)
+    quantiles = -_special().stdtrit(distinct, (1 - level) / 2)
     return quantiles[places].reshape(np.shape(df))[()]
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Collection, Iterable
 from itertools import islice
 from types import FrameType, ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,17 @@ class SelectionWarning(UserWarning):
 
 class TooLargeError(MemoryError, ValueError):
     """A result would not fit in this machine's memory, and was refused before it was allocated."""
+
+
+OUT_OF_RANGE = (
+    "The data are finite, but their sums or ratios are beyond the range of a float64. "
+    "Rescale the largest and the smallest columns, or the weights."
+)
+
+
+def check_range(values: Any) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(OUT_OF_RANGE)
 
 
 def caller() -> tuple[FrameType, int]:

@@ -7,14 +7,24 @@ import numpy as np
 
 from lmfast import _lmcore
 from lmfast.numerics import FloatArray, IntArray, PerMember, integers, norm
-from lmfast.runtime import check_memory
+from lmfast.runtime import check_memory, default_threads, memory_limit
 
 if TYPE_CHECKING:
     from lmfast.inputs.rows import Rows
 
 NOBS, DROPPED, WEIGHT, LOG_WEIGHT, COUNTS = range(5)
-# Cholesky QR holds this many matrices the size of the factor, on two threads.
-_WORKING_COPIES = 6
+# Beside the factor, Cholesky QR holds this many matrices of its size, and one for each thread.
+_WORKING_COPIES = 3
+_BLOCK_ROWS = 264
+
+
+def affordable_threads(threads: int | None, shared: float, each: float, what: str) -> int | None:
+    """No more threads than there is memory for, if the work holds ``shared`` doubles and ``each``
+    for every thread. The result does not depend on their number."""
+    if each < 1e5:
+        return threads
+    check_memory(shared + each, what)
+    return int(min(threads or default_threads(), max(1, (memory_limit() / 8 - shared) / each)))
 
 
 class Factor:
@@ -24,13 +34,19 @@ class Factor:
     batch that has one design.
     """
 
-    __slots__ = ("columns", "data", "depth", "predictors", "shared")
+    threads: int | None = None  # for the factors that are made from this one
 
     def __init__(
-        self, predictors: int, depth: int, members: int | None = None, responses: int | None = None
+        self,
+        predictors: int,
+        depth: int,
+        members: int | None = None,
+        responses: int | None = None,
+        threads: int | None = None,
     ) -> None:
         """The factor of no rows."""
         self.predictors, self.depth, self.shared = predictors, depth, responses is not None
+        self.threads = threads
         columns = self.columns = predictors + (1 if responses is None else responses)
         size = COUNTS + columns * (2 + depth)
         if members is not None:
@@ -40,10 +56,7 @@ class Factor:
                 "Fit fewer at a time.",
             )
         elif columns > 1000:
-            check_memory(
-                size * (_WORKING_COPIES if depth == columns else 2),
-                f"The factor of {columns:,} columns",
-            )
+            check_memory(2 * size, f"The factor of {columns:,} columns")
         self.data: FloatArray = np.zeros(size if members is None else (size, members))
 
     @property
@@ -96,8 +109,9 @@ class Factor:
 
     def __add__(self, other: "Factor") -> "Factor":
         a, b = self.expanded(), other.expanded()
-        both = Factor(a.predictors, min(a.depth + b.depth + 1, a.columns), a.members)
-        _lmcore.merge(a, b, both, None)
+        depth, threads = min(a.depth + b.depth + 1, a.columns), a.threads or b.threads
+        both = Factor(a.predictors, depth, a.members, threads=threads)
+        _lmcore.merge(a, b, both, threads)
         return both
 
     def select(
@@ -112,16 +126,15 @@ class Factor:
         rest = np.arange(self.predictors, self.columns) if responses is None else responses
         picks = np.concatenate([integers(predictors), integers(rest)])
         depth = min(self.depth + uncentre, len(picks))
-        part = Factor(
-            len(predictors), depth, self.members, self.responses if responses is None else None
-        )
-        _lmcore.select(self, picks, uncentre, part, threads)
+        shared = self.responses if responses is None else None
+        part = Factor(len(predictors), depth, self.members, shared, threads or self.threads)
+        _lmcore.select(self, picks, uncentre, part, part.threads)
         return part
 
     def member(self, index: int) -> "Factor":
         if self.shared:
             return self.select(range(self.predictors), [self.predictors + index])
-        one = Factor(self.predictors, self.depth)
+        one = Factor(self.predictors, self.depth, threads=self.threads)
         one.data[:] = self.data[:, index]
         return one
 
@@ -133,7 +146,7 @@ class Factor:
 
     def spread(self, places: IntArray, members: int) -> "Factor":
         """A larger batch, with these members at ``places`` and no rows elsewhere."""
-        wider = Factor(self.predictors, self.depth, members)
+        wider = Factor(self.predictors, self.depth, members, threads=self.threads)
         wider.data[:, places] = self.data
         return wider
 
@@ -148,7 +161,8 @@ class Factor:
             design = design[: p + 1]
             responses = np.column_stack([responses[:, :p], norm(responses[:, p:])])
         # A root that is not a triangle must not be square.
-        batch = Factor(p, p + 1 if triangular else max(self.depth, p + 2), len(responses))
+        depth = p + 1 if triangular else max(self.depth, p + 2)
+        batch = Factor(p, depth, len(responses), threads=self.threads)
         batch.data[:COUNTS] = self.data[:COUNTS, None]
         for ours, theirs in (self.high, batch.high), (self.low, batch.low):
             theirs[:, :p], theirs[:, p] = ours[:p], ours[p:][which]
@@ -161,13 +175,29 @@ def _depth(rows: int, columns: int) -> int:
     return min(max(rows - 1, 0), columns)
 
 
+def _within_memory(rows: "Rows", columns: int, members: int = 1) -> "Rows":
+    """With as many threads as can factor them. In a batch each thread may have its own member."""
+    if columns < 256 or (members == 1 and rows.count <= columns):
+        return rows
+    square, what = columns**2, f"Factoring {columns:,} columns"
+    shared, each = (members + _WORKING_COPIES) * square, square + _BLOCK_ROWS * columns
+    each += (1 + _WORKING_COPIES) * square * (members > 1)
+    return rows.but(threads=affordable_threads(rows.threads, shared, each, what))
+
+
+def _joint_factor(rows: "Rows", p: int, responses: int | None) -> Factor:
+    columns = p + (responses or 1)
+    affordable = _within_memory(rows, columns)
+    factor = Factor(p, _depth(rows.count, columns), None, responses, rows.threads)
+    _lmcore.accumulate(affordable, factor)
+    return factor
+
+
 def factor_rows(rows: "Rows") -> Factor:
     """The factor of all the rows, for one response or several."""
     p, responses = len(rows.design.names), rows.responses
     if responses is None:
-        factor = Factor(p, _depth(rows.count, p + 1))
-        _lmcore.accumulate(rows, factor)
-        return factor
+        return _joint_factor(rows, p, None)
     factor, gappy = factor_responses(rows, p, len(responses))
     if not len(gappy):
         return factor
@@ -181,31 +211,38 @@ def factor_rows(rows: "Rows") -> Factor:
 
 def factor_responses(rows: "Rows", p: int, count: int) -> tuple[Factor, IntArray]:
     """A shared factor of the first p columns and ``count`` more, and those of the latter for which
-    it is void, because they have gaps of their own."""
+    it is void: they have gaps of their own, or need a more careful route."""
     # Beside a few responses, a joint factor costs less than an orthonormal basis of the design.
-    if count > max(32, 4 * p) and p < rows.count < 2**30:
-        factor = Factor(p, p + 1, responses=count)
-        _lmcore.accumulate(rows, factor, project=True)
-        gappy = np.flatnonzero(np.isnan(factor.high[p:]))
-        factor.high[p + gappy] = factor.low[p + gappy] = factor.root[:, p + gappy] = 0
-        return factor, gappy
-    factor = Factor(p, _depth(rows.count, p + count), responses=count)
-    _lmcore.accumulate(rows, factor)
+    if count > max(32, 4 * p) and p < rows.count < 2**29:
+        check_memory((rows.count + count) * (p + 6), "The design's basis", "Pass it in chunks.")
+        factor = Factor(p, p + 1, None, count, rows.threads)
+        _lmcore.accumulate_responses(rows, factor)
+        void = np.flatnonzero(np.isnan(factor.high[p:]))
+        factor.high[p + void] = factor.low[p + void] = factor.root[:, p + void] = 0
+        return factor, void
+    factor = _joint_factor(rows, p, count)
     return factor, np.arange(count if factor.data[DROPPED] else 0)
 
 
 def factor_each(rows: "Rows", p: int, responses: IntArray) -> Factor:
     """A factor for each of these responses, on the rows where it is present."""
-    batch = Factor(p, p + 1, len(responses))
-    _lmcore.accumulate(rows, batch, picks=integers(p + responses))
+    batch = Factor(p, p + 1, len(responses), threads=rows.threads)
+    rows = _within_memory(rows, p + 1, len(responses))
+    _lmcore.accumulate_each(rows, integers(p + responses), batch)
     return batch
 
 
-def factor_runs(
-    rows: "Rows", starts: IntArray, members: int, ends: IntArray | None = None
-) -> Factor:
-    """A factor for each group of consecutive rows or, with ``ends``, for each window."""
+def factor_groups(rows: "Rows", starts: IntArray) -> Factor:
+    """A factor for each run of consecutive rows."""
+    p, members = len(rows.design.names), len(starts) - 1
+    batch = Factor(p, p + 1, members, threads=rows.threads)
+    _lmcore.accumulate_groups(_within_memory(rows, p + 1, members), integers(starts), batch)
+    return batch
+
+
+def factor_windows(rows: "Rows", starts: IntArray, ends: IntArray) -> Factor:
+    """A factor for each row of the arrays: that of its window, or of no rows if it has none."""
     p = len(rows.design.names)
-    batch = Factor(p, p + 1, members)
-    _lmcore.accumulate(rows, batch, starts, ends)
+    batch = Factor(p, p + 1, rows.length, threads=rows.threads)
+    _lmcore.accumulate_windows(rows, integers(starts), integers(ends), batch)
     return batch

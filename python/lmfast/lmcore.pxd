@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 cdef extern from "lmcore.h" nogil:
     const char *LM_VERSION
+    const double LM_LEAST_ROOM
     ctypedef bint c_bool "bool"
     ctypedef enum lm_status:
         LM_OK, LM_NO_MEMORY, LM_STOPPED, LM_BAD_VALUE, LM_OVERFLOW, LM_CYCLING
@@ -28,6 +29,7 @@ cdef extern from "lmcore.h" nogil:
         c_bool swapped, has_gap
         double gap
         const double *table
+        int64_t table_size
         const lm_array *chunks
     ctypedef struct lm_rows:
         int64_t count
@@ -96,7 +98,10 @@ cdef extern from "lmcore.h" nogil:
     ctypedef struct lm_best:
         int keep
         double seconds
+        const uint8_t *seeds
+        int64_t seed_count
         uint8_t *models
+        double *fits
         int64_t count
         c_bool complete
         double *bounds
@@ -120,6 +125,6 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_leave_one_out(const lm_rows *, const lm_map *, const lm_smoother *, double *, uint8_t *, const lm_exec *)
     lm_status lm_pls(const lm_scaled *, lm_components *, const lm_exec *)
     lm_status lm_lasso(const lm_scaled *, double, c_bool (*)(void *, double, const double *) noexcept nogil, void *, const lm_exec *)
-    lm_status lm_stepwise(const lm_choice *, lm_direction, int64_t *, int *, const lm_exec *)
+    lm_status lm_stepwise(const lm_choice *, lm_direction, double, int64_t *, int *, const lm_exec *)
     lm_status lm_best_subsets(const lm_choice *, lm_best *, const lm_exec *)
     lm_status lm_fit_subsets(const lm_choice *, const uint8_t *, int64_t, double *, const lm_exec *)

@@ -86,6 +86,13 @@ def prepend(first: Any, rest: FloatArray) -> FloatArray:
     return joined
 
 
+def scattered(values: FloatArray, places: IntArray, size: int) -> FloatArray:
+    """Zeros, with the values at these places along the last axis."""
+    whole = np.zeros((*values.shape[:-1], size))
+    whole[..., places] = values
+    return whole
+
+
 def pick(values: Any, index: PerMember) -> PerMember:
     """Each member's entry ``index`` along the last axis."""
     shape = np.broadcast_shapes(np.shape(index), values.shape[:-1])

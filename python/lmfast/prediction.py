@@ -11,7 +11,17 @@ from lmfast.inputs.design import Design
 from lmfast.inputs.keys import Keys, recode
 from lmfast.inputs.read import Data, Missing, read_new
 from lmfast.inputs.rows import Rows
-from lmfast.numerics import BoolArray, FloatArray, IntArray, PerMember, doubles, prepend, quietly
+from lmfast.numerics import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    doubles,
+    prepend,
+    quietly,
+    scattered,
+    transposed,
+)
 from lmfast.problem import Problem, blank, is_estimable
 from lmfast.runtime import check_memory
 
@@ -37,7 +47,7 @@ class Application:
     ) -> None:
         check_choice("missing", missing, ("raise", "drop"))
         self.problem = problem
-        self.rows: Rows = read_new(design, X, y, response=response)
+        self.rows: Rows = read_new(design, X, y, response=response, keys=keys)
         self.rows.drop, self.rows.threads = missing == "drop", problem.threads
         self.by_row = keys is not None and keys.kind != "response"
         self.owners: IntArray | None = None
@@ -57,15 +67,6 @@ class Application:
                 f"y must have {'one dimension' if expected is None else f'{expected} columns'}, as "
                 "in the fit."
             )
-        if response and keys is not None and self.rows.responses is not None:
-            self._match_responses(keys, self.rows.responses)
-
-    def _match_responses(self, ours: Keys, theirs: Keys) -> None:
-        if not np.array_equal(ours.labels, theirs.labels) and "y0" not in (
-            ours.labels[0],
-            theirs.labels[0],
-        ):
-            raise ValueError("y must have the fit's responses, in the same order.")
 
     def _find_owners(self, keys: Keys, by: Data) -> IntArray:
         frame = self.rows.frame
@@ -74,7 +75,7 @@ class Application:
                 "A batch of groups needs by=, to send each row to its own group's fit."
             )
         codes, theirs = self.rows.key_codes(keys.names if by is None else by)
-        owners = recode(codes, keys.places_of(theirs))
+        owners = recode(codes, keys.places_of(theirs.in_order_of(keys.names)))
         if (unknown := (owners < 0) & (codes >= 0)).any():
             row = int(unknown.argmax())
             key = theirs.labels[codes[row] :][:1].tolist()[0]
@@ -106,18 +107,29 @@ class Application:
         out = rows.project(centre, vectors.T)
         return out.T if vector.ndim == 2 else out[0]
 
-    def squares(self, matrix: FloatArray) -> FloatArray:
-        """The squared length of the centred rows times a matrix of shape (..., 1 + p, columns)."""
+    def lengths(self, matrix: FloatArray) -> FloatArray:
+        """The length of the centred rows times a matrix of shape (..., 1 + p, columns)."""
         if matrix.ndim == 3:
-            return functools.reduce(
-                np.add, (self.dot(column) ** 2 for column in np.moveaxis(matrix, -1, 0))
-            )
-        squares: FloatArray = self.map(matrix, kept=0)[0]
-        return squares[:, None] if self.problem.factor.shared else squares
+            columns = (self.dot(column) ** 2 for column in np.moveaxis(matrix, -1, 0))
+            return doubles(np.sqrt(functools.reduce(np.add, columns)))
+        lengths: FloatArray = np.sqrt(self.map(matrix, kept=0)[0])
+        return lengths[:, None] if self.problem.factor.shared else lengths
 
     def map(self, matrix: FloatArray, kept: int | None = None) -> FloatArray:
         """As ``Rows.project``, for a problem with one design."""
         return project_centred(self.problem, self.rows.predictors(), matrix, kept)
+
+    def _probe(self, probe: FloatArray) -> FloatArray:
+        """As ``dot``, but about each member's own mean: a probe magnifies any other's rounding."""
+        factor = self.problem.factor
+        if self.by_row or factor.members is None:
+            return self.dot(probe)
+        p = factor.predictors
+        columns = self.rows.predictors().project(np.zeros(p), np.eye(1 + p, p, -1))
+        parts = zip(columns, factor.high.T, factor.low.T, probe.T[1:], strict=False)
+        return functools.reduce(
+            np.add, ((x[:, None] - high - low) * v for x, high, low, v in parts)
+        )
 
     def inestimable(self, columns: IntArray | None = None) -> BoolArray:
         """Where a row's value depends on which was left out of these columns (by default all)."""
@@ -126,10 +138,11 @@ class Application:
             return np.array(False)
         probe, coordinates = problem.null_probe, problem.coordinates
         if columns is not None:
-            placing = np.eye(1 + self.problem.factor.predictors)[:, [0, *(1 + columns)]]
-            probe, coordinates = probe @ placing.T, placing @ coordinates
+            places, size = np.append(0, 1 + columns), 1 + self.problem.factor.predictors
+            probe = scattered(probe, places, size)
+            coordinates = transposed(scattered(transposed(coordinates), places, size))
         with quietly():
-            probes, spreads = self.dot(probe), np.sqrt(self.squares(coordinates))
+            probes, spreads = self._probe(probe), self.lengths(coordinates)
         return ~is_estimable(probes.reshape(spreads.shape), spreads)
 
     def estimable_deviations(self) -> FloatArray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast import _lmcore
-from lmfast.errors import RankWarning, warn
+from lmfast.errors import RankWarning, check_range, warn
 from lmfast.factor import NOBS, Factor
 from lmfast.frozen import lazy, quiet_lazy
 from lmfast.numerics import (
@@ -18,6 +18,7 @@ from lmfast.numerics import (
     along,
     integers,
     norm,
+    pick,
     prepend,
     times,
     transposed,
@@ -97,6 +98,7 @@ class Problem:
         whitener, reduced = np.zeros((*batch, p, d)), np.zeros((*batch, factor.columns, d))
         noise = np.zeros((*batch, factor.columns))
         solution = self._solve(whitener, reduced, noise)
+        check_range(whitener)
         solution.setflags(write=False)
         self.__dict__.setdefault("solution", solution)
         reduced = transposed(reduced)
@@ -121,6 +123,11 @@ class Problem:
     def df_resid(self) -> PerMember:
         nobs = self.source.data[NOBS]
         return nobs - self.solution[_RANK] - (nobs > 0 if self.intercept else 0)
+
+    @property
+    def df(self) -> PerMember:
+        """The rank, with the intercept."""
+        return self.nobs - self.df_resid
 
     @property
     def residual(self) -> PerMember:
@@ -234,6 +241,21 @@ class Problem:
         if self.intercept:
             matrix[..., 0, 0] = where(self.factor.weight > 0, self.factor.weight**-0.5, 0)
         return matrix
+
+    @lazy
+    def orientation(self) -> FloatArray:
+        """(..., 1 + d): the signs that make each direction point along its own column. The route
+        that made the factor decides them, so what outlives a geometry must be free of them."""
+        reduced = self.geometry.reduced
+        if not reduced.size:
+            return np.ones((*reduced.shape[:-2], 1 + reduced.shape[-2]))
+        return prepend(1, np.where(pick(reduced, (reduced != 0).argmax(axis=-1)) < 0, -1.0, 1.0))
+
+    @lazy
+    def coordinate_error(self) -> float:
+        """A bound on the relative rounding in a row's coordinates, for a single design."""
+        lengths = self.factor.x_part(self.lengths)[:, None]
+        return float(64 * EPSILON * norm(np.ravel(lengths * self.geometry.whitener)))
 
     @lazy
     def coef_coordinates(self) -> FloatArray:

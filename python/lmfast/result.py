@@ -1,14 +1,14 @@
 """What results share: they print as tables, and may have a batch axis."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from lmfast.frozen import Frozen
 from lmfast.inputs.keys import Keys
-from lmfast.numerics import AnyArray, PerMember
+from lmfast.numerics import AnyArray, BoolArray, PerMember
 from lmfast.report.table import Table
 
 
@@ -116,6 +116,30 @@ def widened(
         for j, entry in enumerate(listing)
     )
     return {name: ours[name] for name in ours if name not in overall} | _joined(theirs, ours)
+
+
+def coefficient_table(
+    keys: Keys | None,
+    names: AnyArray,
+    estimable: BoolArray,
+    parts: Mapping[str, AnyArray],
+    overall: Mapping[str, Any],
+    title: str,
+    notes: Sequence[str],
+) -> Table:
+    """As ``widened``, where the first part is coefficients. Those that are not estimable print in
+    parentheses."""
+    columns, first = (
+        widened(keys, names, parts, overall),
+        len(keys.names) if keys is not None else 0,
+    )
+    flags = dict(zip(list(columns)[first:], np.atleast_2d(estimable).T, strict=False))
+    if any((~flags[name] & ~np.isnan(columns[name])).any() for name in flags):
+        notes = [
+            *notes,
+            "In parentheses: not estimable, since it depends on which aliased column was left out.",
+        ]
+    return Table(columns, title, notes, estimable=flags)
 
 
 def _joined(

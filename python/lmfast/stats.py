@@ -1,5 +1,7 @@
 """Sufficient statistics: all that a linear model needs from a set of rows."""
 
+import dataclasses
+import functools
 import os
 from collections.abc import Iterable
 from typing import IO, Any, Literal, Self
@@ -19,6 +21,17 @@ from lmfast.runtime import check_memory
 File = str | os.PathLike[str] | IO[bytes]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Groups:
+    factor: Factor
+    keys: Keys
+
+    def __add__(self, other: "_Groups") -> "_Groups":
+        keys, ours, theirs = self.keys.union(other.keys)
+        both = self.factor.spread(ours, len(keys)) + other.factor.spread(theirs, len(keys))
+        return _Groups(both, keys)
+
+
 class SufficientStats(Batchable):
     """The counts, means and sums of squares of ``[X | y]``, held as a triangular factor.
 
@@ -29,12 +42,25 @@ class SufficientStats(Batchable):
     in effect, a copy of them.
     """
 
-    _factor: Factor
     _design: Design
     _weighting: str
+    # A sum of groups waits as parts of falling size, so that a long sum copies each log n times.
+    _parts: tuple[_Groups, ...] = ()
 
     def __init__(self, factor: Factor, design: Design, weighting: str, keys: Keys | None) -> None:
         self.__dict__.update(_factor=factor, _design=design, _weighting=weighting, _keys=keys)
+
+    @lazy
+    def _groups(self) -> _Groups:
+        return functools.reduce(lambda later, earlier: earlier + later, reversed(self._parts))
+
+    @lazy
+    def _factor(self) -> Factor:
+        return self._groups.factor
+
+    @lazy
+    def _keys(self) -> Keys | None:
+        return self._groups.keys
 
     def _member(self, index: int) -> Self:
         keys, design = self._batch_keys(), self._design
@@ -118,18 +144,27 @@ class SufficientStats(Batchable):
                 f"The statistics have different kinds of weight ({kinds}). "
                 "Accumulate both in the same way."
             )
-        ours, theirs, keys = self._factor, other._factor, self._keys
-        if keys is not None and other._keys is not None:
-            keys, our_places, their_places = keys.union(other._keys)
-            if keys.kind == "key":
-                ours = ours.spread(our_places, len(keys))
-                theirs = theirs.spread(their_places, len(keys))
-        elif keys is not other._keys:
+        ours = self._parts[0].keys if self._parts else self._keys
+        if ours is not None and other._keys is not None:
+            theirs = other._keys.matched_to(ours)
+            if ours.kind == theirs.kind == "key":
+                return self._with_groups(_Groups(other._factor, theirs), design)
+            ours.union(theirs)
+        elif ours is not other._keys:
             raise ValueError(
                 "A batch of statistics cannot be added to a single one. "
                 "Take a member with .get(key)."
             )
-        return SufficientStats(ours + theirs, design, self._weighting, keys)
+        return SufficientStats(self._factor + other._factor, design, self._weighting, ours)
+
+    def _with_groups(self, last: _Groups, design: Design) -> "SufficientStats":
+        parts = list(self._parts or [_Groups(self._factor, self._batch_keys())])
+        parts[0].keys.take(slice(1)).union(last.keys.take(slice(1)))  # refuses other types now
+        while parts and len(parts[-1].keys) <= 2 * len(last.keys):
+            last = parts.pop() + last
+        total = SufficientStats.__new__(SufficientStats)
+        total._set(_parts=(*parts, last), _design=design, _weighting=self._weighting)
+        return total
 
     def __radd__(self, other: Literal[0]) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented

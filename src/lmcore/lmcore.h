@@ -76,6 +76,7 @@ typedef struct lm_array {
     bool has_gap; /* the value `gap` means "missing" */
     double gap;
     const double *table; /* if not NULL, one column whose values are places in this table */
+    int64_t table_size;  /* a place outside it is a bad value */
     int64_t start;       /* of a chunk: its first row in the whole column */
     int chunk_count;
     const struct lm_array *chunks; /* if not NULL, one column stored in these non-empty pieces */
@@ -135,8 +136,8 @@ lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, cons
                                 const lm_factors *out, const lm_exec *exec);
 
 /* One factor that is right for the first depth - 1 columns together with any one of the rest. Needs
- * at least `depth` rows, and fewer than 2^31. If rows->drop is set, a later column that is not
- * finite gets a NaN mean. O(n depth) for each later column. */
+ * at least `depth` rows, and fewer than 2^31. A later column that is not finite, or whose result
+ * cannot be trusted, gets a NaN mean, and needs lm_accumulate_each. O(n depth) for each. */
 lm_status lm_accumulate_responses(const lm_rows *rows, const lm_factors *out, const lm_exec *exec);
 
 /* Member i is the square factor of the first depth - 1 columns and column picks[i], on the rows
@@ -210,11 +211,14 @@ typedef struct {
     const int64_t *starts;
 } lm_sandwich;
 
+/* Under this, 1 - leverage has lost too many digits to divide by. */
+#define LM_LEAST_ROOM 1e-6
+
 /* The upper triangle of the scores' cross product. The map's last output is the residual, and the
- * others are orthonormal coordinates. `*unbounded` counts the rows that were left out because their
- * leverage is 1. `meat` comes zeroed. */
+ * others are orthonormal coordinates. With a `leverage_power`, rows under LM_LEAST_ROOM are left
+ * out, and counted in `*skipped`. `meat` comes zeroed. */
 lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kind, double *meat,
-                  int64_t *unbounded, const lm_exec *exec);
+                  int64_t *skipped, const lm_exec *exec);
 
 /* Models whose hat matrix is Z diag(filter) Z' plus the mean, where Z is the map's outputs but the
  * last, which is the centred response. */
@@ -222,7 +226,8 @@ typedef struct {
     int models;
     const double *filter;  /* directions x models */
     const double *effects; /* Z'y */
-    double mean_leverage;  /* 1 / total weight, or 0 without an intercept */
+    double mean_leverage;  /* 1 / weight, or 0 without an intercept */
+    double weight;         /* of all the rows */
     /* For ridge on columns that each training set scales afresh; otherwise NULL. */
     const double *penalties;
     const int64_t *nodes; /* the models at which the effect of that is computed */
@@ -232,10 +237,10 @@ typedef struct {
     const double *axes;          /* the scaled predictors' right singular vectors, square */
     const double *singular;      /* their values, with zeros past the rank */
     const double *slopes;        /* on the scaled predictors: predictors x nodes */
-    double weight;               /* of all the rows */
 } lm_smoother;
 
-/* Leave-one-out errors e. `sums` (zeroed, models x 3) gets the sums of weight e^2, e^2 and e^4.
+/* Leave-one-out errors e. With s each repeat's share of the weight, `sums` (zeroed, models x 4)
+ * gets the sums of s e^2, s^2, s^2 e^2 and s^2 e^4.
  * Rows for which the closed form is unsafe are left out, and marked in `refit` (zeroed). */
 lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoother *smoother,
                            double *sums, uint8_t *refit, const lm_exec *exec);
@@ -283,16 +288,19 @@ typedef struct {
 typedef enum { LM_FORWARD, LM_BACKWARD, LM_BOTH } lm_direction;
 
 /* `moves` gets the terms that enter or leave, in turn, starting from the forced terms or, going
- * backward, from all. `*count` is the room in `moves`, and then
- * the number made. */
-lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, int64_t *moves, int *count,
-                      const lm_exec *exec);
+ * backward, from all. `*count` is the room in `moves`, and then the number made. No step starts
+ * after `seconds`, which may be infinite. */
+lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
+                      int64_t *moves, int *count, const lm_exec *exec);
 
 typedef struct {
     int keep;
-    double seconds;  /* may be infinite */
-    uint8_t *models; /* a flag per term; room for `keep` models, or `keep` of each size */
-    int64_t count;
+    double seconds;       /* may be infinite */
+    const uint8_t *seeds; /* good models to start from, each a flag per term */
+    int64_t seed_count;
+    uint8_t *models; /* likewise; room for `keep` models, or `keep` of each size */
+    double *fits;    /* theirs, as from lm_fit_subsets */
+    int64_t count;   /* 0 if the time ran out among the seeds */
     bool complete;
     double *bounds; /* by size: no subset left unexamined has a smaller rss / tss */
 } lm_best;
@@ -300,7 +308,7 @@ typedef struct {
 /* The best subsets, by branch and bound. Ties go to the smaller, then to the earlier terms. */
 lm_status lm_best_subsets(const lm_choice *choice, lm_best *best, const lm_exec *exec);
 
-/* The least-squares fit of each model, given as a flag per term. `fits` (zeroed) gets a column for
+/* The least-squares fit of each model, given as a flag per term. `fits` gets a column for
  * each: the rank, the residual norm and the slopes. */
 lm_status lm_fit_subsets(const lm_choice *choice, const uint8_t *models, int64_t count,
                          double *fits, const lm_exec *exec);

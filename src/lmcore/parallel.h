@@ -36,4 +36,8 @@ void lm_unlock(atomic_bool *lock);
 /* Seconds on a monotonic clock. */
 double lm_now(void);
 
+static inline bool lm_is_past(double deadline) {
+    return deadline < INFINITY && lm_now() > deadline;
+}
+
 #endif

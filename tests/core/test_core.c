@@ -150,10 +150,10 @@ static lm_status passes(double *out, const lm_exec *exec, bool verify) {
     lm_array array = array_of(M);
     lm_rows rows = rows_of(&array, N);
     lm_map map = {centre, matrix, 2};
-    int64_t unbounded;
-    lm_smoother smoother = {.models = 1, .filter = &one, .effects = &one};
+    int64_t skipped;
+    lm_smoother smoother = {.models = 1, .filter = &one, .effects = &one, .weight = 1};
     lm_status status = lm_project(&rows, &map, 2, out + 8, exec);
-    if (status == LM_OK) status = lm_meat(&rows, &map, &(lm_sandwich){0}, out, &unbounded, exec);
+    if (status == LM_OK) status = lm_meat(&rows, &map, &(lm_sandwich){0}, out, &skipped, exec);
     if (status == LM_OK)
         status = lm_leave_one_out(&rows, &map, &smoother, out + 1, (uint8_t *)(out + 3 * N), exec);
     double meat = 0, errors = 0;
@@ -191,8 +191,13 @@ static lm_status subsets(double *out, const lm_exec *exec, bool verify) {
     static const int64_t no_parents[P + 1];
     static const uint8_t none[P];
     lm_choice choice = {problem_of_whole(), P, ramp, no_parents, no_parents, none, P, NULL, NULL};
-    lm_best best = {
-        .keep = 30, .seconds = INFINITY, .models = (uint8_t *)(out + 100), .bounds = out};
+    lm_best best = {.keep = 30,
+                    .seconds = INFINITY,
+                    .seeds = none,
+                    .seed_count = 1,
+                    .models = (uint8_t *)(out + 100),
+                    .fits = out + ROOM / 2,
+                    .bounds = out};
     lm_status status = lm_best_subsets(&choice, &best, exec);
     const uint8_t *nine = best.models + (1 + P + 7 * best.keep) * P; /* the best of nine columns */
     for (int j = 0; verify && j < P; j++) CHECK(nine[j] == (j % 3 == 0));
@@ -259,6 +264,28 @@ static void check_failed_allocations(void) {
     }
 }
 
+static bool stop_at_once(void *polls, int64_t done, int64_t total) {
+    (void)done, (void)total;
+    return ++*(int *)polls;
+}
+
+/* A watch that is overdue polls at the first check. Jobs too short to make one must still agree. */
+static void check_stopping(void) {
+    int stopped = 0;
+    for (int j = 0; j < JOB_COUNT; j++) {
+        int polls = 0;
+        lm_watch watch = {.poll = stop_at_once, .context = &polls, .next_poll = 1e-300};
+        double *out = calloc(ROOM, sizeof *out);
+        lm_status status = JOBS[j](out, &(lm_exec){.threads = 4, .watch = &watch}, false);
+        CHECK(polls ? polls == 1 && status == LM_STOPPED
+                    : status == LM_OK && !memcmp(out, expected[j], sizeof expected[j]));
+        CHECK(live_blocks == 0);
+        stopped += polls;
+        __real_free(out);
+    }
+    CHECK(stopped >= JOB_COUNT / 2 && all_agree(4));
+}
+
 int main(int argc, char **argv) {
     for (int i = 0; i <= N; i++) ramp[i] = i;
     for (int j = 0; j < P; j++) roundoff[j] = 0x1p-53;
@@ -272,6 +299,7 @@ int main(int argc, char **argv) {
         check_kernel(kernel == 0);
     }
     if (argc > 1) CHECK(!strcmp(lm_kernel_name(kernel - 1), argv[1]));
+    check_stopping();
     check_failed_allocations();
     printf("core: %d passed, %d failed\n", passed, failed);
     return failed > 0;

@@ -7,7 +7,7 @@ import numpy as np
 
 from lmfast.errors import check_choice, listed
 from lmfast.inference.hypotheses import Hypothesis, added_in_turn, columns_vanish
-from lmfast.inputs.design import Design, Term, labels
+from lmfast.inputs.design import Design, labels
 from lmfast.numerics import AnyArray, PerMember
 from lmfast.problem import Problem
 from lmfast.report.table import Table
@@ -17,24 +17,20 @@ if TYPE_CHECKING:
     from lmfast.inference.fit import Fit
 
 
-def _after_all_but_its_interactions(
-    problem: Problem, term: Term, terms: Iterable[Term]
-) -> Hypothesis:
-    interactions = [j for other in terms if other.factors > term.factors for j in other.columns]
-    if not interactions:
-        return columns_vanish(problem, term.columns)
-    before = [j for other in terms if not other.factors >= term.factors for j in other.columns]
-    own, given = added_in_turn(problem, before, [term.columns, interactions])
-    return own._replace(given=given)
+def _interactions(design: Design) -> list[list[int]]:
+    """For each term, the columns of the interactions that contain it."""
+    columns: list[list[int]] = [[] for _ in design.terms]
+    for term, margins in zip(design.terms, design.margins(), strict=True):
+        for t in margins:
+            columns[t] += term.columns
+    return columns
 
 
-def _check_type_3(problem: Problem, design: Design) -> None:
+def _undefined_in_type_3(problem: Problem, design: Design) -> PerMember:
+    """The members that have no such table. Where none could have one, that is an error."""
+    terms = design.terms
     pairs = [
-        (low, high)
-        for high in design.terms
-        if len(high.factors) > 1
-        for low in design.terms
-        if low.factors < high.factors
+        (terms[t], high) for high, low in zip(terms, design.margins(), strict=True) for t in low
     ]
     beyond = {name for low, high in pairs for name in high.factors - low.factors}
     if uneven := sorted(beyond.intersection(design.coding.uneven if design.coding else ())):
@@ -54,21 +50,23 @@ def _check_type_3(problem: Problem, design: Design) -> None:
             "Type 3 sums of squares are not defined with aliased columns, as from an empty cell. "
             "Use type=2."
         )
+    return problem.has_aliased & bool(pairs)
 
 
 def anova(fit: "Fit", kind: int) -> Table:
     check_choice("type", kind, (1, 2, 3))
-    problem, terms = fit._problem, fit._design.terms
+    problem, terms, undefined = fit._problem, fit._design.terms, np.False_
     if kind == 1:
         hypotheses: Iterable[Hypothesis] = added_in_turn(
             problem, [], [term.columns for term in terms]
         )
     elif kind == 2:
-        hypotheses = (_after_all_but_its_interactions(problem, term, terms) for term in terms)
+        pairs = zip(terms, _interactions(fit._design), strict=True)
+        hypotheses = (columns_vanish(problem, term.columns, higher) for term, higher in pairs)
     else:
-        _check_type_3(problem, fit._design)
+        undefined = _undefined_in_type_3(problem, fit._design)
         hypotheses = (columns_vanish(problem, term.columns) for term in terms)
-    tests = [fit._f_test(hypothesis) for hypothesis in hypotheses]
+    tests = [fit._f_test(hypothesis, notes=()) for hypothesis in hypotheses]
 
     def column(name: str, last: PerMember) -> AnyArray:
         return np.stack(
@@ -80,16 +78,24 @@ def anova(fit: "Fit", kind: int) -> Table:
         )
 
     df, ss = column("df_num", fit.df_resid), column("ss", fit.rss)
+    fvalue, pvalue = column("fvalue", np.nan), column("pvalue", np.nan)
+    for values in ss, fvalue, pvalue:
+        values[..., :-1][undefined] = np.nan
     columns = {
         "term": labels([*(term.name for term in terms), "Residual"]),
         "df": df,
         "ss": ss,
         "ms": ss / np.where(df > 0, df, np.nan),
-        "fvalue": column("fvalue", np.nan),
-        "pvalue": column("pvalue", np.nan),
+        "fvalue": fvalue,
+        "pvalue": pvalue,
     }
+    notes = fit._notes()
+    if undefined.any():
+        notes.append(
+            f"Type 3 is not defined for the {undefined.sum():,} fits with aliased columns."
+        )
     return Table(
         stacked(fit._keys, columns),
         f"Analysis of variance, type {kind}: {fit._design.response}",
-        fit._notes(),
+        notes,
     )

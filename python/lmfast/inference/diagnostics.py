@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lmfast.inference.leverage import extreme_rows
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.read import Data, weigh
 from lmfast.numerics import FloatArray, norm, prepend, quietly
@@ -13,8 +14,6 @@ from lmfast.runtime import check_memory
 
 if TYPE_CHECKING:
     from lmfast.inference.fit import Fit
-
-_FULL_LEVERAGE = 1e-10
 
 
 class Influence:
@@ -39,6 +38,7 @@ class Influence:
         self.repeats: FloatArray | float = 1.0 if rows.freq is None else as_floats(rows.freq)
         self._project()
         self._blank_unused_rows()
+        self._find_room()
         self._standardize()
 
     def _project(self) -> None:
@@ -73,12 +73,19 @@ class Influence:
             self.fitted = blank(self.fitted, self.applied.inestimable(), "predictions")
             self.residual[np.isnan(self.fitted)] = np.nan
 
+    def _find_room(self) -> None:
+        """1 - leverage, or NaN where that is 0."""
+        self.room, rows = 1 - self.leverage, self.applied.rows
+        if self.fit._reading.dropped is not None:
+            rows = rows.without(np.isnan(self.leverage))
+        places, _, room, residual = extreme_rows(self.fit._problem, rows, self.leverage)
+        self.leverage[places], self.room[places] = 1 - room, np.where(room > 0, room, np.nan)
+        roots = np.broadcast_to(self.weights, len(self.room))[places] ** 0.5
+        self.residual[places] = residual / roots
+
     def _standardize(self) -> None:
         sigma, df = self.fit._sigma, self.fit._problem.df_resid
         with quietly():
-            self.room = 1 - self.leverage
-            if (full := self.room < _FULL_LEVERAGE).any():
-                self.leverage[full], self.room[full] = 1, np.nan
             self.scaled = self.residual * (np.sqrt(self.weights) / (sigma or np.nan))
             self.standardized = self.scaled / np.sqrt(self.room)
             # sigma over its estimate without the row
@@ -120,7 +127,11 @@ class Influence:
         check_memory(len(self.room) * len(problem.coef), "dfbetas")
         with quietly():
             directions = np.nan_to_num(problem.coef_coordinates / problem.spreads[:, None])
-            changes = self.applied.map(problem.coordinates @ directions.T)
+            changes = (
+                self.applied.map(problem.coordinates @ directions.T)
+                if len(directions) <= len(self.room)
+                else directions @ self.applied.map(problem.coordinates)
+            )
             changes *= self.scaled * np.sqrt(self.weights) * self.inflation / self.room
         changes[np.isnan(problem.coef)] = np.nan
         return changes.T

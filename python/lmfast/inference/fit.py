@@ -1,5 +1,6 @@
 """A least-squares fit, or a batch of them."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from lmfast.inference.anova import anova
 from lmfast.inference.diagnostics import Influence
 from lmfast.inference.estimates import Estimates, TStatistics
 from lmfast.inference.ftest import FTest
-from lmfast.inference.robust import SINGULAR, Robust, wald
+from lmfast.inference.robust import Robust, from_release_0_1, wald
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.read import Data, Missing
 from lmfast.inputs.request import PLAIN
@@ -59,6 +60,17 @@ class Fit(TStatistics, Scores, Batchable):
             extras, _stats=stats, _design=stats._design, _keys=stats._keys, _problem=problem
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        robust = state.get("_robust")
+        if robust is not None and robust.blind is None:
+            state = {
+                name: state[name]
+                for name in state
+                if not isinstance(getattr(Fit, name, None), lazy)
+            }
+            state["_robust"] = from_release_0_1(robust, state["_problem"])
+        super().__setstate__(state)
+
     def _member(self, index: int) -> Self:
         stats = self._stats._member(index)
         last = None if self._last_residual is None else self._last_residual[index]
@@ -92,7 +104,7 @@ class Fit(TStatistics, Scores, Batchable):
 
     @property
     def _df(self) -> PerMember:
-        return self._problem.nobs - self._problem.df_resid
+        return self._problem.df
 
     @property
     def _df_model(self) -> PerMember:
@@ -118,41 +130,48 @@ class Fit(TStatistics, Scores, Batchable):
     def _sigma(self) -> PerMember:
         return ratio(self._problem.residual, self._problem.df_resid**0.5)
 
-    def _spread(self, coordinates: FloatArray) -> FloatArray:
-        """A root of the covariance of combinations with these coordinates, for a noise of 1."""
-        return coordinates if self._robust is None else coordinates @ self._robust_root
-
     @lazy
-    def _robust_root(self) -> FloatArray:
+    def _sandwich(self) -> Robust:
+        """The robust covariance, in the problem's own coordinates."""
         assert self._robust is not None
-        # A member of a batch may have fewer directions than the batch had room for.
-        size, root = self._problem.coordinates.shape[-1], self._robust.root
-        return np.pad(
-            root, [(0, 0)] * (root.ndim - 2) + [(0, max(0, size - root.shape[-2])), (0, 0)]
-        )[..., :size, :]
+        return self._robust.reoriented(self._problem)
+
+    def _spreads(
+        self,
+        coordinates: FloatArray,
+        measure: Callable[[FloatArray], FloatArray] = norm,
+        each: Callable[[PerMember], Any] = along,
+    ) -> FloatArray:
+        """Standard errors for a noise of 1, NaN where the residuals cannot tell them. ``measure``
+        gives the lengths of the combinations' images, and ``each`` a member's value for those."""
+        plain = measure(coordinates)
+        if self._robust is None:
+            return plain
+        _, root, _, _, blind, floor = self._sandwich
+        spreads = measure(coordinates @ root)
+        unknown = spreads < each(floor) * plain
+        if blind.size:
+            unknown |= measure(coordinates @ blind) > plain
+        return np.where(unknown & (each(self._sigma) > 0), np.nan, spreads)
 
     @lazy
     def stderr(self) -> FloatArray:
-        """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated."""
-        problem = self._problem
+        """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated, and
+        under a robust ``cov`` if one row or one cluster alone helps to decide the coefficient."""
+        spreads = self._problem.spreads
         if self._robust is not None:
-            return np.where(self.aliased, np.nan, self._stderr_of(problem.coef_coordinates))
-        stderr: FloatArray = problem.spreads * along(self._sigma)
+            spreads = np.where(self.aliased, np.nan, self._spreads(self._problem.coef_coordinates))
+        stderr: FloatArray = spreads * along(self._sigma)
         return stderr
-
-    def _stderr_of(self, coordinates: FloatArray) -> FloatArray:
-        spreads, sigma = norm(self._spread(coordinates)), along(self._sigma)
-        if self._robust is not None:
-            # The residuals say nothing of it, as for the dummy of one row or of one cluster.
-            spreads[(spreads < SINGULAR * norm(coordinates)) & (sigma > 0)] = np.nan
-        return doubles(spreads * sigma)
 
     @quiet_lazy
     def vcov(self) -> FloatArray:
-        """The k × k covariance of the coefficients, with NaN for the aliased ones."""
+        """The k × k covariance of the coefficients, with NaN for those whose ``stderr`` is."""
         check_memory(2 * self.coef.size * len(self.names), "vcov")
-        root = self._spread(self._problem.coef_coordinates) * along(along(self._sigma))
-        root[self.aliased] = np.nan
+        root = self._problem.coef_coordinates * along(along(self._sigma))
+        if self._robust is not None:
+            root = root @ self._sandwich.root
+        root[np.isnan(self.stderr)] = np.nan
         return doubles(root @ transposed(root))
 
     @lazy
@@ -308,11 +327,12 @@ class Fit(TStatistics, Scores, Batchable):
         A new observation's variance is ``sigma2 / weights``, with a default weight of 1.
         """
         check_choice("kind", kind, ("prediction", "confidence"))
+        multiple = t_multiple(level, self._df_tests)
         applied = self._apply(X, by=by, missing=missing)
         mean = applied.fitted(applied.estimable_deviations())
         notes = self._notes()
-        variance = applied.squares(self._spread(self._problem.coordinates))
         with quietly():
+            variance = self._spreads(self._problem.coordinates, applied.lengths, applied.each) ** 2
             if kind == "prediction":
                 weights = self._side("weights", weights, applied.rows)
                 noise = 1.0 if weights is None else 1 / applied.rows.new_weights(weights)
@@ -320,7 +340,7 @@ class Fit(TStatistics, Scores, Batchable):
                 if weights is None and "weights" in self._stats._weighting:
                     notes.append("Each new row is taken to have the weight 1.")
             stderr = np.where(np.isnan(mean), np.nan, np.sqrt(variance) * applied.each(self._sigma))
-            reach = applied.each(t_multiple(level, self._df_tests)) * stderr
+            reach = applied.each(multiple) * stderr
         columns = {"mean": mean, "stderr": stderr, "lower": mean - reach, "upper": mean + reach}
         if mean.ndim == 2:
             columns = stacked(
@@ -351,13 +371,15 @@ class Fit(TStatistics, Scores, Batchable):
 
     # Tests
 
-    def _f_test(self, hypothesis: hypotheses.Hypothesis) -> FTest:
+    def _f_test(
+        self, hypothesis: hypotheses.Hypothesis, notes: Sequence[str] | None = None
+    ) -> FTest:
         problem, df = self._problem, hypothesis.df
         with quietly():
             length = where(problem.nobs > 0, norm(hypothesis.coordinates), np.nan)
             statistic = (length / self._sigma) ** 2
             if self._robust is not None:
-                robust = wald(self._robust_root, hypothesis, unit_of(self._sigma))
+                robust = wald(self._sandwich, hypothesis, unit_of(self._sigma))
                 statistic = where(self._sigma > 0, robust, statistic)
             if (self._sigma == 0).any():
                 statistic = where(
@@ -369,7 +391,7 @@ class Fit(TStatistics, Scores, Batchable):
                 self._df_tests,
                 length**2,
                 self._keys,
-                self._notes(),
+                self._notes() if notes is None else notes,
             )
 
     def test(self, terms: Any, value: Any = 0) -> FTest:
@@ -390,7 +412,7 @@ class Fit(TStatistics, Scores, Batchable):
         """
         matrix = hypotheses.read_combinations(L, self.names)
         values, coordinates = hypotheses.combine(self._problem, np.atleast_2d(matrix))
-        stderr = np.where(np.isnan(values), np.nan, self._stderr_of(coordinates))
+        stderr = np.where(np.isnan(values), np.nan, self._spreads(coordinates) * along(self._sigma))
         if matrix.ndim == 1:
             values, stderr = values[..., 0][()], stderr[..., 0][()]
         names = labels(

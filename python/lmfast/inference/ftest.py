@@ -53,7 +53,12 @@ class FTest(Result):
 
     def reject(self, alpha: float = 0.05) -> PerMember:
         """Whether the p-value is under ``alpha``."""
-        rejected = self.pvalue < check_number("alpha", alpha, below=1)
+        if check_number("alpha", alpha, below=1) > 0.5:
+            raise ValueError(
+                f"alpha is {alpha:g}, but it is the chance of a false rejection, not a confidence "
+                f"level, and must be at most 0.5. For that level, pass alpha={1 - alpha:g}."
+            )
+        rejected = self.pvalue < alpha
         return bool(rejected) if self._keys is None else rejected
 
     def table(self) -> Table:

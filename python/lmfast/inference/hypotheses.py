@@ -1,5 +1,6 @@
 """Linear hypotheses, each as a subspace of a fit's orthonormal coordinates."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,8 +14,10 @@ from lmfast.numerics import (
     AnyArray,
     BoolArray,
     FloatArray,
+    IntArray,
     PerMember,
     along,
+    integers,
     norm,
     prepend,
     quietly,
@@ -41,36 +44,57 @@ def added_in_turn(
     problem: Problem, first: Sequence[int], steps: Sequence[Sequence[int]]
 ) -> Iterator[Hypothesis]:
     """For each group of columns, that it adds nothing to ``first`` and the groups before it."""
-    order = [*first, *(j for step in steps for j in step)]
+    order = integers([*first, *(j for step in steps for j in step)])
     part = problem.subset(order)
-    effects = part.geometry.effects
-    ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1))
-    places, start = np.arange(effects.shape[-1]), len(first)
+    ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1)).astype(np.int64)
+
+    @functools.cache
+    def directions() -> FloatArray:
+        return transposed(
+            prepend(0, transposed(problem.geometry.reduced[..., order] @ part.geometry.whitener))
+        )
+
+    start = len(first)
     for step in steps:
         before, after = ranks[..., start], ranks[..., start + len(step)]
-        inside = (places >= before[..., None]) & (places < after[..., None])
         start += len(step)
+        places = np.arange(before.min(), after.max())
+        inside = (places >= before[..., None]) & (places < after[..., None])
 
-        def basis(inside: BoolArray = inside) -> FloatArray:
-            directions = problem.geometry.reduced[..., order] @ part.geometry.whitener
-            return transposed(prepend(0, transposed(directions * inside[..., None, :])))
+        def basis(places: IntArray = places, inside: BoolArray = inside) -> FloatArray:
+            return directions()[..., places] * inside[..., None, :]
 
-        yield Hypothesis(effects * inside, (after - before)[()], basis)
+        yield Hypothesis(part.geometry.effects[..., places] * inside, (after - before)[()], basis)
 
 
-def columns_vanish(problem: Problem, columns: Sequence[int]) -> Hypothesis:
-    estimable = problem.estimable[..., np.add(columns, problem.intercept)]
-    if len(columns) == 1 and not estimable.any():  # the other columns span it
+def columns_vanish(
+    problem: Problem, columns: Sequence[int], without: Sequence[int] = ()
+) -> Hypothesis:
+    """That these columns add nothing to the others, once those in ``without`` are gone."""
+    gone = integers([*without, *columns])
+    estimable = problem.estimable[..., gone + problem.intercept]
+    if len(gone) == 1 and not estimable.any():  # the other columns span it
         nothing = np.zeros((*problem.factor.shape, 1))
         return Hypothesis(
             nothing, nothing[..., 0][()], lambda: np.zeros((problem.coordinates.shape[-1], 1))
         )
     if estimable.all():
-        unit_rows = np.zeros((len(columns), problem.factor.predictors + problem.intercept))
-        unit_rows[np.arange(len(columns)), np.add(columns, problem.intercept)] = 1
-        return restrictions_hold(problem, unit_rows, np.zeros(len(columns)))
-    others = sorted(set(range(problem.factor.predictors)).difference(columns))
-    return next(added_in_turn(problem, others, [columns]))
+        given, own = _dropped_in_turn(problem, gone, len(without))
+    else:
+        others = np.delete(np.arange(problem.factor.predictors), gone).tolist()
+        own, given = added_in_turn(problem, others, [columns, without])
+    return own._replace(given=given) if without else own
+
+
+def _dropped_in_turn(problem: Problem, columns: IntArray, split: int) -> Iterator[Hypothesis]:
+    """That the first ``split`` of some estimable slopes vanish, and then that the rest do. A
+    slope's coordinates are orthogonal to every other column, so this needs no refit."""
+    slopes = problem.coordinates[..., 1 + columns, :]
+    basis = np.linalg.qr(transposed(slopes / norm(slopes)[..., None]))[0]
+    effects = prepend(0, problem.geometry.effects)
+    for part in basis[..., :split], basis[..., split:]:
+        df = np.full(problem.factor.shape, part.shape[-1])[()]
+        yield Hypothesis(times(transposed(part), effects), df, part.view)
 
 
 def slopes_vanish(problem: Problem, df: PerMember) -> Hypothesis:

@@ -80,5 +80,5 @@ def _robust_fit(
             )
             for i, part in member_rows(rows, runs)
         ]
-        covariance = robust.stack(members, 1 + problem.factor.predictors)
+        covariance = robust.stack(members)
     return Fit(stats, problem, _robust=covariance, _reading=reading)

@@ -1,11 +1,13 @@
 """Sandwich covariances: heteroscedastic, clustered and autocorrelated errors."""
 
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from lmfast import _lmcore
 from lmfast.errors import check_choice, check_count
+from lmfast.factor import affordable_threads
+from lmfast.inference import leverage
 from lmfast.inference.hypotheses import Hypothesis
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.keys import sort_runs
@@ -17,7 +19,7 @@ from lmfast.numerics import (
     along,
     doubles,
     integers,
-    prepend,
+    norm,
     times,
     transposed,
 )
@@ -27,21 +29,34 @@ from lmfast.runtime import check_memory
 
 Cov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 
-
-# The root comes from a matrix of squares, so its zeros are only as small as sqrt(eps).
-SINGULAR = 1e-7
+# Shares of the root's size under which a spread is rounding: for the part that comes from a matrix
+# of squares, and for the part that does not.
+_FLOOR_OF_SQUARES, _FLOOR_OF_SCORES = 1e-7, 1e-10
+# A combination that lies no more than this in the blind directions loses 1e-12 of its variance.
+_HARMLESS_SHARE = 1e-6
 
 
 class Robust(NamedTuple):
-    """The covariance of the orthonormal coordinates is ``sigma2 * root @ root.T``."""
+    """The covariance of the orthonormal coordinates is ``sigma2 * root @ root.T``.
+
+    It says nothing along a *blind* direction: one that lies wholly in one row or cluster, where the
+    residuals are 0 whatever the noise was.
+    """
 
     kind: Cov
     root: FloatArray
     df: PerMember
     lags: PerMember
+    blind: Any = None  # orthogonal columns, each of length 1 over the share that is harmless
+    floor: PerMember = _FLOOR_OF_SQUARES
 
-    def member(self, index: int | IntArray) -> "Robust":
-        return Robust(self.kind, self.root[index], self.df[index], self.lags[index])
+    def member(self, index: int) -> "Robust":
+        return Robust(self.kind, *(part[index] for part in self[1:]))
+
+    def reoriented(self, problem: Problem) -> "Robust":
+        """From the problem's own coordinates to those that are free of signs, or back."""
+        signs = problem.orientation[..., None]
+        return self._replace(root=signs * self.root, blind=signs * self.blind)
 
     def describe(self) -> str:
         if self.kind == "cluster":
@@ -51,6 +66,18 @@ class Robust(NamedTuple):
         if self.kind == "HAC":
             return "HAC (Newey-West)" + ("" if np.ndim(self.lags) else f", {self.lags:,} lags")
         return self.kind
+
+
+def from_release_0_1(robust: Robust, problem: Problem) -> Robust:
+    """Its pickles have no blind directions, and hold each root with its member's own signs."""
+    size, shape = problem.coordinates.shape[-1], problem.factor.shape
+    root = robust.root[..., :size, :size]
+    blind, floor = np.zeros((*shape, size, 0)), np.full(shape, _FLOOR_OF_SQUARES)[()]
+    members = (
+        (problem.on(problem.source.member(i)) for i in range(len(root))) if shape else [problem]
+    )
+    signs = np.reshape([member.orientation for member in members], (*shape, size, 1))
+    return robust._replace(root=signs * root, blind=blind, floor=floor)
 
 
 def check_cov(cov: Cov, clusters: object, lags: int | None) -> None:
@@ -102,53 +129,88 @@ def estimate(
             raise ValueError(f"lags is {lags}, but there are only {n:.0f} rows.")
         # Newey and West's (1994) rule of thumb.
         rows, lags = _in_sequence(rows), int(4 * (n / 100) ** (2 / 9)) if lags is None else lags
-        scale = 1 if lags < n else np.nan
+        scale = 1.0 if lags < n else np.nan
 
     size = problem.coordinates.shape[1]
-    meat = np.zeros((size, size))
+    robust = Robust(kind, np.zeros((size, size)), df, np.int64(lags or 0), np.zeros((size, 0)))
     if problem.residual > 0 and not np.isnan(scale):
-        residual = prepend(0, np.append(-np.nan_to_num(problem.slopes), 1)) * (
-            problem.df_resid**0.5 / problem.residual
-        )
-        centre, matrix = centred_map(
-            problem, np.column_stack([np.vstack([problem.coordinates, np.zeros(size)]), residual])
-        )
-        power = {"HC2": 1, "HC3": 2}.get(kind, 0)
-        _lmcore.meat(rows, centre, doubles(matrix.T), power, lags or 0, starts, meat)
-    values, vectors = np.linalg.eigh(meat)
-    return Robust(kind, vectors * np.sqrt(scale * np.maximum(values, 0)), df, np.int64(lags or 0))
+        robust = _sum_scores(robust, problem, rows, starts)
+    return robust._replace(root=robust.root * np.sqrt(scale)).reoriented(problem)
 
 
-def stack(members: list[Robust], size: int) -> Robust:
-    roots = np.zeros((len(members), size, size))
-    for root, member in zip(roots, members, strict=True):
-        root[: len(member.root), : len(member.root)] = member.root
-    return Robust(
-        members[0].kind,
-        roots,
-        np.array([member.df for member in members]),
-        np.array([member.lags for member in members]),
+def _meat_root(
+    problem: Problem, rows: Rows, power: int, lags: int, starts: IntArray | None
+) -> tuple[FloatArray, int]:
+    """With its columns from the shortest to the longest; and the number of rows that it lacks."""
+    centre, matrix = centred_map(problem, leverage.score_map(problem))
+    size = matrix.shape[1] - 1
+    each = size * (size + 800)
+    threads = affordable_threads(rows.threads, 5 * size**2, each, "The robust covariance")
+    meat = np.zeros((size, size))
+    skipped = _lmcore.meat(
+        rows.but(threads=threads), centre, doubles(matrix.T), power, lags, starts, meat
     )
+    values, vectors = np.linalg.eigh(meat)
+    return vectors * np.sqrt(np.maximum(values, 0)), skipped
 
 
-def wald(root: FloatArray, hypothesis: Hypothesis, sigma: PerMember) -> PerMember:
-    """Wald's statistic. NaN if the covariance is singular where the hypothesis lies."""
+def _sum_scores(robust: Robust, problem: Problem, rows: Rows, starts: IntArray | None) -> Robust:
+    power, sigma = (
+        {"HC2": 1, "HC3": 2}.get(robust.kind, 0),
+        problem.residual / problem.df_resid**0.5,
+    )
+    root, skipped = _meat_root(problem, rows, power, robust.lags, starts)
+    lengths = norm(root, axis=0)
+    largest = lengths.max(initial=1)
+    floor = _FLOOR_OF_SQUARES * largest
+    # The residuals vanish along a blind direction, so without such a gap there is none.
+    gap = 1e-4 * largest + problem.geometry.noise_y / sigma * (1e3 if power else 1)
+    if not skipped and np.count_nonzero(lengths > gap) == problem.df:
+        return robust._replace(root=root, floor=floor)
+
+    if starts is not None:
+        blind = leverage.blind_in_clusters(problem, rows, starts)
+    else:
+        extreme = leverage.extreme_rows(problem, rows)
+        near = extreme.room > 0
+        blind = extreme.coordinates[:, ~near]
+        if power and skipped < len(near):
+            others = np.delete(np.arange(rows.count), extreme.places)
+            root, _ = _meat_root(problem, rows.take(others), power, 0, None)
+        if power and near.any():
+            inflated = extreme.residual[near] / sigma / extreme.room[near] ** (power / 2)
+            scores = extreme.coordinates[:, near] * inflated
+            root = doubles(np.linalg.qr(np.hstack([scores, root]).T, mode="r")).T
+            floor = max(floor, _FLOOR_OF_SCORES * abs(inflated).max())
+    harmless = max(_HARMLESS_SHARE, problem.coordinate_error)
+    return robust._replace(root=root, blind=blind / harmless, floor=floor)
+
+
+def stack(members: list[Robust]) -> Robust:
+    kinds, roots, dfs, lags, blinds, floors = zip(*members, strict=True)
+    blind = np.zeros((len(members), len(roots[0]), max(one.shape[1] for one in blinds)))
+    for padded, one in zip(blind, blinds, strict=True):
+        padded[:, : one.shape[1]] = one
+    return Robust(kinds[0], np.array(roots), np.array(dfs), np.array(lags), blind, np.array(floors))
+
+
+def wald(robust: Robust, hypothesis: Hypothesis, sigma: PerMember) -> PerMember:
+    """Wald's statistic. NaN if the covariance is singular or blind where the hypothesis lies."""
     coordinates, df, basis, given = hypothesis
     if given is None:
-        return _wald(root, basis(), coordinates / along(sigma), df)
-    both = (coordinates + given.coordinates) / along(sigma)
-    return np.maximum(
-        _wald(root, basis() + given.basis(), both, df + given.df) - wald(root, given, sigma), 0
-    )
+        return _wald(robust, basis(), coordinates / along(sigma), df)
+    both = np.concatenate([coordinates, given.coordinates], axis=-1) / along(sigma)
+    bases = np.concatenate([basis(), given.basis()], axis=-1)
+    return np.maximum(_wald(robust, bases, both, df + given.df) - wald(robust, given, sigma), 0)
 
 
-def _wald(root: FloatArray, basis: FloatArray, coordinates: FloatArray, df: PerMember) -> PerMember:
-    spread = transposed(basis) @ root
+def _wald(robust: Robust, basis: FloatArray, coordinates: FloatArray, df: PerMember) -> PerMember:
+    spread = transposed(basis) @ robust.root
     broken = np.isnan(spread).any(axis=(-1, -2))
+    broken |= (norm(transposed(basis) @ robust.blind) > 1).any(axis=-1)
     left, singular, _ = np.linalg.svd(np.nan_to_num(spread), full_matrices=False)
     needed = np.arange(singular.shape[-1]) < np.asarray(df)[..., None]
-    floor = SINGULAR * abs(root).max(axis=(-1, -2), initial=1)
-    broken |= (needed & (singular <= floor[..., None])).any(axis=-1)
+    broken |= (needed & (singular <= along(robust.floor))).any(axis=-1)
     scores = times(transposed(left), coordinates) / np.where(
         needed & (singular > 0), singular, np.inf
     )

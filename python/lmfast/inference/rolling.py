@@ -6,7 +6,7 @@ import numpy as np
 
 from lmfast import _lmcore
 from lmfast.errors import check_count
-from lmfast.factor import NOBS, factor_runs
+from lmfast.factor import NOBS, factor_windows
 from lmfast.frozen import seal
 from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
@@ -69,7 +69,7 @@ def rolling(
         )
 
     order, starts, ends, cut_short = find_windows(rows, window, span, times, by)
-    factor = factor_runs(rows.take(order), starts, rows.count, ends)
+    factor = factor_windows(rows.take(order), starts, ends)
     short = factor.data[NOBS] < least
     if cut_short is not None and min_obs is None:
         short[slice(None) if order is None else order] |= cut_short

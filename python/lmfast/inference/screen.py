@@ -10,11 +10,11 @@ from lmfast.errors import RankWarning, warn
 from lmfast.factor import Factor, factor_each, factor_responses
 from lmfast.inference.estimates import Estimates
 from lmfast.inference.rank import count_statuses, status_of
-from lmfast.inputs.columns import Source, with_gaps
+from lmfast.inputs.columns import Source, check_storable, with_gap
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.keys import Keys
-from lmfast.inputs.read import Data, DataOptions, read_block
-from lmfast.inputs.request import make_request, read_rows
+from lmfast.inputs.read import Data, DataOptions, column_names, formulas, read_block
+from lmfast.inputs.request import Request, make_request, read_rows
 from lmfast.inputs.rows import Rows
 from lmfast.numerics import FloatArray, IntArray, quietly
 from lmfast.problem import Problem
@@ -40,26 +40,37 @@ def screen(
         X: The columns to test, or a formula. int8 and float32 arrays are read in place.
         y: The response.
         covariates: Columns that are in every fit: an array, a frame, or names of columns of ``X``.
-        missing_value: The code that integer data use for a gap, such as -1 or -9.
+        missing_value: The code for a gap, such as -1 or -9, in every column of ``X``: covariates
+            and a response that are named there too, but not weights.
         **options: See ``DataOptions``.
     """
-    named = _column_names(covariates)
-    rows = read_rows(make_request("screen", X, y, options), "screen", named or ())
+    if options.get("terms") is not None:
+        raise ValueError(
+            "screen tests each column alone, so it cannot honour terms=. "
+            "To test columns together, use ols and Fit.test."
+        )
+    named, request = _column_names(covariates), make_request("screen", X, y, options)
+    if missing_value is not None and not isinstance(missing_value, numbers.Real):
+        raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
+    if missing_value is not None and isinstance(X, str):
+        request = _with_blanks(request, float(missing_value))
+    rows = read_rows(request, "screen", named or ())
     if rows.responses is not None:
         raise ValueError("screen takes one response. Screen each column of y in turn.")
     if not rows.count:
         raise ValueError("The data have no rows.")
-    tested, design = rows.arrays[: rows.x_arrays], rows.design
-    if missing_value is not None:
-        if not isinstance(missing_value, numbers.Real):
-            raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
-        tested = with_gaps(tested, float(missing_value))
+    tested, response, design = rows.arrays[: rows.x_arrays], rows.arrays[-1:], rows.design
     fixed, fixed_design = _read_covariates(rows, covariates, named)
+    if missing_value is not None and not isinstance(X, str):
+        from_x = [tested, *[fixed] * bool(named), *[response] * isinstance(y, str)]
+        check_storable([source for part in from_x for source in part], float(missing_value))
+        for part in from_x:
+            part[:] = (with_gap(source, float(missing_value)) for source in part)
     c, count = len(fixed_design.names), len(design.names)
 
     # The covariates and y are the design, and each tested column is projected on it.
     swapped = rows.but(
-        arrays=[*fixed, rows.arrays[-1], *tested],
+        arrays=[*fixed, *response, *tested],
         design=fixed_design._replace(names=(*fixed_design.names, design.response)),
         responses=Keys("response", ("column",), (labels(design.names),)),
         arguments=("y" if covariates is None else "covariates or y", "X"),
@@ -108,6 +119,14 @@ def screen(
         _title=f"Screening: {design.response}",
         _notes=notes,
     )
+
+
+def _with_blanks(request: Request, code: float) -> Request:
+    """A formula's expressions must never see the code."""
+    options = request.options
+    weights = column_names(None, options.get("weights"), options.get("freq"))
+    data = formulas().frame_of(options["data"], "data").blanked(code, weights)
+    return request._replace(options={**options, "data": data})
 
 
 def _column_names(covariates: Data) -> list[str] | None:

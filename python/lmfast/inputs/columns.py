@@ -59,21 +59,24 @@ def as_floats(source: Source) -> FloatArray:
     return np.where(values == source.gap, np.nan, values)
 
 
-def with_gaps(sources: list[Source], code: float) -> list[Source]:
-    """The same columns, in which ``code``, as each one would store it, means missing."""
-    coded, storable = list[Source](), False
-    for source in sources:
-        if isinstance(source, Coded):
-            coded.append(source)
-            continue
-        dtype = (source[0] if isinstance(source, list) else source).dtype
-        with quietly():
-            stored = float(np.array(code).astype(dtype))
-        storable |= dtype.kind == "f" or stored == code
-        coded.append(Coded(source, gap=stored if dtype.kind == "f" else code))
-    if not storable:
+def as_stored(code: float, source: Source) -> float | None:
+    """The value that a column would hold for this one; None if it could not."""
+    assert not isinstance(source, Coded)
+    dtype = (source[0] if isinstance(source, list) else source).dtype
+    with quietly():
+        stored = float(np.array(code).astype(dtype))
+    return stored if stored == code or (dtype.kind == "f" and not np.isinf(stored)) else None
+
+
+def check_storable(sources: list[Source], code: float) -> None:
+    if all(as_stored(code, source) is None for source in sources):
         raise ValueError(f"missing_value is {code:g}, which the type of X cannot hold.")
-    return coded
+
+
+def with_gap(source: Source, code: float) -> Source:
+    """The same columns, in which ``code`` means missing."""
+    assert not isinstance(source, Coded)
+    return Coded(source, gap=as_stored(code, source))
 
 
 def is_null(value: object) -> bool:

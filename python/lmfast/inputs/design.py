@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import numbers
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,10 +98,34 @@ class Design(NamedTuple):
     def coef_names(self, intercept: bool) -> AnyArray:
         return labels((INTERCEPT, *self.names) if intercept else self.names)
 
+    def margins(self) -> list[list[int]]:
+        """For each term, the positions of the terms that it is an interaction of."""
+        terms, places = self.terms, defaultdict[frozenset[str], list[int]](list)
+        for t, term in enumerate(terms):
+            places[term.factors].append(t)
+
+        def within(factors: frozenset[str]) -> Iterable[frozenset[str]]:
+            few = 2 ** len(factors) < len(terms)
+            return (part for part in (subsets(factors) if few else places) if part < factors)
+
+        return [
+            sorted(t for part in within(term.factors) for t in places.get(part, ()))
+            if len(term.factors) > 1
+            else []
+            for term in terms
+        ]
+
     def find(self, columns: Iterable[str | int], argument: str) -> list[int]:
         """The positions of columns given by name or position. A term's name means its columns."""
+        return self._find(columns, argument, self._columns_by_name())
+
+    def _columns_by_name(self) -> dict[str, tuple[int, ...]]:
         known = {term.name: term.columns for term in self.groups or ()}
-        known |= {name: (j,) for j, name in enumerate(self.names)}
+        return known | {name: (j,) for j, name in enumerate(self.names)}
+
+    def _find(
+        self, columns: Iterable[str | int], argument: str, known: Mapping[str, tuple[int, ...]]
+    ) -> list[int]:
         found: list[int] = []
         for column in as_list(columns, argument):
             if (
@@ -166,9 +191,10 @@ class Design(NamedTuple):
                 f"names has {len(given)} entries, but X has {len(self.names)} columns."
             )
         check_distinct(given, "names")
+        former = set(self.names)
         groups = self.groups and tuple(
             Term(given[term.columns[0]], term.columns, frozenset([given[term.columns[0]]]))
-            if term.name in self.names
+            if term.name in former
             else term
             for term in self.groups
         )
@@ -180,10 +206,11 @@ class Design(NamedTuple):
         if not isinstance(terms, Mapping):
             raise TypeError('terms must map names to columns, as in {"colour": ["red", "blue"]}.')
         plain = self._replace(groups=None)
+        known, singles = plain._columns_by_name(), plain.terms
         given = [
             Term(
                 str(name),
-                tuple(sorted(plain.find(columns, f"terms[{name!r}]"))),
+                tuple(sorted(plain._find(columns, f"terms[{name!r}]", known))),
                 frozenset(str(name).split(":")),
             )
             for name, columns in terms.items()
@@ -193,10 +220,24 @@ class Design(NamedTuple):
         taken = [j for term in given for j in term.columns]
         check_distinct([self.names[j] for j in taken], "terms")
         groups = _in_order(
-            [*given, *(plain.terms[j] for j in set(range(len(self.names))).difference(taken))]
+            [*given, *(singles[j] for j in set(range(len(self.names))).difference(taken))]
         )
         check_distinct([term.name for term in groups], "terms, with the columns outside them,")
         return self._replace(groups=groups)
+
+    def with_intercept(self, intercept: bool) -> "Design":
+        """For when the option asks for the other kind of model."""
+        if self.coding is not None and intercept:
+            raise ValueError(
+                f"intercept=True contradicts {self.coding.formula!r}, which was coded without one. "
+                "Leave the option out, or give the formula its intercept."
+            )
+        if self.coding is not None and self.coding.levels:
+            raise ValueError(
+                "These statistics code their factors for a model with an intercept. "
+                "Accumulate them with intercept=False."
+            )
+        return self._replace(intercept=intercept)
 
     def refuse_learning(self, reason: str) -> None:
         if self.coding is None:
@@ -240,6 +281,11 @@ class Design(NamedTuple):
 @functools.lru_cache(maxsize=8)
 def _single_terms(names: tuple[str, ...]) -> tuple[Term, ...]:
     return tuple(Term(name, (j,), frozenset([name])) for j, name in enumerate(names))
+
+
+def subsets(factors: frozenset[str]) -> Iterator[frozenset[str]]:
+    for size in range(len(factors) + 1):
+        yield from map(frozenset, itertools.combinations(factors, size))
 
 
 def _in_order(terms: Iterable[Term]) -> tuple[Term, ...]:

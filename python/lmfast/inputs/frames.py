@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.errors import listed
-from lmfast.inputs.columns import FORMULA_ADVICE, Source, numeric
+from lmfast.inputs.columns import FORMULA_ADVICE, Source, as_floats, as_stored, numeric
 from lmfast.inputs.design import check_distinct
 from lmfast.numerics import AnyArray
 
@@ -94,8 +94,10 @@ class Frame:
             if self.index is not None
             else getattr(native, "column_names", None) or nw.from_native(native).columns
         )
-        # Arrow keeps a pandas index in columns of this kind.
-        labels = [label for label in labels if not str(label).startswith("__index_level_")]
+        # Arrow keeps an unnamed pandas index in columns, and says so in its metadata.
+        if nw.dependencies.is_pyarrow_table(native) and (origin := native.schema.pandas_metadata):
+            index = [name for name in origin["index_columns"] if str(name).startswith("__index_")]
+            labels = [label for label in labels if label not in index]
         self.names = tuple(map(str, labels))
         check_distinct(self.names, argument)
         self._labels = dict(zip(self.names, labels, strict=True))
@@ -148,6 +150,21 @@ class Frame:
         self.require(names)
         whole = self._block if tuple(names) == self.names else None
         return [self.values(name) for name in names] if whole is None else [whole]
+
+    def blanked(self, code: float, but: Sequence[str]) -> Any:
+        """A copy in which each number that was stored for ``code`` is missing."""
+        import narwhals as nw
+
+        frame = self._frame
+        for name in self.names:
+            if name not in but and self.series(name).dtype.is_numeric():
+                values = self.values(name)
+                stored, column = as_stored(code, values), nw.col(self._labels[name])
+                if (as_floats(values) == stored).any():
+                    frame = frame.with_columns(
+                        nw.when(column.cast(nw.Float64) != stored).then(column)
+                    )
+        return frame.to_native()
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:

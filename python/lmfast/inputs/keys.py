@@ -1,5 +1,6 @@
 """Labels of rows and of members: group keys, clusters, folds and the levels of factors."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from lmfast.frozen import Frozen, lazy, seal
 from lmfast.inputs.columns import is_null, to_array
 from lmfast.inputs.frames import as_series
 from lmfast.numerics import AnyArray, IntArray, integers
+
+_UNNAMED = re.compile(r"key\d*")
 
 
 class Levels(NamedTuple):
@@ -52,7 +55,7 @@ def _sorted_levels(codes: IntArray, distinct: AnyArray, argument: str) -> Levels
 
 
 def _with_gaps(present: AnyArray, levels: Levels) -> Levels:
-    codes = np.full(len(present), -1)
+    codes = np.full(len(present), -1, np.int64)
     codes[present] = levels.codes
     return Levels(codes, levels.values)
 
@@ -172,7 +175,7 @@ class Keys(Frozen):
             records[name] = column
         return records
 
-    def take(self, index: IntArray) -> "Keys":
+    def take(self, index: IntArray | slice) -> "Keys":
         return Keys(self.kind, self.names, tuple(column[index] for column in self.columns))
 
     def find(self, key: Any) -> int:
@@ -187,6 +190,28 @@ class Keys(Frozen):
             if end:
                 return int(first)
         raise KeyError(f"No member has the key {key!r}. The keys are {listed(self.labels)}.")
+
+    def in_order_of(self, names: tuple[str, ...]) -> "Keys":
+        """Under these names. A part that has one of them goes to its place, and the rest keep
+        their order."""
+        if len(names) != len(self.names):
+            return self
+        ours = dict(zip(self.names, self.columns, strict=True))
+        rest = (column for name, column in ours.items() if name not in names)
+        columns = [ours[name] if name in ours else next(rest) for name in names]
+        return Keys(self.kind, names, tuple(columns))
+
+    def matched_to(self, other: "Keys") -> "Keys":
+        """With their parts in the other's order. Keys of different names are different things."""
+        given = [
+            {name for name in keys.names if not _UNNAMED.fullmatch(name)} for keys in (self, other)
+        ]
+        if given[0] - given[1] and given[1] - given[0]:
+            raise ValueError(
+                f"The keys differ: {listed(other.names)} and {listed(self.names)}. "
+                "Accumulate both by the same columns."
+            )
+        return self.in_order_of(other.names)
 
     def union(self, other: "Keys") -> tuple["Keys", IntArray, IntArray]:
         """The keys of both, and the places there of ours and of theirs."""

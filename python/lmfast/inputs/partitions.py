@@ -113,7 +113,7 @@ def reduce_partitions(request: Request) -> SufficientStats:
     }
     reducer = _Reducer(None, {**shared, "threads": options.get("threads") or 1}, None)
     if isinstance(X, str):
-        aside = column_names(options.get("weights"), options.get("freq"), by)
+        aside = column_names(by, options.get("weights"), options.get("freq"))
         coding = formulas().new_coding(X, list(map(str, data.columns)), aside)
         reducer = _Reducer(
             X, reducer.options, _with_levels(coding, data, [part[0] for part in parts])
@@ -127,4 +127,5 @@ def reduce_partitions(request: Request) -> SufficientStats:
     stats: SufficientStats | None = level[0].compute()
     if stats is None:
         raise ValueError("The data have no rows.")
+    stats._factor.threads = options.get("threads")  # the workers' limit is not the caller's
     return stats

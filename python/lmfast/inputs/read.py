@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 import numpy as np
 
 from lmfast.errors import check_choice, check_count, check_flag, listed, require
-from lmfast.inputs.columns import Source, numeric, roundoff_of, width_of
-from lmfast.inputs.design import Coding, Design, as_list, labels, plain_design
+from lmfast.inputs.columns import Source, as_floats, numeric, roundoff_of, width_of
+from lmfast.inputs.design import Coding, Design, labels, plain_design
 from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
 from lmfast.inputs.keys import Keys
 from lmfast.inputs.rows import Rows, could_name_columns
@@ -131,22 +131,51 @@ def _add_response(rows: Rows, y: Data) -> None:
         rows.design = rows.design._replace(y_name=block.names[0])
 
 
-def column_names(*arguments: Any) -> list[str]:
-    """The names of columns that these arguments give."""
-    names = []
-    for value in arguments:
-        if isinstance(value, tuple):  # a compound key, of which any part may be a name
-            names += [part for part in value if isinstance(part, str)]
-        elif isinstance(value, str) or could_name_columns(value):
-            names += as_list(value, "")
-    return names
+def _by_name(values: Data, argument: str, names: Sequence[str], named: bool) -> Frame | None:
+    """The frame, if it is one whose columns are to be found by these names. Numbered names such as
+    x0 count as the user's only if the frame has them all."""
+    frame = as_frame(values, argument)
+    return frame if frame is not None and (named or all(name in frame for name in names)) else None
+
+
+def _add_fitted_responses(rows: Rows, y: Data, fitted: Keys) -> None:
+    names = fitted.labels.tolist()
+    named = not np.array_equal(names, _numbered_responses(len(names)).labels)
+    if y is None and rows.frame is not None:
+        y, named = rows.frame.native, True
+    if (frame := _by_name(y, "y", names, named)) is None:
+        _add_response(rows, y)
+    else:
+        rows.align(frame.native, "y")
+        rows.arrays, rows.responses = rows.arrays + frame.arrays(names), fitted
+
+
+def column_names(by: Data, *others: Data) -> list[str]:
+    """The names of columns that these arguments give. Only ``by`` can give several."""
+    keys = by if isinstance(by, tuple) or could_name_columns(by) else [by]
+    return [value for value in (*keys, *others) if isinstance(value, str)]
 
 
 def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
     block = read_block(X, "X", aside)
     rows = block.rows(block.design())
     _add_response(rows, y)
+    if block.flat and rows.responses is not None:
+        _refuse_swapped(rows)
     return rows
+
+
+def _refuse_swapped(rows: Rows) -> None:
+    """statsmodels takes the response first, and then a design that starts with a constant."""
+    if (
+        len(rows.responses or ()) > 1
+        and rows.count > 2
+        and (as_floats(rows.response(0).arrays[-1]) == 1).all()
+    ):
+        raise ValueError(
+            "X has one dimension, and y has several columns that start with a constant, as in "
+            "statsmodels' OLS(y, X). Here the predictors come first, and the intercept is added."
+        )
 
 
 def restyle(design: Design, options: Mapping[str, Any]) -> Design:
@@ -172,6 +201,7 @@ def read(
     X: Data,
     y: Data,
     options: Mapping[str, Any],
+    by: Data = None,
     sides: Sequence[Data] = (),
     coding: Coding | None = None,
 ) -> Rows:
@@ -187,7 +217,7 @@ def read(
         # Small fits would spend longer on the general reader than on the arithmetic.
         rows = Rows([X], [y], len(y), plain_design(X.shape[1], roundoff_of(X)))
     else:
-        aside = column_names(y, options.get("weights"), options.get("freq"), *sides)
+        aside = column_names(by, y, options.get("weights"), options.get("freq"), *sides)
         if isinstance(X, str):
             rows = formulas().read(
                 X, options.get("data"), options.get("intercept", True), aside, coding
@@ -200,16 +230,18 @@ def read(
         weigh(rows, options.get("weights"), options.get("freq"))
         if rows.freq is not None:
             rows.design.refuse_learning("freq")
-        if not options.get("intercept", True):
-            rows.design = rows.design._replace(intercept=False)
+        if options.get("intercept", rows.design.intercept) != rows.design.intercept:
+            rows.design = rows.design.with_intercept(options["intercept"])
     return rows
 
 
-def read_new(design: Design, X: Data, y: Data = None, *, response: bool = False) -> Rows:
+def read_new(
+    design: Design, X: Data, y: Data = None, *, response: bool = False, keys: Keys | None = None
+) -> Rows:
     """Other rows of a model's columns. Frames are matched by name, and arrays by position."""
     if design.coding is not None:
         rows: Rows = formulas().read_new(design, X, response and y is None)
-    elif design.named and (frame := as_frame(X, "X")) is not None:
+    elif (frame := _by_name(X, "X", design.names, design.named)) is not None:
         rows = Block(frame.arrays(design.names), design.names, False, frame.native, frame).rows(
             design
         )
@@ -221,7 +253,12 @@ def read_new(design: Design, X: Data, y: Data = None, *, response: bool = False)
             raise ValueError(
                 f"X has {columns} columns, but the model has {p}: {listed(design.names)}.{advice}"
             )
-    if response and (y is not None or design.coding is None):
-        from_frame = y is None and rows.frame is not None and design.response in rows.frame
+    if not response or (y is None and design.coding is not None):
+        return rows
+    if keys is not None and keys.kind == "response":
+        _add_fitted_responses(rows, y, keys)
+    else:
+        in_frame = rows.frame is not None and design.response in rows.frame
+        from_frame = y is None and in_frame and design.response not in design.names
         _add_response(rows, design.response if from_frame else y)
     return rows

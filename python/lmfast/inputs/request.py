@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmfast.factor import factor_rows, factor_runs
+from lmfast.factor import factor_groups, factor_rows
 from lmfast.inputs.frames import as_frame, is_dask
 from lmfast.inputs.keys import Runs
 from lmfast.inputs.read import Data, Missing, check_options, read
@@ -85,7 +85,7 @@ def read_rows(request: Request, need: str, sides: Sequence[Data] = ()) -> Rows:
             f"{need} needs the rows themselves, which {form} cannot give. "
             "Pass arrays or a frame in memory."
         )
-    return read(request.X, request.y, request.options, (request.by, *sides))
+    return read(request.X, request.y, request.options, request.by, sides)
 
 
 def summarise_rows(rows: Rows, by: Data) -> tuple[SufficientStats, Runs | None]:
@@ -97,7 +97,7 @@ def summarise_rows(rows: Rows, by: Data) -> tuple[SufficientStats, Runs | None]:
         )
     rows.design.refuse_learning("by=")
     runs, keys = rows.groups(by)
-    factor = factor_runs(rows.take(runs.order), runs.starts, len(keys))
+    factor = factor_groups(rows.take(runs.order), runs.starts)
     return SufficientStats(factor, rows.design, rows.weighting, keys), runs
 
 

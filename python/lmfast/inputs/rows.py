@@ -45,6 +45,7 @@ class Rows:
 
     def __init__(self, x: list[Source], y: list[Source], count: int, design: Design) -> None:
         self.arrays, self.x_arrays, self.count, self.design = x + y, len(x), count, design
+        self.length = count  # of the arrays
 
     def but(self, **changes: Any) -> "Rows":
         other = copy.copy(self)

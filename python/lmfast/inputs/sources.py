@@ -29,16 +29,19 @@ def accumulate(
 def summarise(request: Request) -> SufficientStats:
     form = form_of(request)
     if form == "rows":
-        return summarise_rows(
-            read(request.X, request.y, request.options, (request.by,)), request.by
-        )[0]
+        return summarise_rows(read(request.X, request.y, request.options, request.by), request.by)[
+            0
+        ]
     if form == "statistics":
         return _restyled(request)
+    # The parts are matched by their own names, and only their sum is renamed.
+    styles = {name: request.options.get(name) for name in ("names", "terms")}
+    plain = request._replace(options={**request.options, **dict.fromkeys(styles)})
     if form == "batches":
-        return reduce_batches(request)
+        return _restyled(Request(reduce_batches(plain), None, styles))
     from lmfast.inputs.partitions import reduce_partitions
 
-    return reduce_partitions(request)
+    return _restyled(Request(reduce_partitions(plain), None, styles))
 
 
 def _restyled(request: Request) -> SufficientStats:
@@ -50,13 +53,8 @@ def _restyled(request: Request) -> SufficientStats:
             "Pass it to lmfast.accumulate, with the rows."
         )
     design = restyle(stats._design, request.options)
-    if design.intercept and not request.options.get("intercept", True):
-        if design.coding is not None and design.coding.levels:
-            raise ValueError(
-                "These statistics code their factors for a model with an intercept. "
-                "Accumulate them with intercept=False."
-            )
-        design = design._replace(intercept=False)
+    if request.options.get("intercept", design.intercept) != design.intercept:
+        design = design.with_intercept(request.options["intercept"])
     return SufficientStats(stats._factor, design, stats._weighting, stats._keys)
 
 

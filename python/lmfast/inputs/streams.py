@@ -30,7 +30,7 @@ def summarise_part(request: Request, coding: Coding | None) -> SufficientStats |
         for part in ([options["data"]] if isinstance(X, str) else [X, y])
     ):
         return None
-    rows = read(X, y, options, (by,), coding)
+    rows = read(X, y, options, by, (), coding)
     rows.design.refuse_learning("data that come in parts")
     return summarise_rows(rows, by)[0]
 

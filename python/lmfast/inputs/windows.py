@@ -47,7 +47,7 @@ def find_windows(
     if codes is not None:
         bounds, order, _ = sort_runs(codes)
         starts = np.repeat(bounds[:-1], np.diff(bounds))
-    ends = np.arange(1, len(starts) + 1)
+    ends = np.arange(1, len(starts) + 1, dtype=np.int64)
 
     if clock is not None:
         clock = clock if order is None else clock[order]

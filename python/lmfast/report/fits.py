@@ -8,7 +8,7 @@ from lmfast.errors import listed
 from lmfast.inference.rank import count_statuses
 from lmfast.numerics import along
 from lmfast.report.table import Table
-from lmfast.result import stacked, widened
+from lmfast.result import coefficient_table, stacked
 
 if TYPE_CHECKING:
     from lmfast.inference.fit import Fit
@@ -55,14 +55,14 @@ def notes(fit: "Fit", covariance: bool = True) -> list[str]:
                 f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p "
                 "are not defined."
             )
-    if (
-        covariance
-        and fit._robust is not None
-        and (np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)).any()
-    ):
-        lines.append(
-            "Some errors cannot be estimated: one row or one cluster decides the coefficient."
-        )
+    if covariance and fit._robust is not None:
+        unknown = np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)
+        if len(names := fit.names[np.atleast_2d(unknown).any(axis=0)]):
+            lines.append(
+                f"The errors of {listed(names)} cannot be estimated"
+                f"{'' if fit._keys is None else ' in some fits'}: one row or one cluster helps to "
+                "decide the coefficient."
+            )
     if fit._selected:
         lines.append(
             "These p-values and intervals ignore the selection of the columns, and so are "
@@ -80,22 +80,25 @@ def long_table(fit: "Fit") -> Table:
 
 def wide_table(fit: "Fit", brief: bool = False) -> Table:
     """A coefficient's column has its name, and the others are called ``name_stderr`` and so on."""
-    parts, names = {"{}": fit.coef}, ["nobs", "status", "r2", "f_pvalue"]
-    if not brief:
-        parts |= {"{}_stderr": fit.stderr, "{}_pvalue": fit.pvalues}
+    parts: dict[str, Any] = {"{}": fit.coef}
+    names, lines = ["nobs", "status", "r2", "f_pvalue"], notes(fit)
+    if brief:
+        hint = "Use .table() for standard errors and tests."
+        lines = [f"Status: {count_statuses(fit.status)}.", *lines, hint]
+    else:
+        parts |= {"{}_stderr": fit.stderr, "{}_pvalue": fit.pvalues, "{}_estimable": fit.estimable}
         names += ["fvalue", "sigma2"]
     overall = {name: getattr(fit, name) for name in names}
-    return Table(widened(fit._keys, fit.names, parts, overall), _title(fit), notes(fit))
+    return coefficient_table(
+        fit._keys, fit.names, fit.estimable, parts, overall, _title(fit), lines
+    )
 
 
 def summary(fit: "Fit") -> Table:
     from lmfast.report.text import pvalue
 
     if fit._keys is not None:
-        table = wide_table(fit, brief=True)
-        status = f"Status: {count_statuses(fit.status)}."
-        hint = "Use .table() for standard errors and tests."
-        return Table(table, table.title, [status, *table.notes, hint])
+        return wide_table(fit, brief=True)
     table = long_table(fit)
     columns = {
         name: column for name, column in table.items() if name != "estimable" or not column.all()
@@ -113,5 +116,5 @@ def summary(fit: "Fit") -> Table:
             f"{'< ' + p[1:] if p[0] == '<' else '= ' + p}."
         )
     elif fit._robust is not None and fit.df_model and fit.rss > 0:
-        lines.append("F is not defined: the covariance of the slopes is singular.")
+        lines.append("F is not defined: the covariance of the slopes is singular or unknown.")
     return Table(columns, table.title, [*lines, *table.notes])

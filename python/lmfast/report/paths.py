@@ -1,5 +1,6 @@
 """The tables and notes of paths and of their models."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,12 +8,14 @@ import numpy as np
 from lmfast.inputs.design import labels
 from lmfast.numerics import AnyArray, along
 from lmfast.report.table import Table
-from lmfast.result import stacked, widened
+from lmfast.result import coefficient_table, stacked, widened
+from lmfast.selection.models import Sweep
 
 if TYPE_CHECKING:
     from lmfast.selection.model import Model
     from lmfast.selection.path import ModelPath
 
+_MOST_LISTED = 500
 _STATISTICS = (
     "size",
     "df",
@@ -78,8 +81,26 @@ def _notes(path: "ModelPath") -> list[str]:
     return lines
 
 
+def _entering(path: "ModelPath") -> list[list[str]]:
+    """On a path that takes columns in order, the terms that each model adds."""
+    sweep, (names, places) = path._models, path._term_lookup
+    assert isinstance(sweep, Sweep)
+    steps = itertools.pairwise([0, *sweep.size])
+    return [names[sorted(set(places[sweep.order[a:b]]))].tolist() for a, b in steps]
+
+
 def _term_lists(path: "ModelPath") -> AnyArray:
-    return labels([", ".join(terms) for terms in path.terms])
+    """Written out, the lists of a long nested path would grow with its square."""
+    if not isinstance(path._models, Sweep) or len(path._models.order) <= _MOST_LISTED:
+        return labels([", ".join(terms) for terms in path.terms])
+    return labels(
+        [
+            ", ".join(path._terms_at(index) if size <= _MOST_LISTED else ["...", *added])
+            for index, (size, added) in enumerate(
+                zip(path._models.size, _entering(path), strict=True)
+            )
+        ]
+    )
 
 
 def path_table(path: "ModelPath") -> Table:
@@ -101,6 +122,8 @@ def wide_path_table(path: "ModelPath") -> Table:
 
 def _changes(path: "ModelPath") -> list[str]:
     """What each model adds to the one before it, and drops from it."""
+    if isinstance(path._models, Sweep):
+        return [", ".join(f"+ {name}" for name in added) for added in _entering(path)]
     names, changes = path._term_lookup[0], []
     before = np.zeros(len(names), bool)
     for now in map(path._has_terms, range(len(path._models.size))):
@@ -136,8 +159,10 @@ def summary(path: "ModelPath") -> Table:
     return Table(stacked(path._keys, columns), _title(path), notes)
 
 
-def model_table(model: "Model", wide: bool) -> Table:
+def model_table(model: "Model", wide: bool = False, brief: bool = False) -> Table:
     columns: dict[str, Any] = {"term": model.names, "coef": model.coef}
+    if not (brief and model.estimable.all()):
+        columns["estimable"] = model.estimable
     if model._keys is not None:
         columns["size"] = along(model.size)
         note = f"{len(model):,} models"
@@ -146,7 +171,11 @@ def model_table(model: "Model", wide: bool) -> Table:
         note = f"Model {model.index}: size {model.size}, df {model.df:.4g}{penalty}"
         note += f", RSS {model.rss:.5g}"
     note += f", chosen by {model._rule}." if model._rule else "."
-    if wide:
-        overall = {name: getattr(model, name) for name in ("size", "df", "rss")}
-        columns = widened(model._keys, model.names, {"{}": model.coef}, overall)
-    return Table(columns if wide else stacked(model._keys, columns), _title(model._path), [note])
+    title = _title(model._path)
+    if not wide:
+        return Table(stacked(model._keys, columns), title, [note])
+    overall = {name: getattr(model, name) for name in ("size", "df", "rss")}
+    parts: dict[str, Any] = {"{}": model.coef, "{}_estimable": model.estimable}
+    return coefficient_table(
+        model._keys, model.names, model.estimable, parts, overall, title, [note]
+    )

@@ -22,6 +22,7 @@ class Table(Frozen, dict[str, AnyArray]):
     title: str
     notes: tuple[str, ...]
     _figure: str | None
+    _estimable: Mapping[str, AnyArray]  # for the columns that are a coefficient under its own name
 
     def __init__(
         self,
@@ -29,14 +30,15 @@ class Table(Frozen, dict[str, AnyArray]):
         title: str = "",
         notes: Sequence[str] = (),
         figure: str | None = None,
+        estimable: Mapping[str, AnyArray] | None = None,
     ) -> None:
         super().__init__(
             {name: seal(np.asarray(column).view()) for name, column in columns.items()}
         )
-        self._set(title=title, notes=tuple(notes), _figure=figure)
+        self._set(title=title, notes=tuple(notes), _figure=figure, _estimable=estimable or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (dict(self), self.title, self.notes, self._figure)
+        return Table, (dict(self), self.title, self.notes, self._figure, self._estimable)
 
     def __missing__(self, name: str) -> Never:
         raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")

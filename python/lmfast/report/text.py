@@ -47,6 +47,16 @@ def _measurements(values: FloatArray) -> list[str]:
     return [f"{value:.{decimals}f}" for value in values]
 
 
+def _column(table: "Table", name: str, shown: AnyArray) -> list[str]:
+    values = table[name][shown]
+    if name not in table._estimable:
+        return _cells(name, values)
+    marked = ~table._estimable[name][shown] & ~np.isnan(values)
+    return [
+        f"({cell})" if mark else cell for cell, mark in zip(_cells("", values), marked, strict=True)
+    ]
+
+
 def _cells(name: str, values: AnyArray) -> list[str]:
     if values.dtype.kind == "M":
         return list(np.datetime_as_string(values, unit="auto"))
@@ -69,9 +79,7 @@ def _body(table: "Table", style: str) -> tuple[str, list[str]]:
         notes.append(f"{len(table) - _MOST_COLUMNS:,} more columns are not shown.")
     long = count > MOST_ROWS
     shown = np.r_[:ROWS_AT_EACH_END, -ROWS_AT_EACH_END:0] if long else np.arange(count)
-    rows = [
-        list(row) for row in zip(*(_cells(name, table[name][shown]) for name in names), strict=True)
-    ]
+    rows = [list(row) for row in zip(*(_column(table, name, shown) for name in names), strict=True)]
     if long:
         rows.insert(ROWS_AT_EACH_END, ["..."] * len(names))
         notes.append(f"{len(shown)} of {count:,} rows are shown.")

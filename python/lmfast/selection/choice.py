@@ -1,13 +1,35 @@
 """A choice among terms, laid out for the core's searches."""
 
+import copy
 from collections.abc import Iterable
 
 import numpy as np
 
 from lmfast.errors import listed
-from lmfast.inputs.design import Design
+from lmfast.inputs.design import Design, subsets
 from lmfast.numerics import BoolArray, FloatArray, IntArray, integers, unit_of
 from lmfast.problem import Problem
+
+
+def _check_coding(design: Design, forced: BoolArray) -> None:
+    """A factor loses a column where an earlier term spans it. Unless every subset with the one has
+    the other, some subsets would not be the models that their terms name."""
+    if design.coding is None or not design.coding.levels:
+        return
+    spanned_by: dict[frozenset[str], int | None] = {frozenset(): None} if design.intercept else {}
+    for t, term in enumerate(design.terms):
+        categorical = frozenset(name for name in term.factors if name in design.coding.levels)
+        for part in ((term.factors - categorical) | some for some in subsets(categorical)):
+            first = spanned_by.setdefault(part, t)
+            if first is None or forced[first] or design.terms[first].factors <= term.factors:
+                continue
+            lender = design.terms[first].name
+            lacking = f"the term {':'.join(sorted(part))!r}" if part else "the intercept"
+            raise ValueError(
+                f"The term {term.name!r} is coded for a model that has {lender!r}, so a subset "
+                f"with only the first would not be the model that it names. Add {lacking} to the "
+                f"formula, or pass force=[{lender!r}]."
+            )
 
 
 class Choice:
@@ -24,12 +46,7 @@ class Choice:
         self.order = integers([j for term in terms for j in term.columns])
         self.problem = problem.subset(self.order)
         self.term_starts = integers([0, *np.cumsum(self.widths)])
-        parents = [
-            [t for t, other in enumerate(terms) if other.factors < term.factors]
-            if len(term.factors) > 1
-            else []
-            for term in terms
-        ]
+        parents = design.margins()
         self.parent_starts = integers([0, *np.cumsum([len(some) for some in parents])])
         self.parents = integers([t for some in parents for t in some])
 
@@ -41,6 +58,7 @@ class Choice:
                     f"force has the interaction {terms[t].name!r} without {listed(lacking)}. "
                     "Force its main effects too."
                 )
+        _check_coding(design, self.forced)
         self.max_size = len(self.order) if max_size is None else min(max_size, len(self.order))
         if (least := self.widths @ self.forced) > self.max_size:
             raise ValueError(
@@ -55,6 +73,12 @@ class Choice:
         return integers(
             [j for t in listing for j in self.order[self.term_starts[t] : self.term_starts[t + 1]]]
         )
+
+    def by_size(self) -> "Choice":
+        """The same choice, in which only models of one size compete."""
+        plain = copy.copy(self)
+        plain.gain = plain.cost = None
+        return plain
 
     def rank_by(self, rule: str, sigma: float) -> None:
         """Makes models of different sizes compete by a rule; each is monotone in rss / tss."""

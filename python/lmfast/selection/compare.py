@@ -61,6 +61,6 @@ def compare(
         )
     notes = [
         f"Chosen by {rule}, with sigma2 = {common[0].sigma2:.4g}. "
-        "Cp flatters a method that searches; cv_mse does not."
+        "Cp flatters a method that searches. So, by less, does the least of many cv_mse values."
     ]
     return Table(columns, "Comparison of methods", notes, figure="comparison")

@@ -19,6 +19,7 @@ from lmfast.selection.models import (
 
 # Where column lengths differ by more, an ordinary SVD loses the directions of the short ones.
 _EVEN_LENGTHS = 1e4
+_UNEVEN = "The columns' scales are too far apart to decompose. Pass scale=True."
 
 
 class Spectrum(NamedTuple):
@@ -46,9 +47,13 @@ class Spectrum(NamedTuple):
         return cls(scales, left, singular, axes, y @ left, basis)
 
 
-def _svd(matrix: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+def _are_even(matrix: FloatArray) -> bool:
     lengths = norm(matrix, axis=0)
-    if lengths.max(initial=0) <= _EVEN_LENGTHS * lengths[lengths > 0].min(initial=np.inf):
+    return bool(lengths.max(initial=0) <= _EVEN_LENGTHS * lengths[lengths > 0].min(initial=np.inf))
+
+
+def _svd(matrix: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    if _are_even(matrix):
         axes, singular, left = np.linalg.svd(matrix.T, full_matrices=False)
         return left.T, singular, axes
     from scipy.linalg.lapack import dgejsv
@@ -56,7 +61,7 @@ def _svd(matrix: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
     # Jacobi's method with full pivoting is accurate for each singular value, whatever the scaling.
     singular, axes, left, work, _, failed = dgejsv(matrix.T, joba=2, jobr=0, jobp=1)
     if failed:
-        raise ValueError("The columns' scales are too far apart to decompose. Pass scale=True.")
+        raise ValueError(_UNEVEN)
     return left, singular * (work[0] / work[1]), axes
 
 
@@ -164,6 +169,10 @@ class Pls(Components):
         self.scores, self.effects = scores[:count].T, effects[:count] * y_unit
         self.spreads = np.einsum("ij,ij->j", self.weights, self.loadings)
         self.raw_residual = np.hypot(residuals[: count + 1] * y_unit, floor)
+        # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
+        ended = count != max_size and not scale and not _are_even(matrix * self.scales)
+        if ended and self.raw_residual[-1] > problem.residual + 1e-6 * problem.total:
+            raise ValueError(_UNEVEN)
 
     @lazy
     def residual(self) -> FloatArray:
@@ -171,9 +180,11 @@ class Pls(Components):
 
     @lazy
     def df(self) -> FloatArray:
-        nominal = doubles(self.size + self.problem.intercept)
-        if not self.effective:
-            return nominal
+        return self.effective_df if self.effective else doubles(self.size + self.problem.intercept)
+
+    @lazy
+    def effective_df(self) -> FloatArray:
+        nominal = self.size + self.problem.intercept
         capped: FloatArray = np.minimum(
             np.maximum.accumulate(np.fmax(self.trace, nominal)),
             self.problem.rank + self.problem.intercept,

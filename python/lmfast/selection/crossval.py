@@ -8,17 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast import _lmcore
-from lmfast.errors import check_count
+from lmfast.errors import check_count, check_range
 from lmfast.factor import DROPPED, NOBS, Factor, factor_rows
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.keys import Runs, sort_runs
 from lmfast.inputs.read import Data
 from lmfast.inputs.rows import Rows
-from lmfast.numerics import BoolArray, FloatArray, IntArray, PerMember, doubles, norm, unit_of
+from lmfast.numerics import (
+    EPSILON,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    doubles,
+    norm,
+    unit_of,
+)
 from lmfast.prediction import centred_map
 from lmfast.problem import Problem
 from lmfast.runtime import Progress
-from lmfast.selection.models import Models
+from lmfast.selection.models import Held, Models
 
 # Makes the models of a problem. Given other models, it takes their penalties.
 Method = Callable[[Problem, Models | None], Models]
@@ -34,10 +43,20 @@ class Errors(NamedTuple):
 
     @classmethod
     def of(
-        cls, problem: Problem, mse: FloatArray, se: FloatArray, unit: float, folds: str
+        cls,
+        problem: Problem,
+        mse: FloatArray,
+        scatter: FloatArray,
+        spare: PerMember,
+        unit: float,
+        folds: str,
     ) -> "Errors":
-        """Errors that are only rounding are 0, so that exact fits tie."""
+        """With s the folds' shares of the weight and m their means, ``scatter`` is the sum of
+        s² (m - mse)², and ``spare`` is 1 less the sum of s². Errors that are only rounding are 0,
+        so that exact fits tie."""
+        check_range(np.fmin.reduce(mse))
         real = problem.without_rounding(np.sqrt(mse * problem.factor.weight) * unit) != 0
+        se = np.sqrt(scatter / np.maximum(spare, EPSILON))
         return cls(mse * real, se * real, unit, folds)
 
     def member(self, index: int) -> "Errors":
@@ -60,10 +79,15 @@ class Plan(NamedTuple):
     codes: IntArray | None = None
     seed: int = 0
 
+    @staticmethod
+    def column(cv: Data) -> Data:
+        """The argument, unless it is the keyword, which no column is taken for."""
+        return None if isinstance(cv, str) and cv == "loo" else cv
+
     @classmethod
     def read(cls, cv: Data, seed: int, rows: Rows) -> tuple["Plan", Rows]:
         """Also gives the rows, less any whose fold is missing."""
-        if isinstance(cv, str) and cv == "loo":
+        if cls.column(cv) is None:
             return cls(), rows
         if isinstance(cv, numbers.Number):
             return cls(check_count("cv", cv, 2), seed=seed), rows
@@ -127,6 +151,11 @@ class CrossValidation:
             unused = np.setdiff1d(np.arange(rows.count), usable, assume_unique=True)
             self.total.data[DROPPED] = factor_rows(rows.take(unused)).data[DROPPED]
 
+    @property
+    def count(self) -> int:
+        """The most training sets that will be fitted."""
+        return self.rows.count if self.folds is None else len(self.folds.codes)
+
     def _block(self, first: int, end: int) -> Factor:
         assert self.folds is not None
         if (first, end) not in self.blocks:
@@ -145,32 +174,24 @@ class CrossValidation:
         unit = unit_of(problem.total / problem.factor.weight**0.5)
         score = functools.partial(_held_out_error, method, models, unit)
         if self.folds is None:
-            sums = self._leave_one_out(models, score, unit)
-            count = problem.nobs
-            label = "leave-one-out"
-            variance = np.maximum(sums[2] - sums[1] ** 2 / count, 0) / (count - 1)
-            return Errors.of(
-                problem, sums[0] / problem.factor.weight, np.sqrt(variance / count), unit, label
-            )
-        count = len(self.folds.codes)
-        means, weights = np.empty((count, len(models.size))), np.empty(count)
+            mse, squares, first, second = self._leave_one_out(models, score, unit)
+            scatter = np.maximum(second - 2 * mse * first + mse**2 * squares, 0)
+            return Errors.of(problem, mse, scatter, 1 - squares, unit, "leave-one-out")
+        count = self.count
+        means, shares = np.empty((count, len(models.size))), np.empty(count)
         with Progress("cross-validating") as progress:
             for fold, training in _training_sets(self._block, 0, count, None):
                 progress.show(fold, count)
                 held = self._block(fold, fold + 1)
-                means[fold], weights[fold] = score(training, held), held.weight
-        return Errors.of(
-            problem,
-            weights @ means / weights.sum(),
-            means.std(axis=0, ddof=1) / count**0.5,
-            unit,
-            f"{count}-fold",
-        )
+                means[fold], shares[fold] = score(training, held), held.weight / self.total.weight
+        mse = shares @ means
+        scatter = norm(shares[:, None] * (means - mse), axis=0) ** 2
+        return Errors.of(problem, mse, scatter, 1 - shares @ shares, unit, f"{count}-fold")
 
     def _leave_one_out(
         self, models: Models, score: Callable[[Factor | None, Factor], FloatArray], unit: float
     ) -> FloatArray:
-        """The sums of weight e², e² and e⁴ over the rows."""
+        """With s each repeat's share of the weight: the sums of s e², s², s² e² and s² e⁴."""
         rows = self.rows.take(self.rows.usable())
         sums, refit = _closed_form(models, rows, unit)
         hard = np.flatnonzero(refit)
@@ -193,12 +214,10 @@ class CrossValidation:
                         )
                     )
                     training = twins if training is None else training + twins
-                squares = score(training, held)
-                sums += [
-                    held.weight * squares,
-                    held.data[NOBS] * squares,
-                    held.data[NOBS] * squares**2,
-                ]
+                share = held.weight / self.total.weight
+                terms, each = share * score(training, held), share / held.data[NOBS]
+                sums[1] += share * each
+                sums[[0, 2, 3]] += terms, terms * each, terms**2 / held.data[NOBS]
         return sums
 
 
@@ -207,18 +226,22 @@ def _held_out_error(
 ) -> FloatArray:
     """Each model's weighted mean squared error on the held rows, after fitting afresh."""
     assert training is not None
-    refitted = method(models.problem.on(training), models)
+    whole = models.problem
+    refitted = method(whole.on(training), models)
     centre = refitted.problem.factor
     gaps = (held.high - centre.high) + (held.low - centre.low)
     rows = np.vstack([held.root / held.weight**0.5, gaps])
-    errors = rows[:, -1] - refitted.slopes[refitted.matching(models)] @ rows[:, :-1].T
-    squares: FloatArray = (norm(errors) / unit) ** 2
+    mean = np.zeros(len(rows))
+    if not whole.intercept and whole.spans_constant:
+        mean[-1] = training.y_part(training.high)
+    predictions = refitted.predictions(Held(rows[:, :-1], held.weight, mean, whole))
+    squares: FloatArray = (norm(rows[:, -1] - predictions[refitted.matching(models)]) / unit) ** 2
     return squares
 
 
 def _closed_form(models: Models, rows: Rows, unit: float) -> tuple[FloatArray, BoolArray]:
     """The sums over the rows for which there is one, and flags for the rest."""
-    sums, refit = np.zeros((3, len(models.size))), np.zeros(rows.count, bool)
+    sums, refit = np.zeros((4, len(models.size))), np.zeros(rows.count, bool)
     if (form := models.leave_one_out()) is None:
         return sums, ~refit
     (basis, effects, filters), rescaling = form
@@ -233,7 +256,8 @@ def _closed_form(models: Models, rows: Rows, unit: float) -> tuple[FloatArray, B
         doubles(matrix.T),
         doubles(filters),
         effects / unit,
-        problem.intercept / problem.factor.weight,
+        problem.intercept,
+        problem.factor.weight,
         rescaling,
         sums,
         refit,

@@ -69,9 +69,10 @@ def _make_path(
         stats = summarise(request)
         _, models = models_of(stats)
     else:
-        plan, rows = Plan.read(cv, seed, read_rows(request, "cv=", [cv]))
+        plan, rows = Plan.read(cv, seed, read_rows(request, "cv=", [Plan.column(cv)]))
         if rows.responses is None and by is None:
             validation = CrossValidation(plan, rows)
+            recipe.expect(1 + validation.count)
             stats = SufficientStats(validation.total, rows.design, rows.weighting, None)
             method, models = models_of(stats)
             errors = validation.errors(method, models)
@@ -227,6 +228,11 @@ def lasso(
         scale: Penalise the slopes of columns divided by their standard deviations.
         **options: See ``PathOptions``.
     """
+    if options.get("terms") is not None:
+        raise ValueError(
+            "The lasso takes each column alone, so it cannot honour terms=. "
+            "Leave that out, or use stepwise or best_subsets."
+        )
     return _make_path("lasso", recipes.Lasso(penalties, scale), X, y, options)
 
 
@@ -280,8 +286,8 @@ def best_subsets(
         keep: How many subsets to give at each size, best first.
         force: Terms that are in every model, by name or by their columns.
         best_by: Give only the ``keep`` best overall by this rule, which is far quicker.
-        time_limit: In seconds, for each search. One that it stops warns, sets ``optimal`` false and
-            gives proven lower bounds in ``rss_bound``.
+        time_limit: In seconds, for the whole call. A search that it stops warns, sets ``optimal``
+            false and gives proven lower bounds in ``rss_bound``.
         **options: See ``PathOptions``.
     """
     recipe = recipes.BestSubsets(max_size, keep, force, best_by, time_limit)

@@ -1,5 +1,6 @@
 """One model of a path."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from lmfast.frozen import lazy
 from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, Missing
-from lmfast.numerics import AnyArray, FloatArray, PerMember, along, pick, where
+from lmfast.numerics import AnyArray, BoolArray, FloatArray, IntArray, PerMember, along, pick, where
 from lmfast.problem import blank
 from lmfast.report import paths
 from lmfast.report.table import Table
@@ -65,8 +66,24 @@ class Model(Batchable):
         """The names of its terms; for a batch, a tuple of those for each member."""
         if self._keys is None:
             return self._path._terms_at(self.index) if self.index >= 0 else ()
-        terms = (*self._path.terms, ())
+        terms = {i: self._path._terms_at(i) if i >= 0 else () for i in set(self.index)}
         return tuple(terms[i] for i in self.index)
+
+    def _deficient(self) -> Iterator[tuple[int, IntArray]]:
+        """The places and the columns of the least-squares models here that have aliased ones."""
+        short = self.df < self.size + self._path._problem.intercept
+        for index in np.unique(np.asarray(self.index)[short]):
+            if (columns := self._path._models.columns_at(index)) is not None:
+                yield index, columns
+
+    @lazy
+    def estimable(self) -> BoolArray:
+        """Whether each coefficient would be the same whichever aliased column was left out."""
+        problem, flags = self._path._problem, ~np.isnan(self.coef)
+        for index, columns in self._deficient():
+            places = np.append(np.arange(int(problem.intercept)), columns + problem.intercept)
+            flags[..., places] &= problem.subset(columns).estimable | along(self.index != index)
+        return flags
 
     @lazy
     def size(self) -> PerMember:
@@ -94,10 +111,9 @@ class Model(Batchable):
         applied = path._apply(X, by=by, missing=missing)
         deviations = applied.deviations(self._slopes)
         deviations += applied.each(where(np.isnan(self.rss), np.nan, 0.0))
-        lost, deficient = np.array(False), self.df < self.size + path._problem.intercept
-        for index in np.unique(np.asarray(self.index)[deficient]):
-            if (columns := path._models.columns_at(index)) is not None:
-                lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
+        lost = np.array(False)
+        for index, columns in self._deficient():
+            lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
         return applied.fitted(blank(deviations, lost, "predictions"))
 
     def refit(self) -> Fit:
@@ -125,3 +141,6 @@ class Model(Batchable):
     def table(self, wide: bool = False) -> Table:
         """A row for each coefficient of each member or, if ``wide``, for each member."""
         return paths.model_table(self, wide)
+
+    def _printout(self) -> Table:
+        return paths.model_table(self, brief=True)

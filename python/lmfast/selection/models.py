@@ -15,6 +15,7 @@ from lmfast.numerics import (
     pick,
     prepend,
     quietly,
+    scattered,
     times,
     transposed,
     unit_of,
@@ -42,7 +43,6 @@ class Rescaling(NamedTuple):
     axes: FloatArray
     singular: FloatArray
     slopes: FloatArray
-    weight: float
 
 
 class Smoother(NamedTuple):
@@ -51,6 +51,28 @@ class Smoother(NamedTuple):
     basis: FloatArray  # p × d: the centred predictors times this are the directions
     effects: FloatArray
     filters: FloatArray  # models × d
+
+
+class Held(NamedTuple):
+    """Rows that a fit has not seen, in any form that has their cross products."""
+
+    x: FloatArray  # centred as the fit's own rows were, with a total weight of 1
+    weight: float  # what that total was
+    mean: FloatArray  # the prediction of them that uses no column
+    whole: Problem  # of these rows and the fit's together
+
+
+def free_directions(part: Problem, columns: IntArray, held: Held) -> tuple[IntArray, FloatArray]:
+    """The places among ``columns``, whose problem is ``part``, of those that only the held rows
+    tell from the earlier ones; and the unit direction in which each lets the predictions move
+    while the fit stays as good."""
+    lost = np.flatnonzero(np.isnan(part.slopes) & ~np.isnan(held.whole.subset(columns).slopes))
+    whitener, reduced, _, noise, _ = part.geometry
+    x = held.x[:, columns]
+    moves = x[:, lost] - x @ whitener @ reduced[:, lost]
+    real = norm(moves, axis=0) * held.weight**0.5 > noise[lost]
+    directions = np.linalg.qr(moves[:, real])[0]
+    return lost[real][: directions.shape[1]], directions
 
 
 class Models:
@@ -80,6 +102,10 @@ class Models:
         slopes: FloatArray = self.slopes[index]
         return slopes
 
+    def predictions(self, held: Held) -> FloatArray:
+        """Models × rows. Of equally good least-squares fits, that nearest to ``held.mean``."""
+        return self.slopes @ held.x.T
+
     def columns_at(self, index: int) -> IntArray | None:
         """The columns in a model, if it is the least-squares fit of some."""
         return None
@@ -91,6 +117,11 @@ class Models:
     @property
     def noise_df(self) -> FloatArray:
         """The variance of the fitted values, in units of the noise's."""
+        return self.df
+
+    @property
+    def effective_df(self) -> FloatArray:
+        """What the models really spend, whatever ``df`` was asked to count."""
         return self.df
 
     @property
@@ -159,9 +190,7 @@ class Sweep(Models):
         self.residual = np.where(present, part.without_rounding(residual), np.nan)
 
     def _in_all_columns(self, slopes: FloatArray) -> FloatArray:
-        whole = np.zeros((*slopes.shape[:-1], self.problem.factor.predictors))
-        whole[..., self.order] = slopes
-        return whole
+        return scattered(slopes, self.order, self.problem.factor.predictors)
 
     @lazy
     def slopes(self) -> FloatArray:
@@ -174,6 +203,14 @@ class Sweep(Models):
         whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
         inside = np.arange(effects.shape[-1]) < np.asarray(pick(self.ranks, index))[..., None]
         return self._in_all_columns(times(whitener, effects * inside))
+
+    def predictions(self, held: Held) -> FloatArray:
+        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        values = running_slopes(held.x[:, self.order] @ whitener, effects)[self.ranks]
+        if self.part.any_aliased:
+            places, free = free_directions(self.part, self.order, held)
+            values -= ((values - held.mean) @ free * (places < self.size[:, None])) @ free.T
+        return values
 
     def columns_at(self, index: int) -> IntArray:
         return np.sort(self.order[: self.size[index]])

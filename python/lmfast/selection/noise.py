@@ -48,7 +48,7 @@ def find_noise(models: Models, sigma2: float | None, sigma2_at: int | None) -> N
     saturated = noise.df == 0
     if not models.stands_in or not np.any(saturated):
         return noise
-    index = (models.df <= 0.75 * along(models.problem.nobs)).sum(axis=-1) - 1
+    index = (models.effective_df <= 0.75 * along(models.problem.nobs)).sum(axis=-1) - 1
     fallback, other = saturated & (index >= 0), _noise_of(models, index)
     sigma, df, residual = where(fallback, other[:3], np.broadcast_arrays(*noise[:3]))
     return Noise(sigma, df, residual, fallback)

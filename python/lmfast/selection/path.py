@@ -26,6 +26,7 @@ from lmfast.numerics import (
 from lmfast.report import paths
 from lmfast.report.table import Table
 from lmfast.result import Batchable, position
+from lmfast.runtime import check_memory
 from lmfast.scores import Scores
 from lmfast.selection.components import Components, Pls
 from lmfast.selection.crossval import Errors
@@ -135,6 +136,8 @@ class ModelPath(Scores, Batchable):
     @lazy
     def terms(self) -> tuple[tuple[str, ...], ...]:
         """The names of the terms in each model. The members of a batch share them."""
+        if self._models.picks_columns:
+            check_memory(self._models.size.sum(), "terms", "Pass max_size, or take one model.")
         return tuple(map(self._terms_at, range(len(self._models.size))))
 
     @lazy
@@ -256,7 +259,8 @@ class ModelPath(Scores, Batchable):
 
     @quiet_lazy
     def cv_se(self) -> FloatArray:
-        """Its standard error: the standard deviation of the K folds' means, over √K."""
+        """Its standard error: the root of ``Σ s² (m - cv_mse)² / (1 - Σ s²)``, where m is each
+        fold's mean and s its share of the weight. For equal folds that is ``sd(m) / √K``."""
         errors = self._errors
         return self._for_all(
             np.array(np.nan) if errors is None else errors.se * along(errors.unit) ** 2

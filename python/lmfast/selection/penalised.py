@@ -12,6 +12,7 @@ from lmfast.selection.interpolation import interpolate_penalties
 from lmfast.selection.models import Models, Rescaling, Smoother, column_scales, compact_problem
 
 GRID_SIZE = 100
+_REACH = 3  # decades of penalty, to each side of a squared singular value
 # How far rescaling can move a squared singular value, given MOST_CHANGE in rows/leave_out.c.
 _MOST_SHIFT = 1.25
 
@@ -86,20 +87,25 @@ class Ridge(_Penalised):
             doubles(axes.T),
             np.pad(singular, (0, p - rank)),
             slopes,
-            self.problem.factor.weight,
         )
 
 
 def _ridge_grid(singular: FloatArray) -> FloatArray:
-    """From a penalty that leaves a thousandth of any direction to one that takes a thousandth."""
-    largest, smallest = (
-        (singular[0], max(singular[-1], 1e-6 * singular[0])) if len(singular) else (1.0, 1.0)
-    )
-    if not 1e-140 < largest < 1e140:
+    """From a penalty that leaves a thousandth of any direction to one that takes a thousandth.
+    Even in the logarithm, but for the stretches in which no direction changes."""
+    if not len(singular):
+        singular = np.ones(1)
+    if not 1e-140 < singular[-1] <= singular[0] < 1e140:
         raise ValueError(
             "The predictors' squares are beyond the range of a float64. Pass scale=True."
         )
-    return np.geomspace(1e3 * largest**2, 1e-3 * smallest**2, GRID_SIZE)
+    decades = 2 * np.log10(singular)
+    gaps = np.minimum(-np.diff(decades), 2 * _REACH)
+    places = np.append(0, np.cumsum(gaps))  # of the directions, with those stretches closed up
+    grid = np.linspace(-_REACH, places[-1] + _REACH, GRID_SIZE)
+    nearest = np.searchsorted(places[:-1] + gaps / 2, grid)
+    penalties: FloatArray = 10 ** (decades[nearest] + places[nearest] - grid)
+    return penalties
 
 
 class Lasso(_Penalised):

@@ -27,6 +27,9 @@ class Recipe:
         """``like`` is the path on all the rows, if this is a fold or a replicate."""
         raise NotImplementedError
 
+    def expect(self, runs: int) -> None:
+        """Says how many times ``make`` is going to be called."""
+
 
 @dataclasses.dataclass
 class Bound:
@@ -123,7 +126,7 @@ class _Search(Recipe):
         if rule == "cp":
             trusted = not np.isnan(sigma)
         else:
-            trusted = rule in _SCORED and (rule == "gcv" or not needed or problem.df_resid > 0)
+            trusted = rule in _SCORED and (not needed or problem.df_resid > 0)
         if needed and not trusted:
             if like is not None:
                 raise ValueError(
@@ -183,26 +186,31 @@ class BestSubsets(_Search):
         if best_by is not None:
             check_choice("best_by", best_by, ("cp", "aic", "bic"))
         self.keep, self.best_by, self.rule = check_count("keep", keep, 1), best_by, best_by or "cp"
-        self.seconds = (
-            math.inf
-            if time_limit in (None, math.inf)
-            else check_number("time_limit", time_limit, zero=True)
+        unlimited = time_limit in (None, math.inf)
+        self.budget = subsets.Budget(
+            math.inf if unlimited else check_number("time_limit", time_limit, zero=True)
         )
 
-    def _search(self, problem: Problem, choice: Choice, keep: int) -> Models:
-        models = subsets.search(problem, choice, keep, self.seconds)
-        self.stopped |= models.bounds is not None
-        return models
+    def expect(self, runs: int) -> None:
+        self.budget.searches = runs
 
     def of_size(self, problem: Problem, design: Design, size: int) -> Models:
-        return self._search(problem, Choice(problem, design, self.force, size), 1)
+        up_to_size = BestSubsets(size, force=self.force)
+        up_to_size.budget = self.budget
+        self.budget.searches += 1
+        models = Bound(up_to_size, design, (None, None))(problem, None)
+        self.stopped |= up_to_size.stopped
+        return models
 
     def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
-        if self.best_by is None:
-            return self._search(
-                problem, Choice(problem, bound.design, self.force, self.max_size), self.keep
+        overall = self.best_by is not None
+        choice, noise = self.choice(problem, bound, self.rule, overall, like)
+        models = subsets.search(problem, choice, self.keep, overall, self.budget)
+        if like is not None and self.budget.for_steps() < 0:
+            raise ValueError(
+                "time_limit is for the whole call, and is too short even for stepwise selection in "
+                "each fold or replicate. Raise it, or use fewer of those."
             )
-        choice, noise = self.choice(problem, bound, self.best_by, True, like)
-        models = self._search(problem, choice, self.keep)
+        self.stopped |= models.bounds is not None
         models.noise = noise
         return models

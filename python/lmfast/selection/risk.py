@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lmfast.errors import check_choice, check_count, check_number
+from lmfast.errors import SelectionWarning, check_choice, check_count, check_number, warn
 from lmfast.factor import COUNTS, Factor
 from lmfast.inference.hypotheses import read_combinations
 from lmfast.inputs.design import Design, labels
@@ -240,13 +240,18 @@ def estimator_mse(
         assert smoother is not None
         fields, note = _closed_form(world, models, smoother), "In closed form."
     else:
+        recipe.expect(1 + replicates)
         models = bound(next(world.replicates(1, seed)), None)
         if method == "lasso" and recipe.penalties is None:
             assert models.penalty is not None
-            recipe.penalties = models.penalty[0] * np.geomspace(2, 1e-3, GRID_SIZE)
+            knots = models.penalty[models.penalty > 0]
+            first, last = (knots[0], knots[-1]) if len(knots) else (1.0, 1.0)
+            recipe.penalties = np.geomspace(2 * first, min(1e-3 * first, last / 2), GRID_SIZE)
             models = bound(models.problem, None)
         fields = _simulate(world, bound, models, replicates, seed)
         note = f"From {replicates:,} simulated data sets."
+        if getattr(recipe, "stopped", False):
+            warn("time_limit stopped some searches, so this is not their risk.", SelectionWarning)
     no_penalties = np.full(len(fields["size"]), np.nan)
     fields["penalty"] = no_penalties if models.penalty is None else models.penalty
     if method == "ols":

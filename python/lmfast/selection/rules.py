@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lmfast.selection.path import ModelPath
 
 Rule: TypeAlias = Literal["cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1"]
-NEED_NOISE, NEED_RESIDUALS = ("cp", "cp<=df", "f<1"), ("aic", "bic", "adj_r2")
+NEED_NOISE, NEED_RESIDUALS = ("cp", "cp<=df", "f<1"), ("aic", "bic", "gcv", "adj_r2")
 _FEWEST_DF = 5
 
 
@@ -81,7 +81,10 @@ def judge(path: "ModelPath", rule: Rule) -> tuple[PerMember, PerMember]:
             weak = (path._noise.df < _FEWEST_DF) | path._noise.fallback
         elif rule in NEED_RESIDUALS:
             index = where(problem.df_resid == 0, -1, index)
-        exact = _smallest(path, (path._residual == 0) & (path.df < path._n))
+        fits = path._residual == 0
+        if fits.any():  # a model that spends all but a fraction of the rows fits anything
+            fits &= path._models.effective_df <= path._n - 1
+        exact = _smallest(path, fits)
         index, weak = where(exact >= 0, exact, index), weak & (exact < 0) & (index >= 0)
     return index, weak
 

@@ -3,16 +3,22 @@
 #include "factor.h"
 #include "parallel.h"
 
-enum { SLAB = 128, BLOCK_ROWS = 128, SHIFT_ROWS = 16 };
+#include <float.h>
+
+enum { SLAB = 128, BLOCK_ROWS = 128, SHIFT_ROWS = 16, BLOCKS_PER_RUN = 16 };
 
 /* A residual this much smaller than the column, in squares, cannot be got by subtraction. */
-static const double MOST_CANCELLATION = 400;
+static const double MOST_CANCELLATION = 200;
+/* Subtraction leaves an error of sqrt(eps) times the length, so under this share it is rounding. */
+static const double ROOT_EPSILON = 1e-8;
 
 typedef struct {
     lm_block block;
     lm_array arrays[SLAB];
-    lm_panel effects, removed, part; /* Q'y; minus what the first pass found; a run of blocks */
-    double lengths[SLAB];
+    lm_panel sums;      /* Q'y, and under it y'y */
+    lm_panel low, run;  /* what rounding took from those; the same over a run of blocks */
+    lm_panel removed;   /* minus the projection that the first pass found */
+    double units[SLAB]; /* the second pass measures y in these, so that it can be squared */
 } desk;
 
 typedef struct {
@@ -21,54 +27,76 @@ typedef struct {
     lm_panel basis;
     double *roots; /* NULL if every weight is 1 */
     double mean_unit;
+    /* A column is first shifted by its mean over a few rows, among them the heaviest. */
+    int64_t sample;
+    double sample_shares[SHIFT_ROWS];
     desk *desks;
 } job;
+
+static void end_run(desk *desk, int64_t size, bool first) {
+    if (first) {
+        lm_copy(desk->sums.data, desk->run.data, size);
+        lm_zero(desk->low.data, size);
+        return;
+    }
+    for (int64_t i = 0; i < size; i++)
+        lm_add_exactly(desk->sums.data + i, desk->low.data + i, desk->run.data[i]);
+}
 
 /* Projects the slab, less its means and, if `again`, less the projection already known. */
 static lm_status project(const job *job, desk *desk, const lm_rows *slab, const double *shift,
                          bool again) {
-    enum { BLOCKS_PER_RUN = 16 };
     lm_block *block = &desk->block;
-    int64_t size = desk->effects.stride * slab->columns, blocks = 0;
-    lm_zero(desk->effects.data, size);
-    lm_zero(desk->part.data, size);
-    lm_zero(desk->lengths, SLAB);
+    int64_t size = desk->sums.stride * slab->columns, blocks = 0;
     for (int64_t row = 0; row < slab->count; row += block->count) {
+        if (blocks % BLOCKS_PER_RUN == 0) lm_zero(desk->run.data, size);
         LM_TRY(lm_block_load(block, slab, row, slab->count, shift, false));
         lm_panel y = lm_block_data(block), q = lm_below(job->basis, row);
         if (job->roots) lm_kernel->scale_rows(y, block->padded, job->roots + row);
         if (again) lm_kernel->multiply(q, desk->removed, block->padded, true, y);
-        lm_kernel->cross(q, y, block->padded, 1, desk->part, block->ahead);
         for (int j = 0; j < y.columns; j++) {
-            double *x = lm_column(y, j), *length = &desk->lengths[j];
-            *length = again ? hypot(*length, lm_norm(x, block->padded))
-                            : *length + lm_dot(x, x, block->padded);
+            double *x = lm_column(y, j);
+            for (int i = 0; again && i < block->padded; i++) x[i] *= desk->units[j];
+            lm_column(desk->run, j)[q.columns] += lm_dot(x, x, block->padded);
         }
-        if (++blocks % BLOCKS_PER_RUN == 0 || row + block->count == slab->count) {
-            lm_add_scaled(desk->effects.data, 1, desk->part.data, size);
-            lm_zero(desk->part.data, size);
-        }
+        lm_kernel->cross(q, y, block->padded, 1, desk->run, block->ahead);
+        if (++blocks % BLOCKS_PER_RUN == 0 || row + block->count == slab->count)
+            end_run(desk, size, blocks <= BLOCKS_PER_RUN);
     }
+    lm_add_scaled(desk->sums.data, 1, desk->low.data, size);
     return LM_OK;
+}
+
+/* The length of what the design explains of column `at`, with the rounding of its mean. */
+static double explained(const job *job, int at) {
+    return lm_norm(lm_column(job->out.root, at), job->basis.columns - 1) +
+           LM_EPSILON * fabs(job->out.hi[at] / job->mean_unit);
 }
 
 /* Adds a pass's findings to column `at`. Returns whether its residual can be trusted. */
 static bool record(const job *job, desk *desk, int j, int at, bool again) {
     int shared = job->basis.columns - 1;
-    double *effects = lm_column(desk->effects, j), *root = lm_column(job->out.root, at);
-    double length = again ? desk->lengths[j] : sqrt(desk->lengths[j]);
-    double share = length > 0 ? lm_norm(effects, shared + 1) / length : 0;
-    double left = lm_greater(0, 1 - share * share),
-           step = job->out.lo[at] + effects[0] * job->mean_unit;
-    job->out.lo[at] = 0;
-    lm_add_exactly(&job->out.hi[at], &job->out.lo[at], step);
-    lm_add_scaled(root, 1, effects + 1, shared);
-    root[shared] = length * sqrt(left);
+    double *sums = lm_column(desk->sums, j), *root = lm_column(job->out.root, at);
+    double *hi = job->out.hi + at, *lo = job->out.lo + at, unit = again ? 1 / desk->units[j] : 1;
+    double squares = sums[shared + 1], left = squares - lm_dot(sums, sums, shared + 1);
+    double step = *lo + sums[0] * unit * job->mean_unit;
+    *lo = 0;
+    lm_add_exactly(hi, lo, step);
+    lm_add_scaled(root, unit, sums + 1, shared);
+    root[shared] = sqrt(lm_greater(0, left)) * unit;
+    if (left * MOST_CANCELLATION > squares && lm_in_safe_range(squares)) return true;
+    /* After the first pass, an exact fit leaves only rounding. */
+    return again && sqrt(squares) * unit <= ROOT_EPSILON * explained(job, at);
+}
 
+/* Sets up the second pass of column `at`, from the first one's findings. */
+static void plan_again(const job *job, desk *desk, int j, int at) {
+    int shared = job->basis.columns - 1;
+    const double *root = lm_column(job->out.root, at);
     double *removed = lm_column(desk->removed, j);
     removed[0] = -job->out.lo[at] / job->mean_unit;
     for (int i = 0; i < shared; i++) removed[i + 1] = -root[i];
-    return left * MOST_CANCELLATION > 1 && length > 1e-120 && length < 1e120;
+    desk->units[j] = lm_unit_scale(explained(job, at) + DBL_MIN);
 }
 
 static lm_status project_slab(void *context, int64_t task, const lm_exec *self) {
@@ -85,26 +113,45 @@ static lm_status project_slab(void *context, int64_t task, const lm_exec *self) 
     lm_zero(job->out.lo + first, slab.columns);
     double *means = job->out.hi + first;
     lm_block *block = &desk->block;
-    LM_TRY(lm_block_load(block, &slab, 0, lm_min(SHIFT_ROWS, slab.count), NULL, false));
+    LM_TRY(lm_block_load(block, &slab, job->sample, lm_min(job->sample + SHIFT_ROWS, slab.count),
+                         NULL, false));
+    for (int j = 0; j < slab.columns; j++)
+        means[j] = lm_dot(lm_column(block->panel, j + 1), job->sample_shares, block->count);
+
+    LM_TRY(project(job, desk, &slab, means, false));
+    bool trusted[SLAB], again = false;
     for (int j = 0; j < slab.columns; j++) {
-        const double *y = lm_column(block->panel, j + 1);
-        means[j] = lm_dot(y, block->panel.data, block->count) / block->count;
+        trusted[j] = record(job, desk, j, first + j, false);
+        again |= !trusted[j] && isfinite(means[j]);
     }
-    bool trusted = false;
-    for (int pass = 0; pass < 2 && !trusted; pass++) {
-        LM_TRY(project(job, desk, &slab, means, pass));
-        trusted = true;
-        for (int j = 0; j < slab.columns; j++) {
-            bool sound = record(job, desk, j, first + j, pass);
-            if (isfinite(means[j])) {
-                trusted &= sound;
-            } else {
-                if (!slab.drop) return LM_BAD_VALUE;
-                means[j] = NAN;
-            }
-        }
+    if (again) {
+        for (int j = 0; j < slab.columns; j++) plan_again(job, desk, j, first + j);
+        LM_TRY(project(job, desk, &slab, means, true));
+    }
+    for (int j = 0; j < slab.columns; j++) {
+        if (!trusted[j] && !(again && record(job, desk, j, first + j, true))) means[j] = NAN;
     }
     return LM_OK;
+}
+
+static void choose_sample(job *job, const double *roots, int n) {
+    int heaviest = 0;
+    for (int i = 1; i < n; i++) heaviest = roots[i] > roots[heaviest] ? i : heaviest;
+    job->sample = lm_max(0, lm_min(heaviest, n - SHIFT_ROWS));
+    int count = (int)lm_min(SHIFT_ROWS, n);
+    double length = lm_norm(roots + job->sample, count);
+    for (int i = 0; i < count; i++)
+        job->sample_shares[i] = lm_square(roots[job->sample + i] / length);
+}
+
+/* Applies reflection j to the later columns. The kernel's own sums are too plain for long ones. */
+static void reflect_later(lm_panel q, int n, int j, double tau) {
+    const double *v = lm_column(q, j) + j + 1;
+    for (int k = j + 1; k < q.columns; k++) {
+        double *x = lm_column(q, k) + j, step = tau * (x[0] + lm_dot(v, x + 1, n - j - 1));
+        x[0] -= step;
+        lm_add_scaled(x + 1, -step, v, n - j - 1);
+    }
 }
 
 /* Householder QR of the design, with the constant first. Q overwrites it. */
@@ -117,16 +164,14 @@ static lm_status find_basis(job *job, lm_block *design, double *taus, const lm_e
         LM_TRY(lm_check(exec));
         double *v = lm_column(q, j) + j;
         taus[j] = lm_kernel->make_reflection(v, v + 1, n - j - 1);
-        lm_kernel->reflect(taus[j], v + 1, n - j - 1,
-                           (lm_panel){v + q.stride, q.stride, q.columns - j - 1});
+        reflect_later(q, n, j, taus[j]);
         if (j > 0) lm_copy(lm_column(job->out.root, j - 1), lm_column(q, j) + 1, j);
     }
     job->mean_unit = 1 / q.data[0];
     for (int j = q.columns - 1; j >= 0; j--) {
         LM_TRY(lm_check(exec));
         double *v = lm_column(q, j) + j;
-        lm_kernel->reflect(taus[j], v + 1, n - j - 1,
-                           (lm_panel){v + q.stride, q.stride, q.columns - j - 1});
+        reflect_later(q, n, j, taus[j]);
         lm_zero(v - j, j);
         *v = 1 - taus[j];
         for (int i = 1; i < n - j; i++) v[i] *= -taus[j];
@@ -137,7 +182,7 @@ static lm_status find_basis(job *job, lm_block *design, double *taus, const lm_e
 static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exec *exec) {
     const lm_rows *rows = job->rows;
     int n = (int)rows->count, others = rows->columns - shared;
-    int64_t tasks = lm_ceil_div(others, SLAB), size = (shared + 1) * (int64_t)SLAB;
+    int64_t tasks = lm_ceil_div(others, SLAB), size = (shared + 2) * (int64_t)SLAB;
     int workers = lm_workers(exec, tasks, (double)n * others * (shared + LM_READ_COST));
     lm_block block = lm_block_new(arena, shared, n);
     lm_array *arrays = lm_take(arena, shared, sizeof *arrays);
@@ -147,9 +192,9 @@ static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exe
         desk *desk = &job->desks[w];
         desk->block = lm_block_new(arena, SLAB, BLOCK_ROWS);
         desk->block.overlapped = true;
-        desk->effects = (lm_panel){lm_doubles(arena, size), shared + 1, SLAB};
-        desk->removed = (lm_panel){lm_doubles(arena, size), shared + 1, SLAB};
-        desk->part = (lm_panel){lm_doubles(arena, size), shared + 1, SLAB};
+        lm_panel *panels[] = {&desk->sums, &desk->low, &desk->run, &desk->removed};
+        for (int i = 0; i < 4; i++)
+            *panels[i] = (lm_panel){lm_doubles(arena, size), shared + 2, SLAB};
     }
     if (arena->failed) return LM_NO_MEMORY;
 
@@ -160,6 +205,7 @@ static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exe
     if (block.counts[LM_WEIGHT] == 0) return LM_OK;
     lm_copy(roots, block.panel.data, block.padded);
     job->roots = block.weighted ? roots : NULL;
+    choose_sample(job, roots, n);
     LM_TRY(find_basis(job, &block, taus, exec));
     return lm_run(&(lm_job){tasks, workers, job, project_slab, NULL}, exec);
 }

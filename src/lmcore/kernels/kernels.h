@@ -72,6 +72,8 @@ typedef struct {
 
     /* out = the rows, widened, less `shift` (which may be NULL). The array has no chunks. */
     void (*pack)(const lm_array *array, lm_span rows, const double *shift, lm_panel out);
+    /* x = x - shift, or NaN where x is `gap`. */
+    void (*mark_gaps)(double *x, int count, double gap, double shift);
     /* Whether every value in the padded rows is finite. */
     bool (*all_finite)(lm_panel block, int rows);
     /* roots = sqrt(weights), over padded rows. Adds the weights, the number of positive ones and

@@ -2,7 +2,7 @@
  * vectors. */
 #include "vector.h"
 
-static double dot(const double *x, const double *y, ptrdiff_t count) {
+INLINE double short_dot(const double *x, const double *y, ptrdiff_t count) {
     vec sums[4] = {{0}};
     ptrdiff_t i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES) {
@@ -13,6 +13,20 @@ static double dot(const double *x, const double *y, ptrdiff_t count) {
     int rest = (int)(count - i);
     if (rest) sums[1] += load_first(x + i, rest) * load_first(y + i, rest);
     return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+/* Rounding grows with the length of a plain sum, fastest where its terms are alike. */
+enum { LONGEST_SUM = 128 * LANES };
+
+static double long_dot(const double *x, const double *y, ptrdiff_t count) {
+    double hi = 0, lo = 0;
+    for (ptrdiff_t i = 0; i < count; i += LONGEST_SUM)
+        lm_add_exactly(&hi, &lo, short_dot(x + i, y + i, lm_min(LONGEST_SUM, count - i)));
+    return isfinite(hi) ? hi + lo : hi;
+}
+
+static inline double dot(const double *x, const double *y, ptrdiff_t count) {
+    return count <= LONGEST_SUM ? short_dot(x, y, count) : long_dot(x, y, count);
 }
 
 static void add_scaled(double *y, double factor, const double *x, ptrdiff_t count) {

@@ -11,6 +11,7 @@ const lm_kernels LM_TABLE = {
     .name = LM_NAME,
     .lanes = LANES,
     .pack = pack,
+    .mark_gaps = mark_gaps,
     .all_finite = all_finite,
     .root_weights = root_weights,
     .scale_rows = scale_rows,

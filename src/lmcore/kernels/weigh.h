@@ -1,6 +1,10 @@
 /* Checks, weighs and centres a packed block. */
 #include "vector.h"
 
+static void mark_gaps(double *x, int count, double gap, double shift) {
+    for (int i = 0; i < count; i++) x[i] = x[i] == gap ? NAN : x[i] - shift;
+}
+
 static bool all_finite(lm_panel block, int rows) {
     mask found = {0};
     for (int j = 0; j < block.columns; j++) {

@@ -45,17 +45,23 @@ static void pack_chunks(const lm_array *array, lm_span span, const double *shift
     }
 }
 
-static void pack_array(const lm_array *array, lm_span span, const double *shift, lm_panel out) {
-    if (array->table) {
-        lm_kernel->pack(array, span, NULL, out);
-        for (int i = 0; i < span.count; i++)
-            out.data[i] = array->table[(int)out.data[i]] - (shift ? *shift : 0);
-        return;
+static void look_up_places(const lm_array *array, double *x, int count, double shift) {
+    for (int i = 0; i < count; i++) {
+        bool inside = x[i] >= 0 && x[i] < (double)array->table_size;
+        x[i] = inside ? array->table[(int64_t)x[i]] - shift : INFINITY;
     }
-    (array->chunks ? pack_chunks : lm_kernel->pack)(array, span, shift, out);
-    for (int j = 0; array->has_gap && j < array->width; j++) {
-        double *x = lm_column(out, j), gap = array->gap - (shift ? shift[j] : 0);
-        for (int i = 0; i < span.count; i++) x[i] = x[i] == gap ? NAN : x[i];
+}
+
+static void pack_array(const lm_array *array, lm_span span, const double *shift, lm_panel out) {
+    /* Codes are read as they were stored: a shift would round their neighbours onto them. */
+    bool coded = array->table || array->has_gap;
+    (array->chunks ? pack_chunks : lm_kernel->pack)(array, span, coded ? NULL : shift, out);
+    for (int j = 0; coded && j < array->width; j++) {
+        double *x = lm_column(out, j), centre = shift ? shift[j] : 0;
+        if (array->table)
+            look_up_places(array, x, span.count, centre);
+        else
+            lm_kernel->mark_gaps(x, span.count, array->gap, centre);
     }
 }
 

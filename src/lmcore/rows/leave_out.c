@@ -5,13 +5,14 @@
 /* Where 1 - h is smaller, or a row holds more of a column's variance, the row is refitted. */
 static const double LEAST_ROOM = 1e-3, MOST_CHANGE = 0.2;
 static const double SERIES_TOLERANCE = 2e-11;
+enum { SUMS = 4 };
 
 typedef struct {
     lm_mapped mapped;
     lm_panel residuals, leverages;             /* a column per model */
     lm_panel residual_shifts, leverage_shifts; /* a column per node */
     lm_panel changes, on_axes, first, latest, work;
-    double *shares, *steps, *sums;
+    double *shares, *steps, *once, *units, *ones, *sums;
 } desk;
 
 typedef struct {
@@ -138,36 +139,38 @@ static lm_status find_errors(const job *job, desk *desk, uint8_t *refit, const l
 static void add_errors(const job *job, desk *desk, uint8_t *refit) {
     const lm_block *block = &desk->mapped.block;
     int models = job->smoother->models, rows = block->count;
-    double *restrict most = desk->steps, *restrict units = desk->shares;
+    double *restrict most = desk->steps, *restrict once = desk->once, *restrict unit = desk->units;
     lm_zero(most, rows);
     for (int model = 0; model < models; model++) {
         const double *leverages = lm_column(desk->leverages, model);
         for (int i = 0; i < rows; i++) most[i] = lm_greater(most[i], leverages[i]);
     }
-    double *restrict counts = most;
+    /* Residuals carry the root of the weight of all of a row's repeats. */
+    double total = job->smoother->weight, squared_shares = 0;
     for (int i = 0; i < rows; i++) {
         refit[i] |= most[i] > 1 - LEAST_ROOM;
-        counts[i] = refit[i] || desk->shares[i] == 0 ? 0 : 1 / desk->shares[i];
-        units[i] = counts[i] == 0 ? 0 : 1 / weight_of(block, i);
+        unit[i] = refit[i] ? 0 : 1 / total;
+        once[i] = desk->shares[i] * weight_of(block, i) * unit[i];
+        squared_shares += once[i] * weight_of(block, i) * unit[i];
     }
     for (int model = 0; model < models; model++) {
-        double *restrict squares = lm_column(desk->residuals, model);
-        double *restrict counted = lm_column(desk->leverages, model);
+        double *restrict terms = lm_column(desk->residuals, model);
+        double *restrict each = lm_column(desk->leverages, model);
         for (int i = 0; i < rows; i++) {
-            squares[i] = lm_square(squares[i] / lm_greater(1 - counted[i], LEAST_ROOM)) * units[i];
-            counted[i] = squares[i] * counts[i];
+            terms[i] = lm_square(terms[i] / lm_greater(1 - each[i], LEAST_ROOM)) * unit[i];
+            each[i] = terms[i] * desk->shares[i];
         }
-        double total = lm_dot(squares, counts, rows);
-        desk->sums[model] += block->weighted ? lm_dot(squares, block->weights, rows) : total;
-        desk->sums[models + model] += total;
-        desk->sums[2 * models + model] += lm_dot(squares, counted, rows);
+        desk->sums[model] += lm_dot(terms, desk->ones, rows);
+        desk->sums[models + model] += squared_shares;
+        desk->sums[2 * models + model] += lm_dot(terms, once, rows);
+        desk->sums[3 * models + model] += lm_dot(terms, each, rows);
     }
 }
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
     desk *desk = &job->desks[self->worker];
-    lm_zero(desk->sums, 3 * job->smoother->models);
+    lm_zero(desk->sums, SUMS * job->smoother->models);
     int64_t end = lm_task_end(job->cut, task);
     for (int64_t row = task * job->cut.step; row < end; row += desk->mapped.block.count) {
         LM_TRY(lm_check(self));
@@ -181,7 +184,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     (void)task;
     const job *job = context;
-    lm_add_scaled(job->sums, 1, job->desks[self->worker].sums, 3 * job->smoother->models);
+    lm_add_scaled(job->sums, 1, job->desks[self->worker].sums, SUMS * job->smoother->models);
     return LM_OK;
 }
 
@@ -232,9 +235,10 @@ lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoo
         lm_panel *by_predictor[] = {&desk->changes, &desk->on_axes, &desk->first, &desk->latest,
                                     &desk->work};
         for (int i = 0; i < 5; i++) *by_predictor[i] = lm_mapped_panel(&arena, &desk->mapped, p);
-        desk->shares = lm_mapped_panel(&arena, &desk->mapped, 1).data;
-        desk->steps = lm_mapped_panel(&arena, &desk->mapped, 1).data;
-        desk->sums = lm_doubles(&arena, 3 * models);
+        double **by_row[] = {&desk->shares, &desk->steps, &desk->once, &desk->units, &desk->ones};
+        for (int i = 0; i < 5; i++) *by_row[i] = lm_mapped_panel(&arena, &desk->mapped, 1).data;
+        for (int i = 0; desk->ones && i < desk->mapped.block.capacity; i++) desk->ones[i] = 1;
+        desk->sums = lm_doubles(&arena, SUMS * models);
     }
     lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));

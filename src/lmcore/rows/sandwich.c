@@ -4,14 +4,11 @@
 #include "mapped.h"
 #include "parallel.h"
 
-/* A leverage this close to 1 is 1, and the row's residual is only rounding. */
-static const double FULL_LEVERAGE = 1e-10;
-
 typedef struct {
     lm_mapped mapped;
     lm_panel meat, sums;
     double *running;
-    int64_t unbounded;
+    int64_t skipped;
 } desk;
 
 typedef struct {
@@ -19,7 +16,7 @@ typedef struct {
     const lm_sandwich *kind;
     lm_cut cut;
     lm_panel meat;
-    int64_t unbounded;
+    int64_t skipped;
     desk *desks;
 } job;
 
@@ -38,8 +35,8 @@ static lm_status load_scores(const job *job, desk *desk, int64_t first, int64_t 
     }
     for (int i = 0; power && i < block->count; i++) {
         double room = 1 - leverages[i];
-        desk->unbounded += room < FULL_LEVERAGE;
-        residuals[i] = room < FULL_LEVERAGE ? 0 : residuals[i] / (power == 1 ? sqrt(room) : room);
+        desk->skipped += room < LM_LEAST_ROOM;
+        residuals[i] = room < LM_LEAST_ROOM ? 0 : residuals[i] / (power == 1 ? sqrt(room) : room);
     }
     lm_kernel->scale_rows(lm_columns(desk->mapped.out, 0, k), block->padded, residuals);
     return LM_OK;
@@ -140,7 +137,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     desk *desk = &job->desks[self->worker];
     lm_zero(desk->meat.data, desk->meat.stride * desk->meat.columns);
     lm_zero(desk->running, desk->meat.columns);
-    desk->unbounded = 0;
+    desk->skipped = 0;
     return (job->kind->starts ? sum_clusters
             : job->kind->lags
                 ? sum_runs
@@ -154,12 +151,12 @@ static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     for (int j = 0; j < job->meat.columns; j++)
         lm_add_scaled(lm_column(job->meat, j), 1 / (1.0 + (double)job->kind->lags),
                       lm_column(desk->meat, j), j + 1);
-    job->unbounded += desk->unbounded;
+    job->skipped += desk->skipped;
     return LM_OK;
 }
 
 lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kind, double *meat,
-                  int64_t *unbounded, const lm_exec *exec) {
+                  int64_t *skipped, const lm_exec *exec) {
     int k = map->outputs - 1;
     job job = {rows, kind, lm_cut_rows(rows->count + kind->lags, 256), {meat, k, k}, 0, NULL};
     /* A task first works through the `lags` rows before it. */
@@ -177,6 +174,6 @@ lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kin
     }
     lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
-    *unbounded = job.unbounded;
+    *skipped = job.skipped;
     return lm_release(&arena, status);
 }

@@ -55,6 +55,17 @@ double lm_fit_subset(lm_fitter *fitter, const lm_scaled_choice *scaled, const ui
     return lm_qr_fit(qr, lm_column(fitter->work, count), scaled->lengths[scaled->p]);
 }
 
+void lm_record_fit(const lm_fitter *fitter, const lm_scaled_choice *scaled, double residual,
+                   double *fit) {
+    const lm_qr *qr = &fitter->qr;
+    double unit = 1 / scaled->lengths[scaled->p].scale, *slopes = fit + 2;
+    fit[0] = qr->rank;
+    fit[1] = residual * unit;
+    lm_zero(slopes, scaled->p);
+    for (int k = 0; k < qr->rank; k++)
+        slopes[fitter->kept[k]] = qr->coef[k] * (qr->lengths[k].scale * unit);
+}
+
 double lm_drop_cost(const lm_qr *qr, int first, int count, const double *effects, double *work) {
     /* These rows of R's inverse span the directions that only those columns reach. */
     int length = qr->rank - first;
@@ -79,11 +90,8 @@ lm_status lm_fit_subsets(const lm_choice *choice, const uint8_t *models, int64_t
     lm_fitter fitter = lm_fitter_new(&arena, &scaled, choice->max_size);
     lm_status status = arena.failed ? LM_NO_MEMORY : LM_OK;
     for (int64_t i = 0; status == LM_OK && i < count; i++, status = lm_check(exec)) {
-        double *fit = fits + i * (scaled.p + 2), unit = 1 / scaled.lengths[scaled.p].scale;
-        fit[1] = lm_fit_subset(&fitter, &scaled, models + i * choice->terms) * unit;
-        fit[0] = fitter.qr.rank;
-        for (int k = 0; k < fitter.qr.rank; k++)
-            fit[2 + fitter.kept[k]] = fitter.qr.coef[k] * (fitter.qr.lengths[k].scale * unit);
+        double residual = lm_fit_subset(&fitter, &scaled, models + i * choice->terms);
+        lm_record_fit(&fitter, &scaled, residual, fits + i * (scaled.p + 2));
     }
     return lm_release(&arena, status);
 }

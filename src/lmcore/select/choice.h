@@ -38,6 +38,10 @@ lm_fitter lm_fitter_new(lm_arena *arena, const lm_scaled_choice *scaled, int mos
 /* The residual length of the scaled response on the flagged terms, in their given order. */
 double lm_fit_subset(lm_fitter *fitter, const lm_scaled_choice *scaled, const uint8_t *model);
 
+/* Writes the fit last made, which left that residual, as a column of lm_fit_subsets's. */
+void lm_record_fit(const lm_fitter *fitter, const lm_scaled_choice *scaled, double residual,
+                   double *fit);
+
 /* What dropping qr's columns first .. first + count adds to the squared residual. `effects` is the
  * rotated response, and `work` holds count * rank values. */
 double lm_drop_cost(const lm_qr *qr, int first, int count, const double *effects, double *work);

@@ -95,11 +95,26 @@ static void apply(path *s, event event) {
     if (event.sign != 0) {
         clear_below(s, event.column, s->k, s->depth - s->k - 1);
         s->active[s->k++] = event.column;
-        return;
+    } else {
+        int i = 0;
+        while (s->active[i] != event.column) i++;
+        for (s->k--; i < s->k; i++) clear_below(s, s->active[i] = s->active[i + 1], i, 1);
     }
-    int i = 0;
-    while (s->active[i] != event.column) i++;
-    for (s->k--; i < s->k; i++) clear_below(s, s->active[i] = s->active[i + 1], i, 1);
+    find_stretch(s);
+}
+
+/* By one solve: at_zero and rates are both huge where columns nearly repeat, and would cancel. */
+static void find_slopes(path *s, double penalty) {
+    const double *y = lm_column(s->a, s->p);
+    for (int i = 0; i < s->k; i++) s->v[i] = y[i] - penalty * s->d[i];
+    solve_active(s, s->v);
+    lm_zero(s->slopes, s->p);
+    for (int i = 0; i < s->k; i++) {
+        int j = s->active[i];
+        /* A column whose own event ties with this knot has a slope that is as good as 0. */
+        double least = 4 * TIE * penalty / s->lengths[j] + NO_CORRELATION * s->lengths[s->p];
+        s->slopes[j] = s->v[i] * s->signs[j] * s->lengths[j] > least ? s->v[i] : 0;
+    }
 }
 
 static lm_status follow(path *s, double smallest,
@@ -109,24 +124,19 @@ static lm_status follow(path *s, double smallest,
     for (int64_t pivots = 0; pivots < 1000 + 50 * (int64_t)s->p; pivots++) {
         lm_report(exec, s->k, lm_min(s->p, s->depth));
         LM_TRY(lm_check(exec));
-        find_stretch(s);
         event next = next_event(s, now);
         if (!isfinite(next.penalty)) return LM_OVERFLOW;
+        /* A knot's slopes come from the side with fewer columns, which is better conditioned. */
+        bool leaves = next.column >= 0 && next.sign == 0;
+        if (leaves) apply(s, next);
         if (next.penalty < now) {
             now = next.penalty;
             pivots = 0;
-            lm_zero(s->slopes, s->p);
-            for (int i = 0; i < s->k; i++) {
-                int j = s->active[i];
-                double slope = s->at_zero[i] - now * s->rates[i];
-                double noise = 4 * TIE * fabs(s->at_zero[i]) +
-                               NO_CORRELATION * s->lengths[s->p] / s->lengths[j];
-                s->slopes[j] = j != next.column && slope * s->signs[j] > noise ? slope : 0;
-            }
+            find_slopes(s, now);
             if (!knot(context, now, s->slopes)) return LM_NO_MEMORY;
             if (now == 0 || now <= smallest) return LM_OK;
         }
-        apply(s, next);
+        if (!leaves) apply(s, next);
     }
     return LM_CYCLING;
 }

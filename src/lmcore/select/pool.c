@@ -33,14 +33,17 @@ lm_pool lm_pool_new(lm_arena *arena, const lm_scaled_choice *scaled, int keep, d
     int64_t count = (int64_t)lists * keep;
     lm_entry *entries = lm_take(arena, count, sizeof *entries);
     uint8_t *models = lm_take(arena, count * choice->terms, 1);
+    double *fits = lm_doubles(arena, count * (scaled->p + 2));
     for (int64_t i = 0; !arena->failed && i < count; i++)
-        entries[i] = (lm_entry){INFINITY, 0, models + i * choice->terms};
+        entries[i] =
+            (lm_entry){INFINITY, 0, models + i * choice->terms, fits + i * (scaled->p + 2)};
     return (lm_pool){scaled, keep, lists, entries, floor, false, 1};
 }
 
 void lm_pool_offer(lm_pool *pool, lm_fitter *fitter, const uint8_t *model, int size) {
-    double rss = lm_square(lm_fit_subset(fitter, pool->scaled, model)) * pool->scaled->unit;
-    lm_entry offer = {score_of(pool, rss, fitter->qr.rank), size, (uint8_t *)model};
+    double residual = lm_fit_subset(fitter, pool->scaled, model);
+    double score = score_of(pool, lm_square(residual) * pool->scaled->unit, fitter->qr.rank);
+    lm_entry offer = {score, size, (uint8_t *)model, NULL};
     lm_entry *list = list_of(pool, size);
     lm_lock(&pool->lock);
     int low = 0, high = pool->keep;
@@ -52,8 +55,11 @@ void lm_pool_offer(lm_pool *pool, lm_fitter *fitter, const uint8_t *model, int s
             high = middle;
     }
     if (low < pool->keep && compare(pool, list[low], offer) != 0) {
-        offer.model =
-            memcpy(list[pool->keep - 1].model, model, (size_t)pool->scaled->choice->terms);
+        /* It takes over the memory of the entry that drops off the list. */
+        offer.model = list[pool->keep - 1].model;
+        offer.fit = list[pool->keep - 1].fit;
+        memcpy(offer.model, model, (size_t)pool->scaled->choice->terms);
+        lm_record_fit(fitter, pool->scaled, residual, offer.fit);
         memmove(list + low + 1, list + low, (size_t)(pool->keep - 1 - low) * sizeof *list);
         list[low] = offer;
         pool->version++;

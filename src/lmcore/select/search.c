@@ -4,6 +4,9 @@
 
 #include "parallel.h"
 
+/* Subsets that are met on the way out of a stopped search are still measured, for this long. */
+static const double UNWINDING_SECONDS = 0.02;
+
 void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state) {
     states[term] = (uint8_t)state;
     if (state == LM_IN) {
@@ -25,6 +28,12 @@ static void read_pool(lm_walker *walker) {
 
 void lm_offer(lm_walker *walker, int size) {
     lm_search *search = walker->search;
+    if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
+    if (search->status != LM_OK || lm_is_past(search->deadline + UNWINDING_SECONDS)) {
+        walker->bounds[size] = search->pool.floor;
+        walker->countdown = 0;
+        return;
+    }
     for (int t = 0; t < search->scaled.choice->terms; t++)
         walker->model[t] = walker->states[t] == LM_IN;
     lm_pool_offer(&search->pool, &walker->fitter, walker->model, size);
@@ -56,7 +65,7 @@ void lm_look_up(lm_walker *walker) {
     read_pool(walker);
     if (!walker->exec->is_helper) lm_report(&search->reporter, ++search->looks, 0);
     if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
-    if (search->deadline < INFINITY && lm_now() > search->deadline) search->expired = true;
+    if (lm_is_past(search->deadline)) search->expired = true;
     walker->stopped = search->expired || search->status != LM_OK;
     if (!walker->stopped && search->queued < search->idle) share(walker);
 }
@@ -106,30 +115,18 @@ static lm_walker walker_new(lm_arena *arena, lm_search *search) {
     return walker;
 }
 
-/* Starts the pool with the forward path, so that bounds bite at once, and so that a search that is
- * cut short has a model of each size. */
-static lm_status seed(lm_search *search, lm_arena *arena, const lm_exec *exec) {
-    lm_choice greedy = *search->scaled.choice;
-    int count = greedy.terms, size = 0;
-    int64_t *moves = lm_take(arena, count, sizeof *moves);
-    double *ones = lm_doubles(arena, search->scaled.p + 1),
-           *zeros = lm_zeros(arena, search->scaled.p + 1);
-    if (arena->failed) return LM_NO_MEMORY;
-    for (int k = 0; k <= search->scaled.p; k++) ones[k] = 1;
-    bool every_size = !greedy.gain;
-    if (every_size) greedy.gain = ones, greedy.cost = zeros;
-    LM_TRY(lm_stepwise(&greedy, every_size ? LM_FORWARD : LM_BOTH, moves, &count, exec));
-
-    lm_walker *walker = search->walkers;
-    memcpy(walker->model, greedy.forced, (size_t)greedy.terms);
-    for (int t = 0; t < greedy.terms; t++) size += greedy.forced[t] * lm_term_width(&greedy, t);
-    for (int i = 0;; i++) {
+/* Starts the pool, so that bounds bite at once. Sets `expired` if there is no time to finish. */
+static lm_status seed(lm_search *search, const lm_best *best, const lm_exec *exec) {
+    const lm_choice *choice = search->scaled.choice;
+    for (int64_t i = 0; i < best->seed_count; i++) {
         LM_TRY(lm_check(exec));
-        if (every_size || i == count)
-            lm_pool_offer(&search->pool, &walker->fitter, walker->model, size);
-        if (i == count) return LM_OK;
-        size += ((walker->model[moves[i]] ^= 1) ? 1 : -1) * lm_term_width(&greedy, (int)moves[i]);
+        if ((search->expired = i > 0 && lm_is_past(search->deadline))) break;
+        const uint8_t *model = best->seeds + i * choice->terms;
+        int size = 0;
+        for (int t = 0; t < choice->terms; t++) size += model[t] * lm_term_width(choice, t);
+        lm_pool_offer(&search->pool, &search->walkers->fitter, model, size);
     }
+    return LM_OK;
 }
 
 static double floor_of(const lm_scaled_choice *scaled, lm_arena *arena) {
@@ -143,12 +140,13 @@ static double floor_of(const lm_scaled_choice *scaled, lm_arena *arena) {
 
 static void report(const lm_search *search, int workers, lm_best *best) {
     const lm_choice *choice = search->scaled.choice;
-    best->count = 0;
+    int fit_size = search->scaled.p + 2;
     for (int64_t i = 0; i < (int64_t)search->pool.lists * best->keep; i++) {
         lm_entry entry = search->pool.entries[i];
-        if (entry.score < INFINITY)
-            memcpy(best->models + best->count++ * choice->terms, entry.model,
-                   (size_t)choice->terms);
+        if (entry.score == INFINITY) continue;
+        memcpy(best->models + best->count * choice->terms, entry.model, (size_t)choice->terms);
+        lm_copy(best->fits + best->count * fit_size, entry.fit, fit_size);
+        best->count++;
     }
     best->complete = true;
     for (int k = 0; k <= choice->max_size; k++) {
@@ -172,13 +170,15 @@ lm_status lm_best_subsets(const lm_choice *choice, lm_best *best, const lm_exec 
     for (int w = 0; search.walkers && w < workers; w++)
         search.walkers[w] = walker_new(&arena, &search);
 
-    lm_status status = arena.failed ? LM_NO_MEMORY : seed(&search, &arena, exec);
-    if (status == LM_OK) {
+    best->count = best->complete = 0;
+    for (int k = 0; k <= choice->max_size; k++) best->bounds[k] = search.pool.floor;
+    lm_status status = arena.failed ? LM_NO_MEMORY : seed(&search, best, exec);
+    if (status == LM_OK && !search.expired) {
         for (int t = 0; t < choice->terms; t++)
             search.queue[t] = choice->forced[t] ? LM_IN : LM_FREE;
         status = lm_run(&(lm_job){workers, workers, &search, run_walker, NULL}, exec);
         for (int w = 0; w < workers; w++) lm_levels_release(search.walkers[w].levels);
+        if (status == LM_OK) report(&search, workers, best);
     }
-    if (status == LM_OK) report(&search, workers, best);
     return lm_release(&arena, status);
 }

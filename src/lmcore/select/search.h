@@ -21,6 +21,7 @@ typedef struct {
     double score;
     int size;
     uint8_t *model;
+    double *fit; /* from lm_record_fit */
 } lm_entry;
 
 /* The best subsets so far: one list, or one for each size. */
@@ -84,7 +85,8 @@ typedef struct lm_search {
 /* Sets a term in or out, together with the terms that this forces. */
 void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state);
 
-/* Offers the terms that are in. */
+/* Offers the terms that are in. Once the search has stopped, they may only be noted as unvisited.
+ */
 void lm_offer(lm_walker *walker, int size);
 
 /* Shares work, reads the clock and the pool, and sets `stopped`. */

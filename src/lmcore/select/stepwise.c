@@ -174,15 +174,15 @@ static lm_status best_removal(search *s, move *best, const lm_exec *exec) {
     return LM_OK;
 }
 
-static lm_status walk(search *s, lm_direction direction, int64_t *moves, int *count,
-                      const lm_exec *exec) {
+static lm_status walk(search *s, lm_direction direction, double deadline, int64_t *moves,
+                      int *count, const lm_exec *exec) {
     lm_qr_start(&s->qr, &s->choice->problem, s->scaled.nobs);
     for (int t = 0; t < s->choice->terms; t++) {
         if (s->choice->forced[t] || direction == LM_BACKWARD) toggle(s, t);
     }
     LM_TRY(refactor(s, 0, exec));
     int room = *count;
-    for (*count = 0; *count < room; ++*count) {
+    for (*count = 0; *count < room && !lm_is_past(deadline); ++*count) {
         lm_report(exec, *count, direction == LM_BOTH ? 0 : s->choice->terms);
         LM_TRY(lm_check(exec));
         move best = direction == LM_BACKWARD ? (move){.term = -1} : best_addition(s), removal;
@@ -203,8 +203,9 @@ static lm_status walk(search *s, lm_direction direction, int64_t *moves, int *co
     return LM_OK;
 }
 
-lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, int64_t *moves, int *count,
-                      const lm_exec *exec) {
+lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
+                      int64_t *moves, int *count, const lm_exec *exec) {
+    double deadline = lm_now() + seconds;
     lm_arena arena = {0};
     search s = {.scaled = lm_choice_scale(&arena, choice), .choice = choice};
     int p = s.scaled.p, depth = s.scaled.depth;
@@ -215,6 +216,6 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, int64_t *
     s.aliased = lm_take_zeroed(&arena, choice->terms, 1);
     s.order = lm_take(&arena, choice->terms, sizeof(int));
     s.ranks = lm_take_zeroed(&arena, choice->terms + 1, sizeof(int));
-    return lm_release(&arena,
-                      arena.failed ? LM_NO_MEMORY : walk(&s, direction, moves, count, exec));
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY
+                                           : walk(&s, direction, deadline, moves, count, exec));
 }

@@ -35,18 +35,28 @@ def _columns_of(value: Numbers | Factor, reduced: bool) -> Mapping[str, Any]:
     }
 
 
-def _multiply(parts: Sequence[Part], count: int) -> dict[str, Source]:
+def _check_size(products: Sequence[Sequence[Part]], count: int) -> None:
+    """Before any column is made: their tables or values, and then their factor."""
+    total, held = 0, 0
+    for parts in products:
+        widths = [
+            len(value.levels) - reduced if isinstance(value, Factor) else len(value.columns)
+            for value, reduced in parts
+        ]
+        cells = [len(value.levels) + 1 for value, _ in parts if isinstance(value, Factor)]
+        multiplied = len(parts) > max(1, len(cells))
+        total += math.prod(widths)
+        held += math.prod(widths) * (count if multiplied else math.prod(cells))
+    check_memory(held + 2 * total * min(total, count), f"The formula's {total:,} columns")
+
+
+def _multiply(parts: Sequence[Part]) -> dict[str, Source]:
     """Every product of one column from each part, with the first part varying fastest. A product
     of factors alone is a table, by the combination of their codes."""
     choices = [_columns_of(*part) for part in parts]
     factors = [value for value, _ in parts if isinstance(value, Factor)]
     if len(parts) == 1 and not factors:
         return dict(choices[0])
-    width, cells = math.prod(map(len, choices)), math.prod(len(one.levels) + 1 for one in factors)
-    check_memory(
-        width * (cells + count * (len(parts) > len(factors))),
-        f"An interaction of {width:,} columns",
-    )
     codes = factors[0].codes if factors else np.empty(0)
     for factor in factors[1:]:
         codes = codes.astype(np.int64) * (len(factor.levels) + 1) + factor.codes
@@ -72,7 +82,7 @@ def _multiply(parts: Sequence[Part], count: int) -> dict[str, Source]:
     return columns
 
 
-def _frame_of(data: Any, argument: str) -> Frame:
+def frame_of(data: Any, argument: str) -> Frame:
     if isinstance(data, Mapping):
         data = pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
     elif isinstance(data, np.ndarray) and data.dtype.names:
@@ -134,11 +144,16 @@ class _Builder:
         arrays: list[Source] = []
         roundoff: list[float] = []
         terms, uneven = [], set[str]()
-        for name, blocks in zip(named, products(self.syntax, frozenset(spanning)), strict=True):
+        plan = {
+            name: [[(values[one], reduced) for one, reduced in block] for block in blocks]
+            for name, blocks in zip(named, products(self.syntax, frozenset(spanning)), strict=True)
+            if name in built
+        }
+        _check_size([parts for blocks in plan.values() for parts in blocks], len(self.frame))
+        for name, blocks in plan.items():
             first = len(names)
-            for block in blocks if name in built else ():
-                parts = [(values[one], reduced) for one, reduced in block]
-                columns = _multiply(parts, len(self.frame))
+            for parts in blocks:
+                columns = _multiply(parts)
                 names += columns
                 arrays += columns.values()
                 roundoff += [max(getattr(value, "roundoff", EPSILON) for value, _ in parts)] * len(
@@ -187,7 +202,7 @@ def new_coding(formula: str, columns: Sequence[str], aside: Sequence[str]) -> Co
 def read(
     formula: str, data: Any, intercept: bool, aside: Sequence[str], coding: Coding | None
 ) -> Rows:
-    frame = _frame_of(data, "data")
+    frame = frame_of(data, "data")
     builder = _Builder(frame, coding or new_coding(formula, frame.names, aside), intercept, True)
     arrays, design = builder.predictors()
     return builder.rows(arrays, builder.responses(), design)
@@ -195,7 +210,7 @@ def read(
 
 def read_new(design: Design, data: Any, response: bool) -> Rows:
     assert design.coding is not None
-    builder = _Builder(_frame_of(data, "X"), design.coding, design.intercept, False)
+    builder = _Builder(frame_of(data, "X"), design.coding, design.intercept, False)
     arrays, found = builder.predictors({term.name for term in design.terms})
     columns = dict(zip(found.names, arrays, strict=True))
     if lacking := [name for name in design.names if name not in columns]:
@@ -217,7 +232,7 @@ def learn_levels(coding: Coding, data: Any) -> dict[str, Found] | None:
     """None if there are no rows to learn from."""
     if not len(data):
         return None
-    builder, found = _Builder(_frame_of(data, "data"), coding, True, True), {}
+    builder, found = _Builder(frame_of(data, "data"), coding, True, True), {}
     for expression in builder.syntax.predictors:
         if isinstance(value := builder.evaluate(expression), Labels):
             declared = declared_levels(value)

@@ -1,0 +1,263 @@
+# Python's arrays and objects as the core's pointers and structs. Everything that lmcore.h asks of
+# a size, a type or an index is checked here, so that no mistake in Python reaches memory.
+
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
+)
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport INT32_MAX, int64_t, uint8_t, uint64_t, uintptr_t
+from libc.string cimport memset
+
+cdef object ndarray = np.ndarray
+cdef object FLOAT64 = np.dtype(np.float64), INT64 = np.dtype(np.int64)
+cdef object BOOL = np.dtype(bool), BYTE = np.dtype(np.uint8)
+cdef dict TYPES = {
+    np.dtype(dtype).newbyteorder(order): (code, not np.dtype(dtype).newbyteorder(order).isnative)
+    for dtype, code in [
+        ("g", LM_LONG_DOUBLE), ("f8", LM_F64), ("f4", LM_F32), ("f2", LM_F16), ("?", LM_U8),
+        ("i1", LM_I8), ("u1", LM_U8), ("i2", LM_I16), ("u2", LM_U16),
+        ("i4", LM_I32), ("u4", LM_U32), ("i8", LM_I64), ("u8", LM_U64),
+    ]
+    for order in "<>"
+}
+
+
+cdef int need(bint holds, str rule) except -1:
+    if not holds:
+        raise ValueError(f"lmfast's core was called wrongly, which is a bug: {rule}.")
+    return 0
+
+
+cdef void *address(object array, object dtype, double size, int flags) except? NULL:
+    """The memory of a contiguous array of `size` values, which the caller keeps alive. The size is
+    a double so that a product of sizes cannot wrap round."""
+    cdef Py_buffer view
+    need(isinstance(array, ndarray), "a buffer must be an array")
+    found = array.dtype
+    if found is not dtype and found != dtype:
+        need(False, f"a buffer holds {found}, not {dtype}")
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | flags)
+    cdef void *data = view.buf
+    cdef Py_ssize_t itemsize = view.itemsize, count = view.len // view.itemsize
+    PyBuffer_Release(&view)
+    if count != size:
+        need(False, f"a buffer has {count} values, not {size:.0f}")
+    need(count == 0 or <uintptr_t>data % itemsize == 0, "a buffer must be aligned")
+    return data
+
+
+cdef inline const double *doubles(object array, double size) except? NULL:
+    return <double *>address(array, FLOAT64, size, 0)
+
+
+cdef inline double *doubles_out(object array, double size) except? NULL:
+    return <double *>address(array, FLOAT64, size, PyBUF_WRITABLE)
+
+
+cdef inline int64_t *integers_out(object array, double size) except? NULL:
+    return <int64_t *>address(array, INT64, size, PyBUF_WRITABLE)
+
+
+cdef inline uint8_t *flags_out(object array, double size) except? NULL:
+    return <uint8_t *>address(array, BOOL, size, PyBUF_WRITABLE)
+
+
+cdef const int64_t *places(object array, int64_t size, int64_t least, int64_t end) except? NULL:
+    """Integers from `least` up to, but not including, `end`."""
+    cdef const int64_t *values = <int64_t *>address(array, INT64, size, 0)
+    cdef uint64_t signs = 0
+    cdef int64_t i
+    with nogil:
+        for i in range(size):  # sign bits, since these vectorise where comparisons do not
+            signs |= (<uint64_t>values[i] - least) | (<uint64_t>(end - 1) - values[i])
+    need(signs >> 63 == 0, "an index is out of range")
+    return values
+
+
+cdef const int64_t *bounds(object array, int64_t size, int64_t last) except? NULL:
+    """Integers from 0 to `last` that never fall."""
+    cdef const int64_t *values = places(array, size, 0, last + 1)
+    cdef int64_t i, signs = 0
+    with nogil:
+        for i in range(1, size):
+            signs |= values[i] - values[i - 1]
+    need(signs >= 0, "bounds must not fall")
+    return values
+
+
+cdef class Arrays:
+    """Holds the descriptions that an lm_rows points to."""
+
+    cdef lm_array *first
+    cdef Py_ssize_t used, room
+
+    def __dealloc__(self):
+        PyMem_Free(self.first)
+
+    cdef lm_array *take(self, Py_ssize_t count) except NULL:
+        need(self.used + count <= self.room, "the columns changed while they were read")
+        self.used += count
+        return self.first + self.used - count
+
+    cdef int describe(self, lm_array *out, object source) except -1:
+        cdef lm_array *chunk
+        cdef int i
+        if isinstance(source, ndarray):
+            describe_array(out, source)
+        elif isinstance(source, list):
+            need(0 < len(source) < INT32_MAX, "a column must have a chunk")
+            out.width, out.chunk_count = 1, len(source)
+            out.chunks = chunk = self.take(out.chunk_count)
+            for i in range(out.chunk_count):
+                describe_array(chunk + i, source[i])
+                need(chunk[i].width == 1 and chunk[i].length > 0, "a chunk is part of one column")
+                chunk[i].start = out.length
+                out.length += chunk[i].length
+        else:
+            self.describe(out, source.values)
+            table = source.table
+            if table is not None:
+                out.table_size = len(table)
+                out.table = doubles(table, out.table_size)
+            if source.gap is not None:
+                out.has_gap, out.gap = True, source.gap
+        return 0
+
+    cdef const lm_array *describe_side(self, object source, int64_t length) except? NULL:
+        if source is None:
+            return NULL
+        cdef lm_array *out = self.take(1)
+        self.describe(out, source)
+        need(out.width == 1 and out.length == length, "weights must be one column of the rows")
+        return out
+
+    cdef int fill(self, lm_rows *out, object rows) except -1:
+        cdef list arrays = rows.arrays
+        weights, freq, index = rows.weights, rows.freq, rows.index
+        self.room = len(arrays) + 2 + chunks_in(weights) + chunks_in(freq)
+        for array in arrays:
+            self.room += chunks_in(array)
+        self.first = <lm_array *>PyMem_Calloc(self.room, sizeof(lm_array))
+        if not self.first:
+            raise MemoryError
+        cdef lm_array *described = self.take(len(arrays))
+        cdef int64_t length = rows.length
+        out.arrays, out.count, out.drop = described, rows.count, rows.drop
+        for array in arrays:
+            memset(described, 0, sizeof(lm_array))
+            self.describe(described, array)
+            need(described.length == length, "every column must have the same rows")
+            need(described.width < INT32_MAX // 2 - out.columns, "there are too many columns")
+            out.columns += described.width
+            if described.width:
+                out.array_count += 1
+                described += 1
+        out.weights, out.freq = self.describe_side(weights, length), self.describe_side(freq, length)
+        need(index is not None or out.count == length, "the count must be the columns' length")
+        if index is not None:
+            out.index = places(index, out.count, 0, length)
+        return 0
+
+
+cdef Py_ssize_t chunks_in(object source) except -1:
+    if source is None or isinstance(source, ndarray):
+        return 0
+    return len(source) if isinstance(source, list) else chunks_in(source.values)
+
+
+cdef int describe_array(lm_array *out, object array) except -1:
+    cdef Py_buffer view
+    need(isinstance(array, ndarray), "a column must be an array")
+    known = TYPES.get(array.dtype)
+    need(known is not None, "a column must hold real numbers")
+    out.type, out.swapped = known
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    try:
+        need(view.ndim == 1 or (view.ndim == 2 and view.shape[1] < INT32_MAX), "columns are a matrix")
+        out.data = <const char *>view.buf
+        out.length, out.row_stride = view.shape[0], view.strides[0]
+        out.width = view.shape[1] if view.ndim == 2 else 1
+        out.column_stride = view.strides[view.ndim - 1]
+    finally:
+        PyBuffer_Release(&view)
+    return 0
+
+
+cdef lm_factors factors_of(object factor, int flags=0) except *:
+    cdef lm_factors out
+    data = factor.data
+    out.columns, out.depth = factor.columns, factor.depth
+    out.members = data.shape[1] if data.ndim == 2 else 1
+    need(out.columns > 0 and out.depth >= 0, "a factor must have a column")
+    cdef double record = LM_COUNTS + out.columns * (2.0 + out.depth)
+    out.data = <double *>address(data, FLOAT64, record * out.members, flags)
+    return out
+
+
+cdef inline lm_factors factors_out(object factor) except *:
+    return factors_of(factor, PyBUF_WRITABLE)
+
+
+cdef inline bint is_square(lm_factors *factors) noexcept:
+    return factors.depth == factors.columns
+
+
+cdef lm_problem problem_of(object problem) except *:
+    factor = problem.factor
+    cdef lm_factors factors = factors_of(factor)
+    cdef int p = factor.predictors
+    need(0 <= p < factors.columns, "a problem must have a response")
+    need(factors.members == 1 or factors.columns == p + 1, "a member has one response")
+    return lm_problem(factors, p, problem.intercept, doubles(problem.roundoff, p), problem.tol)
+
+
+cdef lm_map map_of(lm_rows *rows, object centre, object matrix) except *:
+    """`matrix` has a row for each output."""
+    cdef int outputs = len(matrix)
+    return lm_map(
+        doubles(centre, rows.columns), doubles(matrix, outputs * (rows.columns + 1.0)), outputs
+    )
+
+
+cdef lm_scaled scaled_of(object columns, object scales, object y) except *:
+    cdef int depth = len(y), p = len(scales)
+    return lm_scaled(
+        depth, p, doubles(columns, <double>p * depth), doubles(scales, p), doubles(y, depth)
+    )
+
+
+cdef lm_choice choice_of(object choice) except *:
+    cdef lm_choice out
+    out.problem = problem_of(choice.problem)
+    cdef int p = out.problem.predictors, terms = len(choice.forced), t
+    cdef int64_t links = len(choice.parents), i
+    need(out.problem.factors.members == 1, "a search takes one factor")
+    need(out.problem.factors.columns == p + 1, "a search takes one response")
+    out.terms, out.max_size = terms, choice.max_size
+    out.term_starts = bounds(choice.term_starts, terms + 1, p)
+    out.parent_starts = bounds(choice.parent_starts, terms + 1, links)
+    out.parents = places(choice.parents, links, 0, terms)
+    need(out.term_starts[0] == 0 and out.term_starts[terms] == p, "the terms cover the columns")
+    need(0 <= out.max_size <= p, "max_size is out of range")
+    out.forced = models_of(&out, choice.forced, 1)
+    for t in range(terms):
+        need(out.term_starts[t] < out.term_starts[t + 1], "a term must have a column")
+        for i in range(out.parent_starts[t], out.parent_starts[t + 1]):
+            need(out.forced[out.parents[i]] >= out.forced[t], "a forced term's parents are forced")
+    out.gain = out.cost = NULL
+    if choice.gain is not None:
+        out.gain, out.cost = doubles(choice.gain, p + 1), doubles(choice.cost, p + 1)
+    return out
+
+
+cdef const uint8_t *models_of(lm_choice *choice, object models, int64_t count) except? NULL:
+    """A flag for each term, for each of `count` models that are no larger than the choice allows."""
+    cdef const uint8_t *flags = <uint8_t *>address(models, BOOL, <double>count * choice.terms, 0)
+    cdef int64_t i, size
+    cdef int t
+    for i in range(count):
+        size = 0
+        for t in range(choice.terms):
+            size += flags[i * choice.terms + t] * (choice.term_starts[t + 1] - choice.term_starts[t])
+        need(size <= choice.max_size, "a model is over max_size")
+    return flags

@@ -1,0 +1,168 @@
+"""No mistake in Python reaches memory: each argument of each real call is spoiled in turn."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import close, regression
+
+import lmfast
+from lmfast import _lmcore
+from lmfast.factor import Factor
+from lmfast.inputs.columns import Coded
+from lmfast.inputs.rows import Rows
+from lmfast.problem import Problem
+from lmfast.selection.choice import Choice
+from lmfast.selection.models import Rescaling
+
+TAKE_NO_BUFFER = ("kernels", "use_kernel")
+FUNCTIONS = [
+    name
+    for name, value in vars(_lmcore).items()
+    if type(value) is type(_lmcore.solve) and name not in TAKE_NO_BUFFER and name[0] != "_"
+]
+# The fields that the binding reads.
+FIELDS = {
+    Rows: ["arrays", "weights", "index"],
+    Factor: ["data"],
+    Problem: ["factor", "roundoff"],
+    Choice: ["problem", "term_starts", "parent_starts", "parents", "forced", "gain", "cost"],
+    Rescaling: Rescaling._fields,
+}
+# Arguments whose length is theirs to choose, so that a shorter one is no mistake.
+FREE_LENGTH = {
+    ("project", 2),
+    ("stepwise", 3),
+    ("sort_groups", 1),
+    ("meat", 5),
+    ("best_subsets", 3),
+}
+
+
+def use_everything():
+    rng = np.random.default_rng(0)
+    X, y = regression(rng, 60, 3)
+    g, w, Y = np.arange(60) % 4, rng.uniform(1, 2, 60), rng.standard_normal((60, 40))
+    Y[3, 3] = np.nan
+    lmfast.ols(X, y, weights=w, cov="cluster", clusters=g * 0.5).predict_interval(X, weights=w)
+    lmfast.ols(X, y, by=g.astype(str).astype(object)).predict(X, by=g.astype(str))
+    lmfast.ols(X, Y, missing="drop")
+    lmfast.rolling(X, y, window=9, by=g)
+    lmfast.ridge(X, y, cv="loo")
+    lmfast.pls(X, y, cv=3, intercept=False)
+    lmfast.lasso(X, y)
+    terms = {"a": [0], "b": [1], "a:b": [2]}
+    lmfast.stepwise(X, y, direction="both", terms=terms)
+    lmfast.best_subsets(X, y, best_by="cp", terms=terms)
+
+
+@pytest.fixture(scope="module")
+def calls():
+    """The arguments of each function's last call."""
+    seen = {}
+
+    def recording(name, function):
+        def call(*arguments):
+            seen[name] = copy.deepcopy(arguments)
+            return function(*arguments)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in FUNCTIONS:
+            patch.setattr(_lmcore, name, recording(name, getattr(_lmcore, name)))
+        use_everything()
+    return seen
+
+
+def spoiled(value, in_place=False):
+    """Columns that are read ``in_place`` may have any real type."""
+    if isinstance(value, np.ndarray) and value.size:
+        yield "shorter", value[:-1].copy()
+        yield "another type", np.zeros_like(value, complex if in_place else np.int32)
+        if not in_place and value.size > 1:
+            yield "strided", np.repeat(value[..., None], 2, axis=-1)[..., 0]
+    elif isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+        yield from ((how, [bad, *value[1:]]) for how, bad in spoiled(value[0], True))
+    for field in FIELDS.get(type(value), ()):
+        for how, bad in spoiled(getattr(value, field), field == "weights"):
+            if isinstance(value, tuple):
+                yield f"{field} {how}", value._replace(**{field: bad})
+            else:
+                other = copy.copy(value)
+                other.__dict__[field] = bad
+                yield f"{field} {how}", other
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_wrong_size_or_type_is_refused(calls, name):
+    tried = 0
+    for place, argument in enumerate(calls[name]):
+        for how, bad in spoiled(argument):
+            if how == "shorter" and (name, place) in FREE_LENGTH:
+                continue
+            arguments = [*calls[name][:place], bad, *calls[name][place + 1 :]]
+            with pytest.raises(ValueError, match=r"called wrongly|contiguous"):
+                getattr(_lmcore, name)(*arguments)
+            tried += 1
+    assert tried >= 2
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_nothing_read_only_is_written(calls, name):
+    for place in range(len(calls[name])):
+        arguments = copy.deepcopy(calls[name])
+        array = arguments[place].data if isinstance(arguments[place], Factor) else arguments[place]
+        if not isinstance(array, np.ndarray):
+            continue
+        before = array.tobytes()
+        array.setflags(write=False)
+        try:
+            getattr(_lmcore, name)(*arguments)
+        except ValueError as error:
+            assert "read-only" in str(error)  # noqa: PT017
+        assert array.tobytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("sort_groups", 0),
+        ("accumulate_each", 1),
+        ("accumulate_groups", 1),
+        ("accumulate_windows", 1),
+        ("accumulate_windows", 2),
+        ("select", 1),
+        ("meat", 5),
+    ],
+)
+@pytest.mark.parametrize("value", [-2, 10**6, -(2**63), 2**63 - 1])
+def test_an_index_out_of_range_is_refused(calls, name, place, value):
+    arguments = copy.deepcopy(calls[name])
+    arguments[place][-1] = value
+    with pytest.raises(ValueError, match="out of range"):
+        getattr(_lmcore, name)(*arguments)
+
+
+def test_rows_cannot_point_outside_their_arrays(calls):
+    rows = calls["check"][0].but(arrays=[np.zeros(60)])
+    with pytest.raises(ValueError, match="out of range"):
+        _lmcore.check(rows.take(np.array([0, 60])))
+    with pytest.raises(ValueError, match="infinite"):
+        _lmcore.check(rows.but(arrays=[Coded(np.arange(60), np.zeros(59))]))
+
+
+@pytest.mark.parametrize("place", [0, 4])
+def test_a_column_named_like_a_stored_index_is_a_column(rng, place):
+    X, y = regression(rng, 50, 5)
+    names = [*"abcde"]
+    names[place] = "__index_level_0__"
+    close(lmfast.ols(pd.DataFrame(X, columns=names), y).coef, lmfast.ols(X, y).coef)
+
+
+def test_windows_where_numpys_default_integer_is_narrow(rng, monkeypatch):
+    X, y = regression(rng, 50, 2)
+    expected, arange = lmfast.rolling(X, y, window=9, by=y > 2).coef, np.arange
+    monkeypatch.setattr(np, "arange", lambda *ends, dtype=np.int32: arange(*ends, dtype=dtype))
+    close(lmfast.rolling(X, y, window=9, by=y > 2).coef, expected)

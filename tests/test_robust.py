@@ -1,0 +1,120 @@
+"""Robust covariances where they meet batches, and rows or clusters of high leverage."""
+
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from helpers import close, conditioned, regression, with_ones
+
+import lmfast
+
+COVS = ["HC0", "HC1", "HC2", "HC3", "HAC", "cluster"]
+
+
+def options(cov, n):
+    return {"cov": cov, "clusters": np.arange(n) // 2 if cov == "cluster" else None}
+
+
+@pytest.mark.parametrize("cov", COVS)
+@pytest.mark.parametrize(("n", "m"), [(257, 2), (40, 33), (3000, 3)])
+def test_a_batch_equals_its_single_fits(rng, cov, n, m):
+    X, _ = regression(rng, n, 4)
+    Y = rng.standard_normal((n, m)) * abs(X[:, :1])
+    fits = lmfast.ols(X, Y, **options(cov, n))
+    for i in 0, m - 1:
+        single = lmfast.ols(X, Y[:, i], **options(cov, n))
+        close([fits.vcov[i], fits[i].vcov], [single.vcov] * 2)
+        close(fits.fvalue[i], single.fvalue)
+        close(fits.anova()["fvalue"].reshape(m, -1)[i], single.anova()["fvalue"])
+        close(
+            fits.predict_interval(X[:3])["upper"].reshape(m, -1)[i],
+            single.predict_interval(X[:3])["upper"],
+        )
+
+
+@pytest.mark.parametrize("cov", COVS)
+@pytest.mark.parametrize("outlier", [0, 1e11])
+def test_what_one_row_helps_to_decide_has_no_error(twelve, cov, outlier):
+    twelve["d"] = 1.0 * (twelve.index == 3)
+    plain = lmfast.ols("y ~ x + d", data=twelve, **options(cov, 12))
+    twelve["y"] += outlier * twelve["d"]
+    fit = lmfast.ols("y ~ x + d", data=twelve, **options(cov, 12))
+    assert np.isnan(fit.stderr).tolist() == [False, False, True]
+    close(fit.stderr, plain.stderr, rtol=1e-3)
+    assert (np.isnan(fit.vcov) == np.add.outer(*[np.isnan(fit.stderr)] * 2)).all()
+    assert np.isnan([fit.fvalue, fit.test(["d"]).pvalue, fit.contrast([0, 1, 1]).stderr]).all()
+    close(fit.test(["x"]).pvalue, fit.pvalues[1], rtol=1e-5)
+    intervals = fit.predict_interval(twelve, kind="confidence")
+    assert (np.isnan(intervals["upper"]) == twelve["d"]).all()
+    assert "errors of 'd' cannot be estimated" in str(fit)
+    if cov in ("HC0", "HC2", "HC3"):
+        without = smf.ols("y ~ x", twelve.drop(3)).fit(cov_type=cov)
+        close(plain.stderr[:2], without.bse)
+
+
+def test_a_blind_row_is_found_in_ill_conditioned_columns(rng):
+    X = np.column_stack([conditioned(rng, 200, 4, 1e8), np.arange(200) == 7])
+    for cov in COVS:
+        fit = lmfast.ols(X, rng.standard_normal(200), **options(cov, 200))
+        assert np.isnan(fit.stderr).tolist() == [False] * 5 + [True]
+
+
+def test_dummies_of_the_clusters_leave_the_slopes_their_errors(rng):
+    frame = pd.DataFrame({"g": np.arange(300) % 12, "x": rng.standard_normal(300)})
+    frame["y"] = frame["x"] + rng.standard_normal(300)
+    frame["treated"] = frame["g"] == 4
+    fit = lmfast.ols("y ~ C(g) + x", data=frame, cov="cluster", clusters="g")
+    theirs = smf.ols("y ~ C(g) + x", frame).fit(cov_type="cluster", cov_kwds={"groups": frame.g})
+    assert np.isnan(fit.stderr[:-1]).all()
+    close(fit.stderr[-1], theirs.bse["x"])
+    one = lmfast.ols("y ~ x + treated", data=frame, cov="cluster", clusters="g")
+    assert np.isnan(one.stderr).tolist() == [False, False, True]
+
+
+def test_each_member_has_its_own_blind_rows(rng):
+    X, y = regression(rng, 40, 2)
+    X[:, 1], g = np.isin(np.arange(40), [0, 20, 21]), np.arange(40) // 20
+    fits = lmfast.ols(X, y, by=g, cov="HC1")
+    assert np.isnan(fits.stderr).tolist() == [[False, False, True], [False] * 3]
+    assert np.isnan(fits[0].stderr[2])
+
+
+def exact_sandwich(X, y, power):
+    with mpmath.workdps(120):
+        A = mpmath.matrix(with_ones(X).tolist())
+        pseudo = (A.T * A) ** -1 * A.T
+        hat = A * pseudo
+        residuals = mpmath.matrix(y.tolist()) - hat * mpmath.matrix(y.tolist())
+        terms = [residuals[i] ** 2 / (1 - hat[i, i]) ** power for i in range(len(y))]
+        vcov = pseudo * mpmath.diag(terms) * pseudo.T
+        return np.array([float(vcov[j, j] ** 0.5) for j in range(A.cols)])
+
+
+@pytest.mark.parametrize("far", [1e3, 1e5, 9999999, 1e12, 9.97e36])
+@pytest.mark.parametrize("power", [1, 2])
+def test_leverage_near_1_gives_the_true_error_or_none(twelve, far, power):
+    twelve.loc[11, "x"] = far
+    X, y = twelve[["x"]].to_numpy(), twelve["y"].to_numpy()
+    found = lmfast.ols(X, y, cov=f"HC{power + 1}").stderr
+    known = ~np.isnan(found)
+    assert known.all() or far > 1e7
+    close(found[known], exact_sandwich(X, y, power)[known], rtol=1e-5, atol=0)
+
+
+def test_a_far_row_beside_a_lone_dummy(twelve):
+    twelve.loc[11, "x"], twelve["d"] = 9999999, twelve.index == 3
+    fit = lmfast.ols("y ~ x + d", data=twelve, cov="HC3")
+    rest = twelve.drop(3)
+    close(fit.stderr[:2], exact_sandwich(rest[["x"]].to_numpy(), rest["y"].to_numpy(), 2), 1e-6)
+    assert np.isnan(fit.stderr[2])
+
+
+def test_diagnostics_of_a_far_row(twelve):
+    twelve.loc[11, "x"] = 1e10
+    x, y = ([Fraction(value) for value in twelve[name][:11]] for name in "xy")
+    slope = sum((a - 6) * b for a, b in zip(x, y, strict=True)) / 110
+    rows = lmfast.ols("y ~ x", data=twelve).diagnostics(twelve)
+    close(rows["loo_residual"][11], float(15 - sum(y) / 11 - slope * (10**10 - 6)))
