@@ -89,7 +89,9 @@ CAUSES = {
     r"^The data have no rows: all .* have a missing value": lambda case: (
         case.rows == 0 and np.isnan(case.values).any()
     ),
-    r"beyond the range of a float64|too little to be scaled": lambda case: case.extreme,
+    r"beyond the range of a float64|too little to be scaled|too far apart": lambda case: (
+        case.extreme
+    ),
     r"^cv is (\d+), but there are only (\d+) rows": lambda case, folds, rows: (
         case.cv == int(folds) > int(rows) >= case.rows
     ),
@@ -208,16 +210,7 @@ def abuse(seed):
     np.testing.assert_array_equal(case.y, before[1])
 
 
-MISBLAMED = pytest.mark.xfail(
-    reason="errors of cross-validation that leave the range of a float64 are blamed on saturation",
-    strict=True,
-)
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(seed, marks=MISBLAMED if seed in (31, 99, 145) else ()) for seed in range(160)],
-)
+@pytest.mark.parametrize("seed", range(160))
 def test_an_answer_or_a_true_refusal(seed):
     abuse(seed)
 

@@ -45,6 +45,15 @@ def errors(found, truth):
     )
 
 
+def sensitivities(A, truth):
+    """What moving each unit column by 1 can do to each answer, to first order."""
+    slopes, residual = float(np.sqrt(np.sum(truth[0] ** 2))), float(np.sqrt(truth[2]))
+    condition = 1 / np.linalg.svd(A[:, :-1].astype(float), compute_uv=False)[-1]
+    of_residual = (1 + slopes) / residual
+    of_slopes = condition * (1 + (1 + condition * residual) / slopes)
+    return np.array([of_slopes, condition + of_residual, 2 * of_residual])
+
+
 def check_promise(X, y, rng, weights=None, fit=None):
     A = np.column_stack([X, y]).astype(np.longdouble)
     w = np.ones(len(y), np.longdouble) if weights is None else weights.astype(np.longdouble)
@@ -72,6 +81,8 @@ def check_promise(X, y, rng, weights=None, fit=None):
             for _ in range(8)
         ]
         allowed = np.maximum(1e-12, 10 * np.max([errors(found, truth) for found in orders], axis=0))
+        if weights is not None:
+            allowed = np.maximum(allowed, 2.0**-53 * sensitivities(A, truth))
         assert (ours <= allowed).all(), (ours, allowed)
     assert fit.status == "ok"
 
@@ -156,6 +167,22 @@ def test_awkward_columns(rng, n, p, trouble, noise):
 def test_weights_over_many_decades(rng, n, p):
     X = offsets(rng, conditioned(rng, n, p, 100))
     check_promise(X, response(rng, X), rng, weights=10 ** rng.uniform(-4, 4, n))
+
+
+@needs_long_double
+def test_weights_that_let_a_few_rows_decide(rng):
+    for _ in range(300):
+        n, p = int(10 ** rng.uniform(1.5, 3.7)), rng.integers(1, 8)
+        X = conditioned(rng, n, p, 10 ** rng.uniform(0, 9)) + 5
+        check_promise(X, response(rng, X, 10 ** rng.uniform(-7, 0)), rng, rng.lognormal(0, 4, n))
+
+
+@needs_long_double
+@pytest.mark.parametrize("noise", [1, 0.08, 0.06, 1e-4])
+def test_long_projected_responses_whose_terms_are_alike(rng, noise):
+    X = 1.0 * (conditioned(rng, 300_007, 2, 3) > 0)
+    y = response(rng, X, noise).round(1 if noise > 0.01 else 9)
+    check_promise(X, y, rng, fit=lmfast.ols(X, np.broadcast_to(y[:, None], (len(y), 33)))[5])
 
 
 @needs_long_double

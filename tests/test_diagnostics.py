@@ -67,3 +67,10 @@ def test_other_rows_and_forgotten_weights_are_refused(d):
     for X, y in (d.x[:5], d.y[:5]), (d.x, d.y + 1):
         with pytest.raises(ValueError, match="not the rows"):
             lmfast.ols(d.x, d.y).diagnostics(X, y)
+
+
+def test_rows_dropped_for_a_missing_freq_and_a_missing_cluster(d):
+    freq, clusters = [np.nan, 1, 1, 1, 1, 1], [0, np.nan, 0, 0, 1, 1]
+    fit = lmfast.ols(d.x, d.y, freq=freq, cov="cluster", clusters=clusters, missing="drop")
+    rest = lmfast.ols(d.x[2:], d.y[2:]).diagnostics(d.x[2:], d.y[2:])
+    close(fit.diagnostics(d.x, d.y, freq=freq)["leverage"], [np.nan, np.nan, *rest["leverage"]])

@@ -186,7 +186,7 @@ def _within_memory(rows: "Rows", columns: int, members: int = 1) -> "Rows":
 
 
 def _joint_factor(rows: "Rows", p: int, responses: int | None) -> Factor:
-    columns = p + (responses or 1)
+    columns = p + (1 if responses is None else responses)
     affordable = _within_memory(rows, columns)
     factor = Factor(p, _depth(rows.count, columns), None, responses, rows.threads)
     _lmcore.accumulate(affordable, factor)

@@ -127,9 +127,7 @@ class Application:
         p = factor.predictors
         columns = self.rows.predictors().project(np.zeros(p), np.eye(1 + p, p, -1))
         parts = zip(columns, factor.high.T, factor.low.T, probe.T[1:], strict=False)
-        return functools.reduce(
-            np.add, ((x[:, None] - high - low) * v for x, high, low, v in parts)
-        )
+        return doubles(sum((x[:, None] - high - low) * v for x, high, low, v in parts))
 
     def inestimable(self, columns: IntArray | None = None) -> BoolArray:
         """Where a row's value depends on which was left out of these columns (by default all)."""

@@ -58,7 +58,7 @@ class Influence:
         if (
             unclustered is not None
             and len(dropped) > unclustered[-1]
-            and (~dropped * self.repeats).sum() > self.fit.nobs
+            and np.where(dropped, 0, self.repeats * (self.weights > 0)).sum() > self.fit.nobs
         ):
             dropped[unclustered] = True
         counts = ~dropped & (self.weights * self.repeats > 0)
