@@ -121,7 +121,7 @@ def _predictor_count(dice, function, size):
 
 
 def _response_count(dice, size, p):
-    if size in ("cholesky", "pilot", "threads") or dice.chance(0.4):
+    if size in ("cholesky", "pilot", "threads") or dice.chance(0.8 if size == "broad" else 0.4):
         return dice.pick([2, 2, 3, dice.near([routes.LANES])])
     return dice.near([routes.most_joint_responses(p) + 1] * 2 + [routes.SLAB + 1])
 
@@ -151,7 +151,7 @@ def _row_count(dice, size, p, m):
 
 def _form(dice, function, options, sides):
     needs_rows = options or "cv" in sides or function in ("rolling", "screen")
-    delivery = dice.pick({"memory": 5, "stream": 2, "dask": 1, "statistics": 3})
+    delivery = dice.pick({"memory": 5, "stream": 2, "dask": 1.5, "statistics": 3})
     if needs_rows and not (delivery == "stream" and dice.chance(5 * _SLIP)):
         delivery = "memory"
     library = dice.pick(["arrays", *forms.LIBRARIES])
@@ -332,7 +332,7 @@ def _tuning(dice, function, sample, form, purpose):
     if sample.spelling == "formula" and form.delivery == "memory" and not form.late_intercept:
         options |= dice.some({"intercept": True}, 0.15)
     if purpose.get("cov") == "HAC":
-        options |= dice.some({"lags": dice.pick([0, 1, 3, 9])}, 0.6)
+        options |= dice.some({"lags": dice.pick([0, 1, 1, 3, 3, 9, len(sample)])}, 0.6)
     elif function == "rolling":
         options |= _window_options(dice, sample)
     elif function == "screen":
@@ -374,11 +374,11 @@ def _path_options(dice, function, sample):
         return options | dice.some({"penalties": penalties, "scale": False}, 0.4)
     options |= dice.some({"max_size": dice.between(0, len(names) + 1)}, 0.3)
     if function == "cp_sweep" and "sigma2" not in options:
-        options |= dice.some({"sigma2_at": len(terms[0].columns)}, 0.15)
+        options |= dice.some({"sigma2_at": 1 + dice.pick(terms).columns[-1]}, 0.25)
     if function in ("pcr", "pls"):
         options |= dice.some({"scale": False}, 0.4)
-    if function == "pls" and (len(names) > 12 or dice.chance(0.3)):
-        options["df_method"] = "nominal"
+    if function == "pls":
+        options |= dice.some({"df_method": "nominal"}, 0.3)
     if function == "stepwise":
         options["direction"] = dice.pick(DIRECTIONS)
         options |= dice.some({"rule": dice.pick(SCORED_RULES)}, 0.6)

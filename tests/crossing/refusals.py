@@ -36,6 +36,11 @@ def _needs_rows(case):
     return needs and case.form.delivery != "memory"
 
 
+def _has_idle_terms(case):
+    passed = case.sample.spelling == "terms" and case.form.delivery != "statistics"
+    return passed and case.function in ("screen", "lasso")
+
+
 def _has_no_rows(case):
     if case.batch == "groups":
         return not case.count
@@ -133,10 +138,10 @@ REFUSALS = {
         lambda case: case.sample.many and case.function in ("rolling", "screen"),
     ),
     "terms that cannot act": Refusal(
-        "terms",
+        "cannot honour terms=",
         "data",
         "`screen` and `lasso` refuse it",
-        lambda case: case.sample.spelling == "terms" and case.function in ("screen", "lasso"),
+        _has_idle_terms,
     ),
     "an intercept against the formula": Refusal(
         "intercept=True",
@@ -201,7 +206,9 @@ REFUSALS = {
     "too much forced": Refusal(
         "Forced columns count", "subsets", "They count towards `max_size`", _forces_too_much
     ),
-    "a coding that leans": Refusal("cod", "subsets", "coding leans", _coding_leans),
+    "a coding that leans": Refusal(
+        "is coded for a model that has", "subsets", "coding leans", _coding_leans
+    ),
     # Those of a result's methods
     "a low level": Refusal("level|alpha", "fitting", "under 0.5 is refused"),
     "type 3": Refusal("Type 3 sums of squares", "fitting", "otherwise it refuses"),

@@ -1,6 +1,5 @@
 """For each function, the checks of its result against the reference. Each takes a trial."""
 
-from crossing.case import PATHS
 from crossing.checks import fits, others, paths
 
 _COMMON = [others.counts_and_keys, others.printouts]
@@ -24,7 +23,12 @@ _PATH = [
     others.sklearn_estimator,
 ]
 
-CHECKS = {function: [*_COMMON, *_PATH] for function in PATHS} | {
+CHECKS = {
+    "cp_sweep": [*_COMMON, *_PATH],
+    "stepwise": [*_COMMON, *_PATH],
+    "best_subsets": [*_COMMON, *_PATH],
+    "ridge": [*_COMMON, *_PATH, paths.penalties],
+    "lasso": [*_COMMON, *_PATH, paths.penalties],
     "pcr": [*_COMMON, *_PATH, paths.components],
     "pls": [*_COMMON, *_PATH, paths.components],
     "ols": [*_COMMON, *_FIT, fits.diagnostics, fits.nested_fits, others.sklearn_estimator],

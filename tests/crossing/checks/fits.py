@@ -44,7 +44,7 @@ def coefficients(trial):
     for member in trial.fitted:
         fit, unit = member.fit, np.eye(len(result.names))
         member.has(result, rank=fit.rank, df_resid=fit.df_resid, aliased=fit.aliased)
-        member.has(result, estimable=fit.is_estimable(unit) & ~fit.aliased)
+        member.has(result, estimable=fit.estimable)
         scale, blank = fit.noise * fit.spreads(unit), np.where(fit.aliased, np.nan, 1)
         stderr = fit.stderr(unit) * blank
         check_estimates(member, result, fit.coef, stderr, fit.df, scale)

@@ -63,12 +63,13 @@ def _as_pls_counts(trial, member, models):
     path, found = trial.result, components_of(trial, member.rows)
     most = min(found.problem.rank, trial.case.options.get("max_size", np.inf))
     assert np.sum(found.sensitivity < 1e9) < len(path) <= 1 + most, "PLS stops in the wrong place."
-    df = np.arange(len(path)) + float(member.rows.intercept)
-    if trial.case.options.get("df_method") != "nominal":
+    if found.problem.rank <= 16:  # the reference fits again for each direction
         sure = 1 + np.sum(found.sensitivity < 1 / FAINTEST)
         member.agree("df_raw", path.df_raw[:sure], methods.pls_traces(found)[:sure], 1, 1e-6)
-        df = np.minimum(np.maximum.accumulate(np.fmax(path.df_raw, df)), member.fit.rank)
+    nominal = np.arange(len(path)) + float(member.rows.intercept)
+    effective = np.minimum(np.maximum.accumulate(np.fmax(path.df_raw, nominal)), member.fit.rank)
+    df = nominal if trial.case.options.get("df_method") == "nominal" else effective
     return [
-        model._replace(size=size, df=df[size], noise_df=df[size])
+        model._replace(size=size, df=df[size], noise_df=df[size], effective_df=effective[size])
         for size, model in enumerate(crossval.by_position(df, models))
     ]

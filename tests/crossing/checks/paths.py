@@ -23,13 +23,6 @@ def _coef_scale(fit, coef):
 
 def path_statistics(trial):
     path, case, terms = trial.result, trial.case, trial.case.sample.design.terms
-    penalties = case.options.get("penalties")
-    if penalties is None and case.function == "ridge":
-        penalties = methods.ridge_grid(trial.members[0].rows, **given(trial, "scale"))
-    if penalties is not None:
-        trial.members[0].agree("penalty", path.penalty, np.array(penalties, float))
-    elif case.function == "lasso":
-        _check_knots(trial)
     for member in trial.fitted:
         fit, models = member.fit, models_of(trial, member)
         expected = statistics(fit, models, case.function, case.options)
@@ -54,12 +47,18 @@ def _used(model, intercept):
     )
 
 
-def _check_knots(trial):
-    """The path runs from nothing to the penalty 0, and is straight between its knots."""
-    path, rows = trial.result, trial.members[0].rows
-    assert (path.size[0], path.penalty[-1]) == (0, 0)
-    halfway = ((values[1:] + values[:-1]) / 2 for values in (path.penalty, path.coef))
-    methods.lasso(rows, *halfway, **given(trial, "scale"))
+def penalties(trial):
+    (member,), path, scale = trial.members, trial.result, given(trial, "scale")
+    if "penalties" in trial.case.options:
+        agree("penalty", path.penalty, trial.case.options["penalties"])
+    elif trial.case.function == "ridge":
+        ends = methods.ridge_range(member.rows, **scale)
+        member.agree("the range of penalties", path.penalty[[0, -1]], ends)
+        agree("whether the penalties fall", np.diff(path.penalty) < 0, [True] * 99)
+    else:  # every knot: from nothing to the penalty 0, and straight in between
+        assert (path.size[0], path.penalty[-1]) == (0, 0)
+        halfway = ((values[1:] + values[:-1]) / 2 for values in (path.penalty, path.coef))
+        methods.lasso(member.rows, *halfway, **scale)
 
 
 def cross_validation(trial):
@@ -84,8 +83,8 @@ def cross_validation(trial):
             sums.append(np.sum(np.square(errors), axis=1))
         mse, se = crossval.summarise(weights, sums)
         scale = mse + member.fit.noise**2 / rows.w.sum()
-        for name, value in ("cv_mse", mse), ("cv_se", se):
-            member.agree(name, member.own(getattr(path, name)), value, scale, 100 * tolerance)
+        member.agree("cv_mse", member.own(path.cv_mse), mse, scale, 100 * tolerance)
+        member.agree("cv_se²", member.own(path.cv_se) ** 2, se**2, scale**2, 100 * tolerance)
         member.loosen(np.max(tolerance))
 
 
@@ -149,11 +148,13 @@ def chosen_models(trial):
         assert member.own(model.terms) == path.terms[index]
 
         L, whole = member.design_of(trial.new)
-        mean = L @ expected.coef * whole
+        mean, estimable = L @ expected.coef * whole, np.ones(len(expected.coef), bool)
         if expected.columns is not None:
             part = Fit(member.rows.only(expected.columns))
             places = member.rows.positions(expected.columns)
             mean[~part.is_estimable(L[:, places])] = np.nan
+            estimable[places] = part.estimable
+        member.has(model, estimable=estimable)
         member.agree("Model.predict", member.own_rows(predicted), mean, abs(L) @ scale)
 
 

@@ -116,8 +116,13 @@ class Fit:
         span = self.span
         sizes = norm(span.relations * span.lengths[:, None], axis=0)
         breaches = abs(L @ span.relations) / (np.outer(self.spreads(L), sizes) + 1e-200)
-        doubt = max(1e-7, 1e3 * self.rows.roundoff)
+        # lmfast looks at one mixture of the relations, in which their breaches can partly cancel.
+        doubt = max(1e-7, (1e3 if len(sizes) == 1 else 1e5) * self.rows.roundoff)
         return ~is_real(breaches.max(axis=1, initial=0), doubt)
+
+    @property
+    def estimable(self):
+        return self.is_estimable(np.eye(len(self.coef))) & ~self.aliased
 
     def values(self, L):
         return np.where(self.is_estimable(L), L @ self.solution, np.nan)
@@ -129,7 +134,7 @@ class Fit:
     def root(self, L):
         """Times its transpose, the covariance."""
         coordinates = L @ self.span.inverse
-        if self.sandwich is None or not self.rss:
+        if self.sandwich is None:
             return coordinates * self.sigma2**0.5
         return self.sandwich.root(coordinates)
 

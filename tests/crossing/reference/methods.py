@@ -16,6 +16,7 @@ class Model(NamedTuple):
     noise_df: float  # the variance of the fitted values, in units of the noise's
     penalty: float = np.nan
     columns: list[int] | None = None  # the predictors, if it is the least-squares fit of some
+    effective_df: float | None = None  # if ``df`` is only nominal
 
 
 def subset_model(rows, columns):
@@ -153,10 +154,10 @@ def ridge(rows, penalties, scale=True):
     ]
 
 
-def ridge_grid(rows, scale=True):
+def ridge_range(rows, scale=True):
+    """The first and the last of the default penalties."""
     singular = Standardised(rows, scale).svd()[1]
-    largest, smallest = singular[[0, -1]] if len(singular) else (1, 1)
-    return np.geomspace(1e3 * largest**2, 1e-3 * smallest**2, 100)
+    return np.array([1e3, 1e-3]) * (singular[[0, -1]] ** 2 if len(singular) else 1)
 
 
 def lasso(rows, penalties, proposed, scale=True):

@@ -21,7 +21,7 @@ def statistics(full, models, function, options):
     )
     n, lengths = full.nobs, norm(full.y - coef @ full.span.A.T, axis=1)
     rss = np.where(lengths > ROUNDING * norm(full.y), lengths**2, 0)
-    sigma2, sigma2_df, least_rss = _noise(full, size, df, rss, function, options)
+    sigma2, sigma2_df, least_rss = _noise(full, models, rss, function, options)
 
     steps = np.diff(size if function == "pls" else df) * is_nested(function, options)
     steps = np.append(np.nan, np.where(steps > 0, steps, np.nan))
@@ -45,19 +45,18 @@ def statistics(full, models, function, options):
     }
 
 
-def _noise(full, size, df, rss, function, options):
+def _noise(full, models, rss, function, options):
     """Cp's variance, its degrees of freedom, and the RSS of the model that it comes from."""
     if "sigma2" in options:
         return np.float64(options["sigma2"]), np.inf, full.rss
+    sources = []
     if "sigma2_at" in options:
-        sources = np.flatnonzero(size == options["sigma2_at"])
+        sources = [i for i, model in enumerate(models) if model.size == options["sigma2_at"]]
     elif not full.df_resid and function in ("cp_sweep", "pcr", "pls"):
-        sources = np.flatnonzero(df <= 0.75 * full.nobs)
-    else:
-        sources = []
-    if not len(sources):
+        sources = [i for i, m in enumerate(models) if (m.effective_df or m.df) <= 0.75 * full.nobs]
+    if not sources:
         return full.sigma2, full.df_resid, full.rss
-    left = full.nobs - df[sources[-1]]
+    left = full.nobs - models[sources[-1]].df
     return rss[sources[-1]] / left, left, rss[sources[-1]]
 
 

@@ -34,6 +34,8 @@ class Sandwich:
             self.blind, room = Q[full], np.where(full, 1, room)
             power = {"HC2": 0.5, "HC3": 1}.get(cov, 0)
             scores, self.least_room = scores / room[:, None] ** power, room.min() ** power
+        if not residuals.any():  # an exact fit has no errors to be blind to
+            self.blind = self.blind[:0]
         if cov == "HC1":
             scale = n / (n - rank or np.nan)
         if cov == "HAC":
