@@ -10,6 +10,11 @@ from crossing.reference.fit import Fit, reach, scores, t_statistics
 from crossing.refusals import refused
 
 
+def _for_limits(member):
+    """SciPy 1.12 finds the quantiles of t to only eight digits."""
+    return member.tolerance + 1e-7
+
+
 def check_estimates(member, result, coef, stderr, df, scale):
     """Of anything with t statistics. ``scale`` is the size of the noise in each estimate."""
     member.has(result, scale, coef=coef, stderr=stderr)
@@ -22,7 +27,7 @@ def check_estimates(member, result, coef, stderr, df, scale):
     assert np.all((logs > -np.inf) & (logs < -289), where=underflows)
     limits = np.stack([coef + sign * reach(stderr, df, 0.9) for sign in (-1, 1)], axis=-1)
     scale = np.expand_dims(10 * (scale + stderr), -1)
-    member.agree("conf_int", member.own(result.conf_int(0.9)), limits, scale)
+    member.agree("conf_int", member.own(result.conf_int(0.9)), limits, scale, _for_limits(member))
 
 
 def _check_test(member, own, expected):
@@ -184,8 +189,11 @@ def predictions(trial):
         expected = {"mean": mean, "stderr": stderr, "lower": mean - half, "upper": mean + half}
         for name, values in expected.items():
             column = intervals[name]
+            tolerance = _for_limits(member) if name in ("lower", "upper") else None
             column = column.reshape(-1, len(new)).T if trial.case.batch == "responses" else column
-            member.agree(f"the interval's {name}", member.own_rows(column), values, scale)
+            member.agree(
+                f"the interval's {name}", member.own_rows(column), values, scale, tolerance
+            )
 
 
 def diagnostics(trial):
