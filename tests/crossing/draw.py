@@ -121,7 +121,7 @@ def _predictor_count(dice, function, size):
 
 
 def _response_count(dice, size, p):
-    if size in ("cholesky", "pilot", "threads") or dice.chance(0.8 if size == "broad" else 0.4):
+    if size in ("cholesky", "pilot", "broad", "threads") or dice.chance(0.4):
         return dice.pick([2, 2, 3, dice.near([routes.LANES])])
     return dice.near([routes.most_joint_responses(p) + 1] * 2 + [routes.SLAB + 1])
 
@@ -198,10 +198,10 @@ def _skeleton(dice, function, size, form):
     """A sample of no rows."""
     others = dice.pick(_OTHER_TERMS if function != "screen" else {"": 4, "g": 1}).split()
     others = [] if size == "many terms" else [tuple(term.split(":")) for term in others]
-    factors = {}
+    factors, sums_to_zero = {}, dice.chance(0.5)
     for name in sorted({"g", "h"}.intersection(sum(others, ()))):
         count = dice.between(2, 4 if name == "g" else 3)
-        factors[name] = Factor(tuple("abcd"[:count]), (*range(count),), dice.chance(0.4), "nowhere")
+        factors[name] = Factor(tuple("abcd"[:count]), (*range(count),), sums_to_zero, "nowhere")
 
     spelling = "terms" if others else "columns"
     if form.library != "arrays" and dice.chance(0.7 if others else 0.25):

@@ -19,6 +19,9 @@ def of(case):
         yield f"{function} with loo"
     if not sample.intercept:
         yield f"{function} with no intercept"
+    if sample.spelling == "formula" and ("g",) in sample.model and len(sample.model[-1]) > 1:
+        coding = "sum" if sample.factors["g"].sums_to_zero else "treatment"
+        yield f"{function} with interactions of {coding} contrasts"
     for name in case.options.keys() & {"cov", "direction", "method"}:
         yield f"{name} {case.options[name]}"
     yield f"{form.library} as {sample.spelling}"
@@ -52,6 +55,7 @@ OF_CASES = set().union(
     _crossed("rolling with {}", ["window", "span", "min_obs", "by"]),
     _crossed("screen with {}", ["missing_value"]),
     _crossed("cp_sweep with {}", ["sigma2_at"]),
+    _crossed("{} with interactions of {} contrasts", ["ols", "rolling"], ["sum", "treatment"]),
     _crossed("cov {}", draw.COVARIANCES),
     _crossed("direction {}", draw.DIRECTIONS),
     _crossed("method {}", draw.CLOSED_FORMS),

@@ -40,6 +40,8 @@ def _same(member, ours, theirs, without=()):
             continue
         unitless = name in ("r2", "fvalue", "tvalues")
         scale = 1 if unitless else np.max(abs(value), where=np.isfinite(value), initial=1e-9)
+        if name == "cv_se":  # the root of a difference of squares, where it is near 0
+            scale = 10 * ours["cv_mse"] + 1e-9
         agree(name, theirs[name], value, 100 * member.tolerance, scale)
 
 
