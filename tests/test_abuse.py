@@ -63,7 +63,7 @@ class Case:
     def saturated(self):
         A = self.design[self.usable]
         # Beside extreme values NumPy's rank means nothing, and only the width bounds it.
-        return self.nobs <= (A.shape[1] if self.extreme or not A.size else np.linalg.matrix_rank(A))
+        return self.rows <= (A.shape[1] if self.extreme or not A.size else np.linalg.matrix_rank(A))
 
     def least_training_rows(self):
         return self.rows - (1 if self.cv == "loo" else math.ceil(self.rows / self.cv))

@@ -382,3 +382,9 @@ def test_responses_and_predictors_are_matched_by_name(rng, names):
         for values, labels in [(X, ["x0", "x1"]), (Y, names or ["y0", "y1"])]
     )
     close(fits.residuals(*swapped), fits.residuals(X, Y))
+
+
+@pytest.mark.parametrize("code", [2**62, 2**63 - 1])
+def test_a_code_for_gaps_that_no_double_holds(code):
+    x = np.array([code, code - 1, code - 4096, 5, 7, 9])
+    assert lmfast.screen(x, np.arange(6.0), missing_value=code, missing="drop").nobs == 5

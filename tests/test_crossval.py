@@ -32,6 +32,9 @@ def by_refitting(method, X, y, w, folds, least_squares=False, **options):
         predictions = path.coef @ A[out].T
         for model, terms in enumerate(path.terms if least_squares else ()):
             kept = A[:, np.isin(path.names, ["Intercept", *terms])]
+            ranks = [np.linalg.matrix_rank(kept[~out, : j + 1]) for j in range(len(kept.T))]
+            if (~out).sum() in ranks:  # no later column is told apart
+                kept = kept[:, : ranks.index((~out).sum()) + 1]
             free = kept[out] @ scipy.linalg.null_space(kept[~out]) * w[out, None] ** 0.5
             constant = np.linalg.matrix_rank(with_ones(A)) == np.linalg.matrix_rank(A)
             gaps = predictions[model] - constant * np.average(y[~out], weights=w[~out])
@@ -147,3 +150,11 @@ def test_the_keyword_names_no_column(twelve):
     assert "loo" in lmfast.cp_sweep(frame, "y", cv="loo").names
     assert "loo" in lmfast.cp_sweep("y ~ .", data=frame, cv="loo").names
     assert "x" in lmfast.cp_sweep(frame, "y", cv=("x", "w") * 6).names
+
+
+@pytest.mark.parametrize(("n", "p", "repeats"), [(60, 200, 1), (50, 48, 1), (30, 100, 2)])
+def test_columns_that_lack_only_rows_do_not_rescue_an_interpolant(n, p, repeats):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, y = rng.standard_normal((n, p)), rng.standard_normal(n)
+        assert lmfast.cp_sweep(X, y, cv=5, freq=np.full(n, repeats)).select().size < n / 2

@@ -74,3 +74,16 @@ def test_rows_dropped_for_a_missing_freq_and_a_missing_cluster(d):
     fit = lmfast.ols(d.x, d.y, freq=freq, cov="cluster", clusters=clusters, missing="drop")
     rest = lmfast.ols(d.x[2:], d.y[2:]).diagnostics(d.x[2:], d.y[2:])
     close(fit.diagnostics(d.x, d.y, freq=freq)["leverage"], [np.nan, np.nan, *rest["leverage"]])
+
+
+@pytest.mark.parametrize("outlier", [99999999, 1e18, 9.97e36])
+def test_the_studentized_residual_of_a_gross_outlier(twelve, outlier):
+    twelve.loc[11, "y"] = outlier
+    rest = lmfast.ols("y ~ x", data=twelve[:11]).predict_interval(twelve[11:])
+    found = lmfast.ols("y ~ x", data=twelve).diagnostics(twelve)["studentized"][11]
+    close(found, (outlier - rest["mean"][0]) / rest["stderr"][0])
+
+
+def test_a_fit_knows_its_own_rows_where_their_terms_cancel(twelve):
+    twelve.loc[11, ["x", "z"]] = 1e13, 2e13
+    close(lmfast.ols("y ~ x + z", data=twelve).diagnostics(twelve)["leverage"].sum(), 3, 1e-3)

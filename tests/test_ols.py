@@ -381,3 +381,14 @@ def test_a_predictor_named_y_is_not_taken_for_the_response(twelve):
     X = twelve[["x", "y"]]
     with pytest.raises(TypeError, match="y is missing"):
         lmfast.ols(X, twelve["z"].to_numpy()).residuals(X)
+
+
+def test_a_hypothesis_values_follow_their_names(twelve):
+    fit = lmfast.ols("y ~ x + z", data=twelve)
+    expected = fit.test([[0, 1, 0], [0, 0, 1]], value=[1, 0]).fvalue
+    labelled = pd.Series({"z": 0, "x": 1})
+    close(fit.test(["x", "z"], value=labelled).fvalue, expected)
+    close(fit.test(pd.DataFrame(np.eye(2), [*"xz"], [*"xz"]), value=labelled).fvalue, expected)
+    close(fit.test(["x", "Intercept"], [1, 0]).fvalue, fit.test(np.eye(2, 3), [0, 1]).fvalue)
+    with pytest.raises(ValueError, match="value is labelled"):
+        fit.test(np.eye(2, 3), value=labelled)

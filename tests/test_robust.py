@@ -74,6 +74,14 @@ def test_dummies_of_the_clusters_leave_the_slopes_their_errors(rng):
     assert np.isnan(one.stderr).tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize(("n", "m"), [(257, 2), (40, 33), (3000, 3)])
+def test_a_batch_is_blind_where_its_members_are(rng, n, m):
+    X, _ = regression(rng, n, 6)
+    X[:, 1] = np.arange(n) == 5
+    fits = lmfast.ols(X, rng.standard_normal((n, m)), cov="HC1")
+    assert (np.isnan(fits.stderr) == (np.arange(7) == 2)).all()
+
+
 def test_each_member_has_its_own_blind_rows(rng):
     X, y = regression(rng, 40, 2)
     X[:, 1], g = np.isin(np.arange(40), [0, 20, 21]), np.arange(40) // 20
@@ -118,3 +126,13 @@ def test_diagnostics_of_a_far_row(twelve):
     slope = sum((a - 6) * b for a, b in zip(x, y, strict=True)) / 110
     rows = lmfast.ols("y ~ x", data=twelve).diagnostics(twelve)
     close(rows["loo_residual"][11], float(15 - sum(y) / 11 - slope * (10**10 - 6)))
+
+
+@pytest.mark.parametrize("far", [1e4, 1e5, 1e7, 999999999, 99999999999])
+def test_a_row_that_is_far_in_two_columns(twelve, far):
+    twelve.loc[11, ["x", "z"]] = far
+    X, y = twelve[["x", "z"]].to_numpy(), twelve["y"].to_numpy()
+    found = lmfast.ols(X, y, cov="HC3").stderr
+    known = ~np.isnan(found)
+    assert known.all() or far > 1e5
+    close(found[known], exact_sandwich(X, y, 2)[known], rtol=1e-5, atol=0)

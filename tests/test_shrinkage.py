@@ -176,3 +176,30 @@ def test_no_rule_picks_an_interpolant(rng, method):
     for rule in "aic", "bic", "gcv", "adj_r2":
         with pytest.raises(ValueError, match="cannot be trusted"):
             path.select(rule)
+
+
+@pytest.mark.parametrize("method", [lmfast.lasso, lmfast.ridge, lmfast.stepwise])
+@pytest.mark.parametrize("rule", ["cp", "aic", "gcv"])
+def test_repeated_rows_do_not_hide_saturation(rng, method, rule):
+    X, y = regression(rng, 60, 200)
+    for rows in np.r_[:60, 0], rng.integers(60, size=60):
+        with pytest.raises(ValueError, match="cannot be trusted"):
+            method(X[rows], y[rows]).select(rule)
+
+
+@pytest.mark.parametrize("n", [200, 70])
+def test_smooth_columns_lose_nothing_to_the_rank_rule(rng, n):
+    x = rng.uniform(size=n)
+    X = np.exp(-((x[:, None] - np.linspace(0, 1, 100)) ** 2) / 0.045)
+    y = np.sin(12 * x) + 0.3 * rng.standard_normal(n)
+    Z, centred = (X - X.mean(axis=0)) / X.std(axis=0), y - y.mean()
+    left, singular, axes = np.linalg.svd(Z, full_matrices=False)
+    ridge = lmfast.ridge(X, y, penalties=[1e-4])
+    slopes = (left.T @ centred * singular / (singular**2 + 1e-4)) @ axes
+    close(ridge.coef[0, 1:] * X.std(axis=0), slopes, rtol=1e-6, atol=1e-6)
+    close(ridge.rss, np.sum((centred - Z @ slopes) ** 2))
+    close(lmfast.pcr(X, y).rss[10], centred @ centred - np.sum((centred @ left[:, :10]) ** 2))
+    pulls = (y - lmfast.lasso(X, y, penalties=[1e-3])[0].predict(X)) @ Z / n
+    close(abs(pulls).max(), 1e-3, rtol=1e-6)
+    shuffled = X[:, rng.permutation(100)]
+    close(lmfast.pls(X, y).rss[8], lmfast.pls(shuffled, y).rss[8])

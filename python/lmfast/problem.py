@@ -31,6 +31,7 @@ _RANK, _RESIDUAL, _EXPLAINED, _COEF = range(4)
 _STORED_MARGIN, _EXACT_CAP = 4, 1e-7  # as in factor/rank.h
 # How many times its own rounding an aliased relation may be broken by.
 _ESTIMABLE_MARGIN = 8
+_FEWEST_TO_CROWD = 10
 
 
 class Geometry(NamedTuple):
@@ -275,6 +276,33 @@ class Problem:
     @lazy
     def any_aliased(self) -> bool:
         return bool(self.has_aliased.any())
+
+    @lazy
+    def interpolates(self) -> PerMember:
+        """Whether the columns would fit any y. Repeated rows hide that from ``df_resid``, so an
+        exact fit counts too if its columns outnumber the rows, or nearly do."""
+        factor = self.source
+        crowded = self.has_aliased & (self.df > np.maximum(self.nobs / 2, _FEWEST_TO_CROWD))
+        wide = factor.depth <= factor.predictors
+        return (self.df_resid == 0) | ((self.residual == 0) & (wide | crowded))
+
+    @lazy
+    def pivoted(self) -> tuple["Problem", IntArray]:
+        """The same single problem with the most independent columns first, and their order.
+
+        In the order given, the kept columns can be so nearly dependent that far more than rounding
+        is left of the aliased ones. Methods that use every column must not lose that.
+        """
+        factor = self.factor
+        if self.rank == min(factor.predictors, factor.depth, self.nobs - self.intercept):
+            return self, np.arange(factor.predictors)
+        from scipy.linalg import qr
+
+        lengths = np.where(
+            self.lengths > self.rounding_of(factor, self.lengths), self.lengths, np.inf
+        )
+        order = integers(qr(factor.x_part(factor.root / lengths), mode="r", pivoting=True)[1])
+        return self.subset(order), order
 
     @quiet_lazy
     def null_probe(self) -> FloatArray:

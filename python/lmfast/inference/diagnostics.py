@@ -4,16 +4,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lmfast.factor import factor_rows
 from lmfast.inference.leverage import extreme_rows
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.read import Data, weigh
-from lmfast.numerics import FloatArray, norm, prepend, quietly
+from lmfast.numerics import EPSILON, FloatArray, norm, prepend, quietly
 from lmfast.problem import blank
 from lmfast.report.table import Table
 from lmfast.runtime import check_memory
 
 if TYPE_CHECKING:
     from lmfast.inference.fit import Fit
+
+# A row that holds all but this share of the RSS cannot be subtracted from it.
+_LEAST_LEFT = 1e-6
 
 
 class Influence:
@@ -75,10 +79,10 @@ class Influence:
 
     def _find_room(self) -> None:
         """1 - leverage, or NaN where that is 0."""
-        self.room, rows = 1 - self.leverage, self.applied.rows
+        self.room, self.rows = 1 - self.leverage, self.applied.rows
         if self.fit._reading.dropped is not None:
-            rows = rows.without(np.isnan(self.leverage))
-        places, _, room, residual = extreme_rows(self.fit._problem, rows, self.leverage)
+            self.rows = self.rows.without(np.isnan(self.leverage))
+        places, _, room, residual = extreme_rows(self.fit._problem, self.rows, self.leverage)
         self.leverage[places], self.room[places] = 1 - room, np.where(room > 0, room, np.nan)
         roots = np.broadcast_to(self.weights, len(self.room))[places] ** 0.5
         self.residual[places] = residual / roots
@@ -88,12 +92,17 @@ class Influence:
         with quietly():
             self.scaled = self.residual * (np.sqrt(self.weights) / (sigma or np.nan))
             self.standardized = self.scaled / np.sqrt(self.room)
-            # sigma over its estimate without the row
-            self.inflation = np.sqrt((df - 1 or np.nan) / np.maximum(df - self.standardized**2, 0))
+            left = df - self.standardized**2  # the RSS without the row, over sigma2
+            for row in np.flatnonzero(left < _LEAST_LEFT * df) if df > 1 else ():
+                others = factor_rows(self.rows.take(np.delete(np.arange(len(left)), row)))
+                left[row] = (self.fit._problem.on(others).residual / sigma) ** 2
+            self.inflation = np.sqrt((df - 1 or np.nan) / left)  # sigma over that estimate of it
 
     def _check_rows(self, nobs: float, residuals: FloatArray) -> None:
         problem = self.fit._problem
-        slack = 1e-6 * problem.residual + 4 * problem.geometry.noise_y
+        terms = np.nan_to_num(problem.slopes) * problem.factor.x_part(problem.lengths)
+        rounding = problem.geometry.noise_y + 64 * EPSILON * norm(terms) + np.finfo(float).tiny
+        slack = 1e-6 * problem.residual + 4 * rounding
         if nobs != problem.nobs or (
             problem.df_resid and not abs(norm(residuals) - problem.residual) <= slack
         ):

@@ -151,6 +151,18 @@ def restrictions_hold(problem: Problem, matrix: FloatArray, target: FloatArray) 
     )
 
 
+def _in_order(value: Any, restrictions: list[Any]) -> Any:
+    """A mapping, or a series whose labels are text, is read by name."""
+    if not hasattr(value, "keys") or not any(isinstance(name, str) for name in dict(value)):
+        return value
+    if set(dict(value)) != set(restrictions):
+        raise ValueError(
+            f"value is labelled {listed(dict(value))}, but the restrictions are "
+            f"{listed(restrictions) or 'not named'}. Use their names, or pass a plain list."
+        )
+    return [value[name] for name in restrictions]
+
+
 def read(problem: Problem, design: Design, terms: Any, value: Any) -> Hypothesis:
     """The hypothesis that the arguments of ``Fit.test`` state."""
     listing = None if hasattr(terms, "keys") else as_list(terms, "terms")
@@ -160,9 +172,16 @@ def read(problem: Problem, design: Design, terms: Any, value: Any) -> Hypothesis
         constant = problem.intercept and INTERCEPT in listing and INTERCEPT not in design.names
         slopes = [name for name in listing if not (constant and name == INTERCEPT)]
         columns = design.find(slopes, "terms")
+        order = [design.names[j] for j in columns]
+        if constant:
+            order.insert(len(design.find(listing[: listing.index(INTERCEPT)], "terms")), INTERCEPT)
+        value = _in_order(value, order)
         if not constant and not np.any(value):
             return columns_vanish(problem, columns)
-        terms = [{INTERCEPT: 1}] * constant + [{design.names[j]: 1} for j in columns]
+        terms = [{name: 1} for name in order]
+    else:
+        index = pandas_index(terms) if getattr(terms, "ndim", 0) == 2 else None
+        value = _in_order(value, [] if index is None else list(index))
     matrix = np.atleast_2d(read_combinations(terms, design.coef_names(problem.intercept)))
     target = as_floats(numeric(value, "value"))
     if target.shape not in ((), (1,), (len(matrix),)) or not np.isfinite(target).all():

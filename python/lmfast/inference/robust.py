@@ -32,6 +32,8 @@ Cov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HA
 # Shares of the root's size under which a spread is rounding: for the part that comes from a matrix
 # of squares, and for the part that does not.
 _FLOOR_OF_SQUARES, _FLOOR_OF_SCORES = 1e-7, 1e-10
+# A spread must be this many times the bound on its own rounding.
+_ERROR_MARGIN = 1e3
 # A combination that lies no more than this in the blind directions loses 1e-12 of its variance.
 _HARMLESS_SHARE = 1e-6
 
@@ -181,7 +183,8 @@ def _sum_scores(robust: Robust, problem: Problem, rows: Rows, starts: IntArray |
             inflated = extreme.residual[near] / sigma / extreme.room[near] ** (power / 2)
             scores = extreme.coordinates[:, near] * inflated
             root = doubles(np.linalg.qr(np.hstack([scores, root]).T, mode="r")).T
-            floor = max(floor, _FLOOR_OF_SCORES * abs(inflated).max())
+            error = max(_FLOOR_OF_SCORES, _ERROR_MARGIN * problem.coordinate_error)
+            floor = max(floor, error * abs(inflated).max())
     harmless = max(_HARMLESS_SHARE, problem.coordinate_error)
     return robust._replace(root=root, blind=blind / harmless, floor=floor)
 

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def screen(
     if missing_value is not None and not isinstance(missing_value, numbers.Real):
         raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
     if missing_value is not None and isinstance(X, str):
-        request = _with_blanks(request, float(missing_value))
+        request = _with_blanks(request, missing_value)
     rows = read_rows(request, "screen", named or ())
     if rows.responses is not None:
         raise ValueError("screen takes one response. Screen each column of y in turn.")
@@ -63,9 +63,9 @@ def screen(
     fixed, fixed_design = _read_covariates(rows, covariates, named)
     if missing_value is not None and not isinstance(X, str):
         from_x = [tested, *[fixed] * bool(named), *[response] * isinstance(y, str)]
-        check_storable([source for part in from_x for source in part], float(missing_value))
+        check_storable([source for part in from_x for source in part], missing_value)
         for part in from_x:
-            part[:] = (with_gap(source, float(missing_value)) for source in part)
+            part[:] = (with_gap(source, missing_value) for source in part)
     c, count = len(fixed_design.names), len(design.names)
 
     # The covariates and y are the design, and each tested column is projected on it.
@@ -121,7 +121,7 @@ def screen(
     )
 
 
-def _with_blanks(request: Request, code: float) -> Request:
+def _with_blanks(request: Request, code: Any) -> Request:
     """A formula's expressions must never see the code."""
     options = request.options
     weights = column_names(None, options.get("weights"), options.get("freq"))

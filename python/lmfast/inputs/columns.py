@@ -59,24 +59,31 @@ def as_floats(source: Source) -> FloatArray:
     return np.where(values == source.gap, np.nan, values)
 
 
-def as_stored(code: float, source: Source) -> float | None:
+def as_stored(code: Any, source: Source) -> Any:
     """The value that a column would hold for this one; None if it could not."""
     assert not isinstance(source, Coded)
     dtype = (source[0] if isinstance(source, list) else source).dtype
-    with quietly():
-        stored = float(np.array(code).astype(dtype))
-    return stored if stored == code or (dtype.kind == "f" and not np.isinf(stored)) else None
+    if dtype.kind == "f":
+        with quietly():
+            stored = float(np.array(code).astype(dtype))
+        return None if np.isinf(stored) and stored != code else stored
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return int(code) if code % 1 == 0 and least <= int(code) <= most else None
 
 
-def check_storable(sources: list[Source], code: float) -> None:
+def check_storable(sources: list[Source], code: Any) -> None:
     if all(as_stored(code, source) is None for source in sources):
         raise ValueError(f"missing_value is {code:g}, which the type of X cannot hold.")
 
 
-def with_gap(source: Source, code: float) -> Source:
+def with_gap(source: Source, code: Any) -> Source:
     """The same columns, in which ``code`` means missing."""
     assert not isinstance(source, Coded)
-    return Coded(source, gap=as_stored(code, source))
+    stored = as_stored(code, source)
+    if not isinstance(stored, int) or abs(stored) < 2**53:
+        return Coded(source, gap=stored)
+    values = np.concatenate(source) if isinstance(source, list) else source
+    return np.where(values == stored, np.nan, values)  # a double cannot tell it from its neighbours
 
 
 def is_null(value: object) -> bool:

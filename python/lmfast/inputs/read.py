@@ -31,8 +31,8 @@ class DataOptions(TypedDict, total=False):
         weights: Precision weights. A row of weight 0 does not count in ``nobs``.
         freq: Repeat counts: the result is that of the repeated rows.
         missing: ``"raise"`` (the default), or ``"drop"`` to leave out rows with a missing value.
-        threads: Default: the threadpoolctl limit, else ``OMP_NUM_THREADS``, else the CPUs that this
-            process may use.
+        threads: Default: the threadpoolctl limit, else ``OMP_NUM_THREADS`` as it was at import,
+            else the CPUs that this process may use.
     """
 
     data: Data

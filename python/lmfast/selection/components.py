@@ -31,20 +31,24 @@ class Spectrum(NamedTuple):
     axes: FloatArray  # p × rank
     effects: FloatArray  # of y along each left vector
     basis: FloatArray  # p × rank: the centred predictors times this are the unit scores
+    floor: float = 0.0  # the length of y outside those
 
     @classmethod
     def of(cls, problem: Problem, scale: bool) -> "Spectrum":
         scales = column_scales(problem, scale)
-        matrix, y, _ = compact_problem(problem)
+        matrix, y, floor = compact_problem(problem)
         left, singular, axes = _svd(matrix * scales)
-        rank = min(int(problem.rank), np.count_nonzero(singular))
+        rank = min(int(problem.pivoted[0].rank), np.count_nonzero(singular))
         left, singular, axes = left[:, :rank], singular[:rank], axes[:, :rank]
         # The triangle's inverse is accurate in each column's own units, which the axes are not.
-        invertible = rank == len(scales) == len(matrix) < problem.factor.depth
+        invertible = problem.rank == rank == len(scales) == len(matrix) < problem.factor.depth
         basis = (
             problem.geometry.whitener @ left if invertible else scales[:, None] * axes / singular
         )
-        return cls(scales, left, singular, axes, y @ left, basis)
+        effects = y @ left
+        if rank < len(y):
+            floor = float(np.hypot(floor, norm(y - left @ effects)))
+        return cls(scales, left, singular, axes, effects, basis, floor)
 
 
 def _are_even(matrix: FloatArray) -> bool:
@@ -119,7 +123,7 @@ class Pcr(Components):
         self.spreads, self.effects = spectrum.singular[:max_size], spectrum.effects[:max_size]
         self.loadings, self.basis = self.weights * self.spreads, spectrum.basis[:, :max_size]
         self.residual = problem.without_rounding(
-            tail_norms(spectrum.effects, problem.residual)[self.size]
+            tail_norms(spectrum.effects, spectrum.floor)[self.size]
         )
 
     def smoother(self) -> Smoother:
@@ -171,7 +175,7 @@ class Pls(Components):
         self.raw_residual = np.hypot(residuals[: count + 1] * y_unit, floor)
         # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
         ended = count != max_size and not scale and not _are_even(matrix * self.scales)
-        if ended and self.raw_residual[-1] > problem.residual + 1e-6 * problem.total:
+        if ended and self.raw_residual[-1] > problem.pivoted[0].residual + 1e-6 * problem.total:
             raise ValueError(_UNEVEN)
 
     @lazy
@@ -187,7 +191,7 @@ class Pls(Components):
         nominal = self.size + self.problem.intercept
         capped: FloatArray = np.minimum(
             np.maximum.accumulate(np.fmax(self.trace, nominal)),
-            self.problem.rank + self.problem.intercept,
+            self.problem.pivoted[0].df,
         )
         return capped
 

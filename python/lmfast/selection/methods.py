@@ -122,7 +122,7 @@ def cp_sweep(
     sweep = path._models
     assert isinstance(sweep, Sweep)
     # Past saturation every column is aliased, which is no news.
-    if np.any(sweep.part.has_aliased & (sweep.part.df_resid > 0)):
+    if np.any(sweep.part.has_aliased & ~sweep.part.interpolates):
         warn_of_aliasing(
             sweep.part,
             path._stats._design.subset(sweep.order.tolist()),

@@ -66,7 +66,10 @@ def free_directions(part: Problem, columns: IntArray, held: Held) -> tuple[IntAr
     """The places among ``columns``, whose problem is ``part``, of those that only the held rows
     tell from the earlier ones; and the unit direction in which each lets the predictions move
     while the fit stays as good."""
-    lost = np.flatnonzero(np.isnan(part.slopes) & ~np.isnan(held.whole.subset(columns).slopes))
+    aliased = np.isnan(part.slopes)
+    if part.interpolates:  # the last columns lack only rows, and must not rescue such a fit
+        aliased &= np.cumsum(~aliased) < part.rank
+    lost = np.flatnonzero(aliased & ~np.isnan(held.whole.subset(columns).slopes))
     whitener, reduced, _, noise, _ = part.geometry
     x = held.x[:, columns]
     moves = x[:, lost] - x @ whitener @ reduced[:, lost]
@@ -253,6 +256,10 @@ def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, float]:
     factor = problem.factor
     if factor.depth <= factor.predictors:  # finding the rank would cost more than it saves
         return factor.x_part(factor.root), factor.y_part(factor.root) * (problem.total > 0), 0.0
-    geometry, rank = problem.geometry, int(problem.rank)
-    related = problem.explained > 16 * EPSILON * problem.total
-    return geometry.reduced[:rank], geometry.effects[:rank] * related, problem.residual
+    pivoted, order = problem.pivoted
+    geometry, rank = pivoted.geometry, int(pivoted.rank)
+    related = pivoted.explained > 16 * EPSILON * problem.total
+    matrix = (
+        geometry.reduced[:rank] if pivoted is problem else geometry.reduced[:rank, order.argsort()]
+    )
+    return matrix, geometry.effects[:rank] * related, pivoted.residual

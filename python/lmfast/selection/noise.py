@@ -9,7 +9,8 @@ from lmfast.selection.models import Models, Noise
 
 def full_model_noise(problem: Problem, sigma2: float | None) -> Noise:
     """That which was given, or else the full least-squares model's; NaN if that is saturated."""
-    residual, df = where(problem.nobs > 0, problem.residual, np.nan), problem.df_resid
+    residual = where(problem.nobs > 0, problem.residual, np.nan)
+    df = where(problem.interpolates, 0.0, problem.df_resid)
     if sigma2 is not None:
         return Noise(np.full(problem.factor.shape, sigma2**0.5)[()], np.inf, residual)
     with quietly():
@@ -48,7 +49,7 @@ def find_noise(models: Models, sigma2: float | None, sigma2_at: int | None) -> N
     saturated = noise.df == 0
     if not models.stands_in or not np.any(saturated):
         return noise
-    index = (models.effective_df <= 0.75 * along(models.problem.nobs)).sum(axis=-1) - 1
+    index = (models.effective_df <= 0.75 * along(models.problem.df)).sum(axis=-1) - 1
     fallback, other = saturated & (index >= 0), _noise_of(models, index)
     sigma, df, residual = where(fallback, other[:3], np.broadcast_arrays(*noise[:3]))
     return Noise(sigma, df, residual, fallback)

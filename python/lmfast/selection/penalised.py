@@ -55,7 +55,9 @@ class Ridge(_Penalised):
             self.filters, lost = 1 / (1 + odds), 1 / (1 + 1 / odds)
         self.slopes = (self.filters * effects) @ self.spectrum.basis.T
         self.df = self.filters.sum(axis=1) + problem.intercept
-        self.residual = problem.without_rounding(np.hypot(norm(lost * effects), problem.residual))
+        self.residual = problem.without_rounding(
+            np.hypot(norm(lost * effects), self.spectrum.floor)
+        )
 
     @property
     def noise_df(self) -> FloatArray:
@@ -68,7 +70,7 @@ class Ridge(_Penalised):
     def leave_one_out(self) -> tuple[Smoother, Rescaling | None] | None:
         if not self.scale:
             return self.smoother(), None
-        scales, _, singular, axes, effects, _ = self.spectrum
+        scales, _, singular, axes, effects, *_ = self.spectrum
         p, rank = axes.shape
         if self.problem.factor.depth <= p or not self.problem.intercept:
             return None

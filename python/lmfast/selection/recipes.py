@@ -126,7 +126,7 @@ class _Search(Recipe):
         if rule == "cp":
             trusted = not np.isnan(sigma)
         else:
-            trusted = rule in _SCORED and (not needed or problem.df_resid > 0)
+            trusted = rule in _SCORED and (not needed or not problem.interpolates)
         if needed and not trusted:
             if like is not None:
                 raise ValueError(

@@ -90,7 +90,8 @@ class _Truth:
 
     def __init__(self, problem: Problem, slopes: FloatArray, sigma2: float) -> None:
         self.problem, self.slopes, self.sigma2 = problem, slopes, sigma2
-        self.matrix = problem.geometry.reduced[: int(problem.rank)]
+        pivoted, order = problem.pivoted
+        self.matrix = pivoted.geometry.reduced[: int(pivoted.rank), order.argsort()]
         self.signal = self.matrix @ slopes
 
     def data_set(self, effects: FloatArray, residual: float) -> Problem:
@@ -104,7 +105,11 @@ class _Truth:
         return Problem(source, problem.roundoff, problem.intercept, 0, problem.threads, factor)
 
     def replicates(self, count: int, seed: int) -> Iterator[Problem]:
-        random, sigma, df = np.random.default_rng(seed), self.sigma2**0.5, self.problem.df_resid
+        random, sigma, df = (
+            np.random.default_rng(seed),
+            self.sigma2**0.5,
+            self.problem.pivoted[0].df_resid,
+        )
         for _ in range(count):
             yield self.data_set(
                 self.signal + sigma * random.standard_normal(len(self.signal)),

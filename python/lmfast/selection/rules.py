@@ -80,10 +80,11 @@ def judge(path: "ModelPath", rule: Rule) -> tuple[PerMember, PerMember]:
             index = where(np.isnan(path._noise.sigma), -1, index)
             weak = (path._noise.df < _FEWEST_DF) | path._noise.fallback
         elif rule in NEED_RESIDUALS:
-            index = where(problem.df_resid == 0, -1, index)
+            index = where(problem.interpolates, -1, index)
         fits = path._residual == 0
         if fits.any():  # a model that spends all but a fraction of the rows fits anything
-            fits &= path._models.effective_df <= path._n - 1
+            rows = along(where(problem.interpolates, problem.df, problem.nobs))
+            fits &= path._models.effective_df <= rows - 1
         exact = _smallest(path, fits)
         index, weak = where(exact >= 0, exact, index), weak & (exact < 0) & (index >= 0)
     return index, weak
