@@ -63,7 +63,8 @@ class Case:
     def saturated(self):
         A = self.design[self.usable]
         # Beside extreme values NumPy's rank means nothing, and only the width bounds it.
-        return self.rows <= (A.shape[1] if self.extreme or not A.size else np.linalg.matrix_rank(A))
+        rank = A.shape[1] if self.extreme or not A.size else np.linalg.matrix_rank(A)
+        return self.rows <= rank or (len(self.y) <= A.shape[1] and self.rss() < 1e-20)
 
     def least_training_rows(self):
         return self.rows - (1 if self.cv == "loo" else math.ceil(self.rows / self.cv))

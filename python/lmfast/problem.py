@@ -283,7 +283,7 @@ class Problem:
         exact fit counts too if its columns outnumber the rows, or nearly do."""
         factor = self.source
         crowded = self.has_aliased & (self.df > np.maximum(self.nobs / 2, _FEWEST_TO_CROWD))
-        wide = factor.depth <= factor.predictors
+        wide = factor.depth < factor.predictors + self.intercept
         return (self.df_resid == 0) | ((self.residual == 0) & (wide | crowded))
 
     @lazy

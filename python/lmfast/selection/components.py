@@ -38,7 +38,7 @@ class Spectrum(NamedTuple):
         scales = column_scales(problem, scale)
         matrix, y, floor = compact_problem(problem)
         left, singular, axes = _svd(matrix * scales)
-        rank = min(int(problem.pivoted[0].rank), np.count_nonzero(singular))
+        rank = min(int(problem.pivoted[0].rank), int(np.count_nonzero(singular)))
         left, singular, axes = left[:, :rank], singular[:rank], axes[:, :rank]
         # The triangle's inverse is accurate in each column's own units, which the axes are not.
         invertible = problem.rank == rank == len(scales) == len(matrix) < problem.factor.depth
