@@ -360,7 +360,7 @@ def _window_options(dice, sample):
 def _screen_options(dice, sample):
     numbers = len(sample.variables) - len(sample.factors)
     options = {"covariates": dice.between(0, min(3, numbers - 1))}
-    code = dice.pick([-99, 0])
+    code = dice.pick([9999 if sample.dtype == "uint16" else -99, 0])
     if sample.spelling != "formula" and code not in sample.design.X and dice.chance(0.6):
         options["missing_value"] = code
     return options
@@ -374,7 +374,8 @@ def _path_options(dice, function, sample):
         return options | dice.some({"penalties": penalties, "scale": False}, 0.4)
     options |= dice.some({"max_size": dice.between(0, len(names) + 1)}, 0.3)
     if function == "cp_sweep" and "sigma2" not in options:
-        options |= dice.some({"sigma2_at": 1 + dice.pick(terms).columns[-1]}, 0.25)
+        size = 1 + dice.pick(terms).columns[-1]
+        options |= dice.some({"sigma2_at": size}, 0.6 if size + 1 >= len(sample) else 0.25)
     if function in ("pcr", "pls"):
         options |= dice.some({"scale": False}, 0.4)
     if function == "pls":

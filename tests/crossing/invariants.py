@@ -163,7 +163,9 @@ def chosen_for(trial):
     in_sequence = dealt or case.function == "rolling" or options.get("cov") == "HAC"
     sometimes = {
         threads_change_no_bit: not always[threads_change_no_bit],
-        units_do_not_matter: options.get("scale", True) and case.function != "estimator_mse",
+        units_do_not_matter: options.get("scale", True)
+        and case.function != "estimator_mse"
+        and not options.get("missing_value"),  # which a value in other units might equal
         offsets_do_not_matter: sample.intercept,
         row_order_does_not_matter: not in_sequence,
     }

@@ -8,7 +8,7 @@ from crossing.draw import draw
 from crossing.reference import Borderline
 from crossing.trial import Trial
 
-FIRST, LAST = 300, 20_000
+FIRST, LAST = 250, 20_000
 
 
 def _promise(seed):

@@ -26,6 +26,8 @@ def path_statistics(trial):
     for member in trial.fitted:
         fit, models = member.fit, models_of(trial, member)
         expected = statistics(fit, models, case.function, case.options)
+        least = expected["rss"].min(where=expected["rss"] > 0, initial=np.inf)
+        member.loosen(fit.tolerance_at(least**0.5))
         member.has(path, _coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
         total, sigma2 = fit.noise**2 + expected["rss"].max(), expected["sigma2"]
         scales = dict.fromkeys(["r2", "adj_r2", "step_pvalue"], 1)

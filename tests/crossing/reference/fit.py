@@ -69,7 +69,7 @@ class Fit:
 
         # The length beside which errors are judged, and their greatest relative size.
         self.noise = self.rss**0.5 or norm(self.y) or 1.0
-        self.tolerance = 1e-10 + 1e-13 * span.condition * max(1, norm(self.y) / self.noise)
+        self.tolerance = self.tolerance_at(self.noise)
         self.sandwich = None
         if cov != "classical":
             residuals = (self.y - span.Q @ self.effects) * (self.rss > 0)
@@ -77,6 +77,10 @@ class Fit:
             self.df, self.tolerance = self.sandwich.df, self.tolerance / self.sandwich.least_room
         if self.tolerance > 1e-4:
             raise Borderline("too few digits are sure")
+
+    def tolerance_at(self, noise):
+        """For a model of these columns whose residuals have this length."""
+        return 1e-10 + 1e-13 * self.span.condition * max(1, norm(self.y) / noise)
 
     @property
     def status(self):
