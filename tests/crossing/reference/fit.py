@@ -143,7 +143,8 @@ class Fit:
         return self.sandwich.root(coordinates)
 
     def stderr(self, L):
-        return norm(self.root(L), axis=1) if self.df_resid else np.full(len(L), np.nan)
+        is_defined = self.df_resid and (self.sandwich is None or self.sandwich.is_defined)
+        return norm(self.root(L), axis=1) if is_defined else np.full(len(L), np.nan)
 
     # Tests
 

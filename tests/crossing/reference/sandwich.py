@@ -43,6 +43,7 @@ class Sandwich:
             lags = default_lags(n) if lags is None else lags
             scores = sum(np.pad(scores, [(lag, lags - lag), (0, 0)]) for lag in range(lags + 1))
             scale = 1 / (lags + 1) if lags < n else np.nan
+        self.is_defined = not np.isnan(scale)
         self._root = np.linalg.qr(scores, mode="r").T * scale**0.5
 
     def root(self, coordinates):
