@@ -66,12 +66,16 @@ def _is_saturated(rows):
     return rows.n and not Fit(rows).df_resid
 
 
+def _interpolates(rows):
+    return rows.n and Fit(rows).interpolates
+
+
 def _searches_blindly(case, rows):
     """Whether a search that is steered by a rule has no estimate of the noise."""
     both = case.options.get("direction") == "both"
     rule = case.options.get("rule", "cp") if both else case.options.get("best_by")
     known = rule == "cp" and "sigma2" in case.options
-    return rule is not None and not known and _is_saturated(rows)
+    return rule is not None and not known and _interpolates(rows)
 
 
 def _fold_searches_blindly(case, rows):

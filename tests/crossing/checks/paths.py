@@ -102,7 +102,7 @@ def path_tables(trial):
 
 def _allowed(member, path, rule):
     own = {name: member.own(getattr(path, name)) for name in (*_STATISTICS, "nobs", "sigma2")}
-    return choices(own, rule, member.status == "saturated")
+    return choices(own, rule, member.fit)
 
 
 def rules(trial):
@@ -190,7 +190,7 @@ def comparison(trial):
     models = models_of(trial, member)
     expected = statistics(member.fit, models, trial.case.function, {"sigma2": sigma2})
     expected |= {"nobs": rows.n, "cv_mse": trial.result.cv_mse}
-    if len(allowed := choices(expected, "cp", member.status == "saturated")) > 1:
+    if len(allowed := choices(expected, "cp", member.fit)) > 1:
         raise Borderline("models tie in Cp")
     (index,) = allowed
     for name in "size", "df", "rss", "cp", "variance", "bias2", "cv_mse":

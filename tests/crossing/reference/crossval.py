@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.linalg import norm
 
-from crossing.reference.span import Span, is_real
+from crossing.reference.fit import Fit
+from crossing.reference.span import is_real
 
 
 def folds_of(rows, cv=None, seed=0):
@@ -45,7 +46,10 @@ def held_out_errors(model, training, held, centered):
     if model.columns is not None and model.df < model.size + training.intercept:
         places = training.positions(model.columns)
         X = held.weighted(held.X[:, places])
-        relations = Span(training.weighted(training.X[:, places])).relations
+        part = Fit(training.only(model.columns))
+        relations = part.span.relations
+        if part.interpolates:  # the columns after the last that is kept get 0
+            relations = relations[:, np.flatnonzero(part.aliased) < max(part.span.kept, default=0)]
         moves = X @ relations / (norm(abs(X) @ abs(relations), axis=0) + 1e-200)
         left, singular, _ = np.linalg.svd(moves, full_matrices=False)
         free = left[:, is_real(singular, max(1e-6, 1e3 * held.roundoff))]

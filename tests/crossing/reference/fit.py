@@ -53,6 +53,13 @@ def scores(full, rss, df):
     }
 
 
+def interpolates(rows, rss, rank):
+    """Whether selection takes a fit of all these columns to be saturated."""
+    k = rows.X.shape[1]
+    wide, crowded = len(set(rows.origin)) <= k, max(rows.n / 2, 10) < rank < k
+    return rank == rows.n or (rss == 0 and (wide or crowded))
+
+
 class Fit:
     def __init__(self, rows, cov="classical", lags=None):
         self.rows, self.y = rows, rows.weighted(rows.y)
@@ -87,6 +94,10 @@ class Fit:
         if not self.df_resid:
             return "saturated"
         return "aliased" if self.aliased.any() else "ok" if self.rss else "exact"
+
+    @property
+    def interpolates(self):
+        return interpolates(self.rows, self.rss, self.rank)
 
     # Sums of squares
 

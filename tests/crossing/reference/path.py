@@ -52,20 +52,22 @@ def _noise(full, models, rss, function, options):
     sources = []
     if "sigma2_at" in options:
         sources = [i for i, model in enumerate(models) if model.size == options["sigma2_at"]]
-    elif not full.df_resid and function in ("cp_sweep", "pcr", "pls"):
-        sources = [i for i, m in enumerate(models) if (m.effective_df or m.df) <= 0.75 * full.nobs]
+    elif full.interpolates and function in ("cp_sweep", "pcr", "pls"):
+        sources = [i for i, m in enumerate(models) if (m.effective_df or m.df) <= 0.75 * full.rank]
     if not sources:
-        return full.sigma2, full.df_resid, full.rss
+        return np.nan if full.interpolates else full.sigma2, full.df_resid, full.rss
     left = full.nobs - models[sources[-1]].df
     return rss[sources[-1]] / left, left, rss[sources[-1]]
 
 
-def choices(path, rule, saturated):
+def choices(path, rule, full):
     """The places that a rule may choose, from statistics that are known to be right: one, unless
     some tie to rounding. -1 stands for no model."""
-    penalty, n = path["penalty"], path["nobs"]
+    penalty, saturated = path["penalty"], full.interpolates
     order = np.argsort(path["size"] if np.isnan(penalty[0]) else -penalty, kind="stable")
-    exact = ((path["rss"] == 0) & (path["df"] < n))[order]
+    exact = ((path["rss"] == 0) & (path["df"] <= (full.rank if saturated else full.nobs) - 1))[
+        order
+    ]
     if rule not in ("cv", "cv1se"):
         if exact.any():
             return {order[exact.argmax()]}

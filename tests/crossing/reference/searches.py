@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from crossing.reference import Borderline
+from crossing.reference.fit import interpolates
 from crossing.reference.methods import subset_model
 from crossing.reference.span import Span
 
@@ -32,7 +33,7 @@ class Search:
         self._triangle = np.linalg.qr(rows.weighted(np.column_stack([rows.X, rows.y])), mode="r")
         self.fit = functools.cache(self._fit)
         rss, rank = self.fit(tuple(range(len(terms))))
-        self.sigma2 = sigma2 or (rss / (rows.n - rank) if rows.n > rank else None)
+        self.sigma2 = sigma2 or (None if interpolates(rows, rss, rank) else rss / (rows.n - rank))
 
     def columns(self, model):
         return [j for t in model for j in self.terms[t].columns]
