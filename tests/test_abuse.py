@@ -64,7 +64,7 @@ class Case:
         A = self.design[self.usable]
         # Beside extreme values NumPy's rank means nothing, and only the width bounds it.
         rank = A.shape[1] if self.extreme or not A.size else np.linalg.matrix_rank(A)
-        return self.rows <= rank or (len(self.y) <= A.shape[1] and self.rss() < 1e-20)
+        return self.rows <= rank or (10 < rank < A.shape[1] and self.rss() < 1e-20)
 
     def least_training_rows(self):
         return self.rows - (1 if self.cv == "loo" else math.ceil(self.rows / self.cv))

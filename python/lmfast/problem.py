@@ -280,11 +280,12 @@ class Problem:
     @lazy
     def interpolates(self) -> PerMember:
         """Whether the columns would fit any y. Repeated rows hide that from ``df_resid``, so an
-        exact fit counts too if its columns outnumber the rows, or nearly do."""
-        factor = self.source
-        crowded = self.has_aliased & (self.df > np.maximum(self.nobs / 2, _FEWEST_TO_CROWD))
-        wide = factor.depth < factor.predictors + self.intercept
-        return (self.df_resid == 0) | ((self.residual == 0) & (wide | crowded))
+        exact fit counts too if it is large, and has more columns than it can use."""
+        k = self.factor.predictors + self.intercept
+        crowded = self.has_aliased & ((self.df > self.nobs / 2) | (self.df < 0.75 * k))
+        return (self.df_resid == 0) | (
+            (self.residual == 0) & (self.df > _FEWEST_TO_CROWD) & crowded
+        )
 
     @lazy
     def pivoted(self) -> tuple["Problem", IntArray]:

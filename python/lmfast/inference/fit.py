@@ -149,7 +149,7 @@ class Fit(TStatistics, Scores, Batchable):
             return plain
         _, root, _, _, blind, floor = self._sandwich
         spreads = measure(coordinates @ root)
-        unknown = spreads < each(floor) * plain
+        unknown = ~(spreads >= each(floor) * plain)
         if blind.size:
             unknown |= measure(coordinates @ blind) > plain
         return np.where(unknown & (each(self._sigma) > 0), np.nan, spreads)

@@ -137,7 +137,8 @@ def estimate(
     robust = Robust(kind, np.zeros((size, size)), df, np.int64(lags or 0), np.zeros((size, 0)))
     if problem.residual > 0 and not np.isnan(scale):
         robust = _sum_scores(robust, problem, rows, starts)
-    return robust._replace(root=robust.root * np.sqrt(scale)).reoriented(problem)
+    unit = np.sqrt(scale)
+    return robust._replace(root=robust.root * unit, floor=robust.floor * unit).reoriented(problem)
 
 
 def _meat_root(

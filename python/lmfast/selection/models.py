@@ -62,13 +62,16 @@ class Held(NamedTuple):
     whole: Problem  # of these rows and the fit's together
 
 
-def free_directions(part: Problem, columns: IntArray, held: Held) -> tuple[IntArray, FloatArray]:
+def free_directions(
+    part: Problem, columns: IntArray, ends: IntArray, held: Held
+) -> tuple[IntArray, FloatArray]:
     """The places among ``columns``, whose problem is ``part``, of those that only the held rows
     tell from the earlier ones; and the unit direction in which each lets the predictions move
-    while the fit stays as good."""
+    while the fit stays as good. The terms end at ``ends``."""
     aliased = np.isnan(part.slopes)
-    if part.interpolates:  # the last columns lack only rows, and must not rescue such a fit
-        aliased &= np.cumsum(~aliased) < part.rank
+    if part.interpolates:  # later terms lack only rows, and must not rescue such a fit
+        last_kept = np.flatnonzero(~aliased).max(initial=-1)
+        aliased[ends[ends > last_kept][0] :] = False
     lost = np.flatnonzero(aliased & ~np.isnan(held.whole.subset(columns).slopes))
     whitener, reduced, _, noise, _ = part.geometry
     x = held.x[:, columns]
@@ -211,7 +214,7 @@ class Sweep(Models):
         whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
         values = running_slopes(held.x[:, self.order] @ whitener, effects)[self.ranks]
         if self.part.any_aliased:
-            places, free = free_directions(self.part, self.order, held)
+            places, free = free_directions(self.part, self.order, self.size, held)
             values -= ((values - held.mean) @ free * (places < self.size[:, None])) @ free.T
         return values
 

@@ -53,8 +53,9 @@ class Subsets(Models):
         deficient = np.flatnonzero(self.df < self.size + self.problem.intercept)
         if len(deficient) and self.problem.rank < held.whole.rank:
             for index in deficient.tolist():
-                columns = self.columns_at(index)
-                _, free = free_directions(self.problem.subset(columns), columns, held)
+                columns = self.choice.columns_of(self.flags[index])
+                ends = np.cumsum(self.choice.widths[self.flags[index]])
+                _, free = free_directions(self.problem.subset(columns), columns, ends, held)
                 values[index] -= free @ ((values[index] - held.mean) @ free)
         return values
 

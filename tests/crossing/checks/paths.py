@@ -78,7 +78,9 @@ def cross_validation(trial):
             others, factor = models_on(trial, training)
             tolerance = np.maximum(tolerance, Fit(training).tolerance * factor)
             errors = [
-                crossval.held_out_errors(model, training, held, member.fit.centered)
+                crossval.held_out_errors(
+                    model, training, held, member.fit.centered, case.sample.design.terms
+                )
                 for model in match(models, others)
             ]
             weights.append(held.w.sum())

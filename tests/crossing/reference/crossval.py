@@ -39,7 +39,7 @@ def by_size(models, others):
     return matches
 
 
-def held_out_errors(model, training, held, centered):
+def held_out_errors(model, training, held, centered, terms):
     """Of a training set's equally good least-squares fits, that whose predictions are nearest to
     its mean; or to 0, unless the design is ``centered``."""
     predictions = held.weighted(held.X @ model.coef)
@@ -48,8 +48,13 @@ def held_out_errors(model, training, held, centered):
         X = held.weighted(held.X[:, places])
         part = Fit(training.only(model.columns))
         relations = part.span.relations
-        if part.interpolates:  # the columns after the last that is kept get 0
-            relations = relations[:, np.flatnonzero(part.aliased) < max(part.span.kept, default=0)]
+        if part.interpolates:  # the terms after the last that is kept get 0
+            owners = [-1] * training.intercept + [
+                next(t for t, term in enumerate(terms) if j in term.columns) for j in model.columns
+            ]
+            kept = [owners[j] for j in part.span.kept]
+            earlier = np.flatnonzero(part.aliased) < max(part.span.kept, default=0)
+            relations = relations[:, earlier | np.isin(np.array(owners)[part.aliased], kept)]
         moves = X @ relations / (norm(abs(X) @ abs(relations), axis=0) + 1e-200)
         left, singular, _ = np.linalg.svd(moves, full_matrices=False)
         free = left[:, is_real(singular, max(1e-6, 1e3 * held.roundoff))]

@@ -56,8 +56,8 @@ def scores(full, rss, df):
 def interpolates(rows, rss, rank):
     """Whether selection takes a fit of all these columns to be saturated."""
     k = rows.X.shape[1]
-    wide, crowded = len(set(rows.origin)) <= k, max(rows.n / 2, 10) < rank < k
-    return rank == rows.n or (rss == 0 and (wide or crowded))
+    crowded = 10 < rank < k and (rank > rows.n / 2 or rank < 0.75 * k)
+    return rank == rows.n or (rss == 0 and crowded)
 
 
 class Fit:
