@@ -169,7 +169,10 @@ static lm_status best_removal(search *s, move *best, const lm_exec *exec) {
         if (!may_drop(s, s->order[place])) continue;
         if (s->qr.rank < s->size) LM_TRY(lm_check(exec));
         move made = try_dropping(s, place);
-        if (best->term < 0 || beats(made.score, best->score)) *best = made;
+        /* A term that the others span is as good as aliased, though they come after it. */
+        bool idle = made.rank == s->qr.rank, best_idle = best->rank == s->qr.rank;
+        if (best->term < 0 || (idle == best_idle ? beats(made.score, best->score) : idle))
+            *best = made;
     }
     return LM_OK;
 }

@@ -76,7 +76,8 @@ class Search:
         smaller = {i: model[:i] + model[i + 1 :] for i, t in enumerate(model) if t in self.free}
         smaller = {i: m for i, m in reversed(smaller.items()) if self.has_margins(m)}
         idle = [m for i, m in smaller.items() if self.rank(model[: i + 1]) == self.rank(model[:i])]
-        return idle[:1] or list(smaller.values())
+        spanned = [m for m in smaller.values() if self.rank(m) == self.rank(model)]
+        return idle[:1] or spanned or list(smaller.values())
 
     def stepwise(self, direction="forward", rule="cp"):
         score = functools.partial(self.score, rule=rule)
