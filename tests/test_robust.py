@@ -136,3 +136,9 @@ def test_a_row_that_is_far_in_two_columns(twelve, far):
     known = ~np.isnan(found)
     assert known.all() or far > 1e5
     close(found[known], exact_sandwich(X, y, 2)[known], rtol=1e-5, atol=0)
+
+
+def test_an_exact_member_with_one_cluster_has_no_intervals():
+    x, groups = np.arange(8.0), np.arange(8) // 4
+    fits = lmfast.ols(x, 2 * x, by=groups, cov="cluster", clusters=[0, 0, 0, 0, 1, 1, 2, 2])
+    close(fits.predict_interval(x, by=groups)["stderr"], [np.nan] * 4 + [0] * 4)

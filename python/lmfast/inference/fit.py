@@ -152,7 +152,9 @@ class Fit(TStatistics, Scores, Batchable):
         unknown = ~(spreads >= each(floor) * plain)
         if blind.size:
             unknown |= measure(coordinates @ blind) > plain
-        return np.where(unknown & (each(self._sigma) > 0), np.nan, spreads)
+        # An exact fit has no errors to miss, unless it has too few clusters to tell.
+        unknown &= (each(self._sigma) > 0) | np.isnan(each(floor))
+        return np.where(unknown, np.nan, spreads)
 
     @lazy
     def stderr(self) -> FloatArray:
