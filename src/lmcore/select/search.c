@@ -120,7 +120,8 @@ static lm_status seed(lm_search *search, const lm_best *best, const lm_exec *exe
     const lm_choice *choice = search->scaled.choice;
     for (int64_t i = 0; i < best->seed_count; i++) {
         LM_TRY(lm_check(exec));
-        if ((search->expired = i > 0 && lm_is_past(search->deadline))) break;
+        search->expired = i > 0 && lm_is_past(search->deadline);
+        if (atomic_load(&search->expired)) break;
         const uint8_t *model = best->seeds + i * choice->terms;
         int size = 0;
         for (int t = 0; t < choice->terms; t++) size += model[t] * lm_term_width(choice, t);

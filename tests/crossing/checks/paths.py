@@ -30,10 +30,12 @@ def path_statistics(trial):
         member.loosen(fit.tolerance_at(least**0.5))
         member.has(path, _coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
         total, sigma2 = fit.noise**2 + expected["rss"].max(), expected["sigma2"]
-        scales = dict.fromkeys(["r2", "adj_r2", "step_pvalue"], 1)
+        scales = dict.fromkeys(["r2", "adj_r2"], 1)
         scales |= dict.fromkeys(["loglik", "aic", "bic", "cp"], fit.nobs)
         scales |= {"bias2": total + fit.nobs * sigma2, "ss_omitted": total}
         scales |= {"step_fvalue": np.roll(expected["rss"], 1) / sigma2 if sigma2 else 0}
+        # Near 1, a p-value moves with the root of F, which the reference gets by subtracting.
+        scales["step_pvalue"] = 1 / np.fmax(1 - expected["step_pvalue"], 1e-6)
         for name, value in expected.items():
             member.has(path, scales.get(name, 0), **{name: value})
         if case.function in (*LEAST_SQUARES_PATHS, "lasso"):
