@@ -28,6 +28,10 @@ class TooLargeError(MemoryError, ValueError):
     """A result would not fit in this machine's memory, and was refused before it was allocated."""
 
 
+class FormulaError(ValueError, TypeError):
+    """A formula that cannot be read, or cannot be applied to these data."""
+
+
 OUT_OF_RANGE = (
     "The data are finite, but their sums or ratios are beyond the range of a float64. "
     "Rescale the largest and the smallest columns, or the weights."

@@ -13,6 +13,7 @@ from lmfast.factor import DROPPED, NOBS, Factor
 from lmfast.frozen import lazy, quiet_lazy
 from lmfast.inputs.design import Design, labels
 from lmfast.inputs.keys import Keys
+from lmfast.inputs.read import formulas
 from lmfast.numerics import AnyArray, FloatArray, PerMember, along, norm, times, transposed, where
 from lmfast.report.table import Table
 from lmfast.result import Batchable, counted, stacked, widened
@@ -138,6 +139,9 @@ class SufficientStats(Batchable):
         if not isinstance(other, SufficientStats):
             return NotImplemented
         design = self._design.joined(other._design)
+        for coding in self._design.coding, other._design.coding:
+            if coding is not None and coding.types is None:
+                formulas().upgraded(coding)  # which refuses what 0.1.0 coded wrongly
         if self._weighting != other._weighting:
             kinds = listed(stats._weighting or "no weights" for stats in (self, other))
             raise ValueError(

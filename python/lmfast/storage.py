@@ -17,12 +17,12 @@ import numpy as np
 
 from lmfast.errors import require
 from lmfast.factor import COUNTS, DROPPED, NOBS, WEIGHT, Factor
-from lmfast.inputs.design import Coding, Design, Imported, Term
+from lmfast.inputs.design import Captured, Coding, Design, Imported, Term
 from lmfast.inputs.keys import Keys
 from lmfast.numerics import AnyArray
 from lmfast.runtime import check_memory
 
-FORMAT, VERSION = "lmfast.SufficientStats", 1
+FORMAT, VERSION = "lmfast.SufficientStats", 2
 _WEIGHTINGS = "", "weights", "freq", "weights and freq"
 
 
@@ -44,6 +44,8 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if isinstance(value, Imported) and value.name == "numpy":
         return {"module": "numpy"}
+    if isinstance(value, Captured):
+        return {"code": None}
     if isinstance(value, datetime.datetime):
         return {"time": value.isoformat()}
     if isinstance(value, datetime.date):
@@ -68,6 +70,8 @@ def _decode(value: Any) -> Any:
         return np.array(_decode(value["array"]), dtype.kind if dtype.kind in "SU" else dtype)[()]
     if "module" in value:
         return Imported("numpy")
+    if "code" in value:
+        return Captured(None)
     if "time" in value:
         if re.search(r"\.\d{7}", value["time"]):  # datetime would drop the nanoseconds
             return require("pandas", "formula").Timestamp(value["time"])
@@ -78,7 +82,7 @@ def _decode(value: Any) -> Any:
 
 
 def _describe_coding(coding: Coding) -> dict[str, Any]:
-    constants = {}
+    constants: dict[str, Any] = dict.fromkeys(coding.context, Captured(None))
     for name, value in coding.context.items():
         with contextlib.suppress(TypeError):  # functions are code, which is never saved
             constants[name] = _decode(_encode(value))
@@ -176,7 +180,7 @@ def _read_terms(described: list[Any], p: int) -> tuple[Term, ...]:
 
 def _read_coding(described: dict[str, Any]) -> Coding:
     coding = Coding(**{name: _decode(value) for name, value in described.items()}, trusted=False)
-    mappings = coding.levels, coding.state, coding.context, coding.pooled
+    mappings = coding.levels, coding.state, coding.context, coding.pooled, coding.types or {}
     _expect(
         isinstance(coding.formula, str)
         and _is_list_of(str, coding.variables)

@@ -63,7 +63,7 @@ def _robust_fit(
     request: Request, cov: robust.Cov, clusters: Data, lags: int | None, tol: float
 ) -> Fit:
     robust.check_cov(cov, clusters, lags)
-    rows = read_rows(request, f"cov={cov!r}", [clusters])
+    rows = read_rows(request, f"cov={cov!r}", {"clusters": clusters})
     reading = Reading.of({**request.options, "clusters": clusters})
     codes = None if clusters is None else rows.side_levels(clusters, "clusters").codes
     if codes is not None and rows.drop and (unclustered := codes < 0).any():

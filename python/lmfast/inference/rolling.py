@@ -44,7 +44,7 @@ def rolling(
         y: The response.
         window: The number of rows. A dropped row keeps its place.
         span: Take the rows whose times lie in (t - span, t], ties with t included. For dates, a
-            ``timedelta`` or text such as ``"30D"``, in NumPy's units.
+            ``timedelta``, a fixed pandas offset, or text such as ``"30D"`` or ``"1h 30min"``.
         times: Each row's time, or the name of their column. They must not fall within a group.
         min_obs: A member with fewer usable rows is ``"empty"``. By default it needs k + 1 and, with
             ``window``, a whole window of places.
@@ -56,7 +56,7 @@ def rolling(
         raise ValueError("Pass window or span, not both.")
     if span is not None and times is None:
         raise ValueError("span needs times=, the time of each row.")
-    rows = read_rows(request, "rolling", [times])
+    rows = read_rows(request, "rolling", {"times": times})
     rows.design.refuse_learning("rolling")
     if rows.responses is not None:
         raise ValueError("rolling takes one response. Fit each column of y in turn.")

@@ -1,7 +1,7 @@
 """Tests many columns, each alone, against one response."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,10 +10,21 @@ from lmfast.errors import RankWarning, warn
 from lmfast.factor import Factor, factor_each, factor_responses
 from lmfast.inference.estimates import Estimates
 from lmfast.inference.rank import count_statuses, status_of
-from lmfast.inputs.columns import Source, check_storable, with_gap
+from lmfast.inputs.asked import Asked
+from lmfast.inputs.columns import (
+    Coded,
+    Source,
+    check_storable,
+    numeric,
+    roundoff_of,
+    to_array,
+    width_of,
+    with_gap,
+)
 from lmfast.inputs.design import Design, labels
+from lmfast.inputs.frames import as_frame, as_series, kind_of
 from lmfast.inputs.keys import Keys
-from lmfast.inputs.read import Data, DataOptions, column_names, formulas, read_block
+from lmfast.inputs.read import Data, DataOptions, formulas, read_block
 from lmfast.inputs.request import Request, make_request, read_rows
 from lmfast.inputs.rows import Rows
 from lmfast.numerics import FloatArray, IntArray, quietly
@@ -40,6 +51,7 @@ def screen(
         X: The columns to test, or a formula. int8 and float32 arrays are read in place.
         y: The response.
         covariates: Columns that are in every fit: an array, a frame, or names of columns of ``X``.
+            Text and categories are factors.
         missing_value: The code for a gap, such as -1 or -9, in every column of ``X``: covariates
             and a response that are named there too, but not weights.
         **options: See ``DataOptions``.
@@ -54,7 +66,7 @@ def screen(
         raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
     if missing_value is not None and isinstance(X, str):
         request = _with_blanks(request, missing_value)
-    rows = read_rows(request, "screen", named or ())
+    rows = read_rows(request, "screen", {name: name for name in named or ()}, each_alone=True)
     if rows.responses is not None:
         raise ValueError("screen takes one response. Screen each column of y in turn.")
     if not rows.count:
@@ -124,7 +136,7 @@ def screen(
 def _with_blanks(request: Request, code: Any) -> Request:
     """A formula's expressions must never see the code."""
     options = request.options
-    weights = column_names(None, options.get("weights"), options.get("freq"))
+    weights = Asked(options).aside
     data = formulas().frame_of(options["data"], "data").blanked(code, weights)
     return request._replace(options={**options, "data": data})
 
@@ -142,18 +154,45 @@ def _column_names(covariates: Data) -> list[str] | None:
 def _read_covariates(
     rows: Rows, covariates: Data, names: list[str] | None
 ) -> tuple[list[Source], Design]:
-    if names is None:
-        block = read_block(covariates, "covariates", [])
-    elif not names:
+    """Text and categories become dummies."""
+    if names == []:
         return [], Design((), np.empty(0))
-    elif rows.frame is None:
+    if names is not None and rows.frame is None:
         raise ValueError("covariates names columns, but the data are not a frame.")
+    frame = rows.frame if names else as_frame(covariates, "covariates")
+    if frame is not None:
+        rows.align(frame.native, "covariates")
+        columns = {name: frame.series(name) for name in names or frame.names}
     else:
-        rows.frame.require(names)
-        others = [name for name in rows.frame.names if name not in names]
-        block = read_block(rows.frame.native, "covariates", others)
-    rows.align(block.sized, "covariates")
-    return block.arrays, block.design()
+        rows.align(
+            covariates if hasattr(covariates, "__len__") else numeric(covariates, "covariates"),
+            "covariates",
+        )
+        columns = {str(getattr(covariates, "name", None) or "x0"): covariates}
+    arrays, found, roundoff = list[Source](), list[str](), list[float]()
+    for name, values in columns.items():
+        new: Sequence[Source]
+        if _is_text(values):
+            codes, levels = rows.side_levels(values, f"The covariate {name!r}").used()
+            codes, tables = np.where(codes < 0, len(levels), codes), np.eye(len(levels) + 1)[1:-1]
+            tables[:, -1] = np.nan
+            new, titles = [Coded(codes, table) for table in tables], [name] * len(tables)
+        else:
+            block = read_block(values, "covariates")
+            new, titles = block.arrays, [name] if block.flat else list(block.design().names)
+        arrays, found = [*arrays, *new], found + titles
+        roundoff += [roundoff_of(source) for source in new for _ in range(width_of(source))]
+    return arrays, Design(tuple(found), np.array(roundoff))
+
+
+def _is_text(values: Data) -> bool:
+    if (series := as_series(values)) is not None:
+        return kind_of(series) == "text"
+    array = to_array(values, "covariates")
+    return array.ndim == 1 and (
+        array.dtype.kind in "UT"
+        or (array.dtype == object and any(isinstance(x, str) for x in array))
+    )
 
 
 def _factors(rows: Rows, shared: int, roundoff: FloatArray) -> Iterator[tuple[IntArray, Factor]]:

@@ -59,9 +59,21 @@ def as_floats(source: Source) -> FloatArray:
     return np.where(values == source.gap, np.nan, values)
 
 
+def finite_floats(source: Source, name: str) -> FloatArray:
+    """Arithmetic could turn an infinity into a value that passes for missing."""
+    values = as_floats(source)
+    if (infinite := np.isinf(values)).any():
+        raise ValueError(
+            f"data has an infinite value at row {infinite.argmax()}, column {name!r}. "
+            "Correct it, or remove that row."
+        )
+    return values
+
+
 def as_stored(code: Any, source: Source) -> Any:
     """The value that a column would hold for this one; None if it could not."""
-    assert not isinstance(source, Coded)
+    if isinstance(source, Coded):
+        return None
     dtype = (source[0] if isinstance(source, list) else source).dtype
     if dtype.kind == "f":
         with quietly():
@@ -78,7 +90,8 @@ def check_storable(sources: list[Source], code: Any) -> None:
 
 def with_gap(source: Source, code: Any) -> Source:
     """The same columns, in which ``code`` means missing."""
-    assert not isinstance(source, Coded)
+    if isinstance(source, Coded):
+        return source
     stored = as_stored(code, source)
     if not isinstance(stored, int) or abs(stored) < 2**53:
         return Coded(source, gap=stored)

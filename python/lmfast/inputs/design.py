@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import itertools
 import numbers
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmfast.errors import listed
+from lmfast.errors import FormulaError, listed
 from lmfast.frozen import seal
 from lmfast.numerics import AnyArray, FloatArray
 
@@ -32,6 +33,21 @@ class Imported:
     name: str
 
 
+@dataclasses.dataclass(frozen=True)
+class Captured:
+    """One of the caller's functions, with the values that it read when it was captured."""
+
+    pickled: bytes | None  # None if it came from a file, which holds no code
+
+    def restored(self, name: str) -> Any:
+        if self.pickled is None:
+            raise FormulaError(
+                f"The formula came from a file, which could not hold {name!r}. "
+                "To predict from a saved result, make what uses it a column before fitting."
+            )
+        return pickle.loads(self.pickled)
+
+
 class Coding(NamedTuple):
     """All that a formula learned from its data."""
 
@@ -43,6 +59,13 @@ class Coding(NamedTuple):
     uneven: Sequence[str]  # factors whose contrasts do not sum to zero
     pooled: dict[str, int]  # expressions that mix the rows, with a hash of those that they saw
     trusted: bool = True  # false if it came from a file
+    # The order of levels, or the time zone, of columns that code reads. None from release 0.1.0.
+    types: dict[str, Any] | None = None
+
+    def copy(self) -> "Coding":
+        """One that can learn more."""
+        learned = {"levels": {**self.levels}, "state": {**self.state}, "pooled": {**self.pooled}}
+        return self._replace(types=None if self.types is None else {**self.types}, **learned)  # type: ignore[arg-type]
 
     def difference(self, other: "Coding") -> str | None:
         if self.pooled or other.pooled:
@@ -51,11 +74,13 @@ class Coding(NamedTuple):
             "levels": "the levels of",
             "state": "the learned values of",
             "context": "the values of",
+            "types": "the order or the time zone of",
         }
         for field, what in kinds.items():
-            ours, theirs = getattr(self, field), getattr(other, field)
-            # A file holds no functions.
-            for name in ours.keys() & theirs.keys() if field == "context" else ours | theirs:
+            ours, theirs = getattr(self, field) or {}, getattr(other, field) or {}
+            # Nulls have no type, and 0.1.0's files left functions out.
+            partial = field == "types" or (field == "context" and None in (self.types, other.types))
+            for name in ours.keys() & theirs.keys() if partial else ours | theirs:
                 if not _same(ours.get(name), theirs.get(name)):
                     return f"{what} {name!r} differ"
         return None
@@ -64,18 +89,11 @@ class Coding(NamedTuple):
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if callable(a) or callable(b):  # which may have been through a pickle
-        return _identity(a) == _identity(b)
-    return bool(np.array_equal(a, b))
-
-
-def _identity(function: Any) -> object:
-    code = getattr(function, "__code__", None)
-    return getattr(function, "__name__", type(function)), code and (
-        code.co_code,
-        code.co_consts,
-        code.co_names,
-    )
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if any(isinstance(one, Captured) and one.pickled is None for one in (a, b)):
+        return a is not None and b is not None  # a file cannot tell
+    return a is b or bool(np.array_equal(a, b))
 
 
 class Design(NamedTuple):

@@ -2,15 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lmfast.errors import listed
-from lmfast.inputs.columns import FORMULA_ADVICE, Source, as_floats, as_stored, numeric
+from lmfast.inputs.columns import FORMULA_ADVICE, Source, as_floats, numeric, roundoff_of, with_gap
 from lmfast.inputs.design import check_distinct
-from lmfast.numerics import AnyArray
+from lmfast.numerics import EPSILON, AnyArray
 
 
 def is_plain(values: object) -> bool:
@@ -41,8 +41,72 @@ def as_series(values: Any) -> Any:
         values, pandas.Index | pandas.api.extensions.ExtensionArray
     ):
         values = pandas.Series(values)
+    if arrow and isinstance(values, arrow.ChunkedArray) and "string_view" in str(values.type):
+        # Polars exports this type, on which Arrow computes little.
+        text, kind = arrow.large_string(), values.type
+        is_coded = arrow.types.is_dictionary(kind)
+        values = values.cast(
+            arrow.dictionary(kind.index_type, text, kind.ordered) if is_coded else text
+        )
     series = nw.from_native(values, series_only=True, pass_through=True)
     return series if isinstance(series, nw.Series) else None
+
+
+def _dictionary(series: Any) -> Any:
+    """The Arrow array behind a series, if that is dictionary-encoded."""
+    native = series.to_native()
+    kind = getattr(getattr(native, "dtype", None), "pyarrow_dtype", getattr(native, "type", None))
+    if not str(kind).startswith("dictionary") or (
+        _is_pandas(native) and not hasattr(native.dtype, "pyarrow_dtype")
+    ):
+        return None
+    return native.array.__arrow_array__() if _is_pandas(native) else native
+
+
+def decoded(series: Any) -> Any:
+    coded = _dictionary(series)
+    return series if coded is None else as_series(coded.cast(coded.type.value_type))
+
+
+def declared_levels(series: Any) -> tuple[list[Any] | None, bool]:
+    """Those that its type declares, if it does, and whether they are ordered."""
+    dtype: Any = getattr(series.to_native(), "dtype", None)
+    if (coded := _dictionary(series)) is not None and coded.type.ordered:
+        levels = (
+            level for chunk in coded.chunks for level in chunk.dictionary.drop_null().to_pylist()
+        )
+        return list(dict.fromkeys(levels)), True
+    if series.implementation.is_polars():
+        is_enum = type(dtype).__name__ == "Enum"
+        return list(dtype.categories) if is_enum else None, is_enum
+    return (
+        (list(dtype.categories), dtype.ordered) if hasattr(dtype, "categories") else (None, False)
+    )
+
+
+def kind_of(series: Any) -> str:
+    """``"numbers"``, ``"flags"``, ``"text"`` (categories too) or ``"other"``. Nulls alone are
+    numbers, since readers must guess their type."""
+    import narwhals as nw
+
+    native, dtype = series.to_native(), series.dtype
+    if _is_pandas(native) and native.dtype == object:
+        inferred = sys.modules["pandas"].api.types.infer_dtype(native, skipna=True)
+        numeric = inferred in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+        text = inferred in ("string", "mixed", "mixed-integer")
+        kind = "flags" if inferred == "boolean" else "text" if text else "other"
+        return "numbers" if numeric or native.isna().all() else kind
+    if dtype.is_numeric() or (
+        dtype in (nw.String, nw.Unknown) and series.null_count() == len(series)
+    ):
+        return "numbers"
+    return (
+        "flags"
+        if dtype == nw.Boolean
+        else "text"
+        if dtype in (nw.String, nw.Categorical, nw.Enum)
+        else "other"
+    )
 
 
 def series_values(series: Any, label: str) -> Source:
@@ -89,25 +153,32 @@ class Frame:
         import narwhals as nw
 
         self.native, self.argument, self.index = native, argument, pandas_index(native)
-        labels = list(
-            native.columns
-            if self.index is not None
-            else getattr(native, "column_names", None) or nw.from_native(native).columns
-        )
+        is_arrow = nw.dependencies.is_pyarrow_table(native)
+        self._is_polars = nw.dependencies.is_polars_dataframe(native)
+        self._column: Callable[[int], Any]
+        # narwhals refuses a repeated name, even of a column that is never read.
+        if self.index is not None:
+            labels, self._column = native.columns, lambda j: native.iloc[:, j]
+        elif is_arrow:
+            labels, self._column = native.column_names, native.column
+        elif self._is_polars:
+            labels, self._column = native.columns, native.to_series
+        else:
+            whole = nw.from_native(native, eager_only=True)
+            labels, self._column = whole.columns, lambda j: whole[:, j].to_native()
         # Arrow keeps an unnamed pandas index in columns, and says so in its metadata.
-        if nw.dependencies.is_pyarrow_table(native) and (origin := native.schema.pandas_metadata):
-            index = [name for name in origin["index_columns"] if str(name).startswith("__index_")]
-            labels = [label for label in labels if label not in index]
-        self.names = tuple(map(str, labels))
-        check_distinct(self.names, argument)
-        self._labels = dict(zip(self.names, labels, strict=True))
-        self._frame = nw.from_native(native, eager_only=True)
+        index = (native.schema.pandas_metadata or {}).get("index_columns", ()) if is_arrow else ()
+        hidden = [name for name in index if str(name).startswith("__index_")]
+        places = [(name, j) for j, name in enumerate(map(str, labels)) if name not in hidden]
+        self.names, self._places = tuple(name for name, _ in places), dict(places)
+        self._repeated = {name for name, j in places if self._places[name] != j}
+        self._replaced: dict[str, Any] = {}
 
     def __len__(self) -> int:
-        return len(self._frame)
+        return len(self.native)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._labels
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
 
     def require(self, names: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self]:
@@ -117,28 +188,29 @@ class Frame:
                 f"{self.argument} has no column {listed(missing)}. "
                 f"Its columns are {listed(self.names)}.{advice}"
             )
+        check_distinct([*self._repeated.intersection(names)] * 2, self.argument)
+
+    def _native(self, name: str) -> Any:
+        self.require([name])
+        return self._replaced[name] if name in self._replaced else self._column(self._places[name])
 
     def series(self, name: str) -> Any:
-        self.require([name])
-        return self._frame.get_column(self._labels[name])
+        return as_series(self._native(name))
 
     def plain_values(self, name: str) -> AnyArray | None:
         """A column that is simply an array of numbers. Wrapping each one would cost more than
         fitting a short frame."""
-        if self._block is not None:
+        if self._block is not None and name not in self._replaced:
+            self.require([name])
             return self._block[:, self._places[name]]
-        if self.index is not None:
-            column = self.native[self._labels[name]]
+        column = self._native(name)
+        if _is_pandas(column):
             plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
-        elif self._frame.implementation.is_polars():
-            column = self.native.get_column(name)
-            plain = column.dtype.is_float() and column.n_chunks() == 1
         else:
-            return None
+            plain = self._is_polars and column.dtype.is_float() and column.n_chunks() == 1
         return np.asarray(column.to_numpy()) if plain else None
 
     def values(self, name: str) -> Source:
-        self.require([name])
         plain = self.plain_values(name)
         return (
             series_values(self.series(name), f"{self.argument} column {name!r}")
@@ -151,24 +223,16 @@ class Frame:
         whole = self._block if tuple(names) == self.names else None
         return [self.values(name) for name in names] if whole is None else [whole]
 
-    def blanked(self, code: float, but: Sequence[str]) -> Any:
-        """A copy in which each number that was stored for ``code`` is missing."""
-        import narwhals as nw
-
-        frame = self._frame
-        for name in self.names:
-            if name not in but and self.series(name).dtype.is_numeric():
-                values = self.values(name)
-                stored, column = as_stored(code, values), nw.col(self._labels[name])
-                if (as_floats(values) == stored).any():
-                    frame = frame.with_columns(
-                        nw.when(column.cast(nw.Float64) != stored).then(column)
-                    )
-        return frame.to_native()
-
-    @functools.cached_property
-    def _places(self) -> dict[str, int]:
-        return {name: j for j, name in enumerate(self.names)}
+    def blanked(self, code: Any, but: Sequence[str]) -> "Frame":
+        """The same frame, in which each number that was stored for ``code`` is missing."""
+        frame = Frame(self.native, self.argument)
+        for name in self._places.keys() - self._repeated - set(but):
+            if kind_of(self.series(name)) == "numbers":
+                stored, values = self.values(name), as_floats(with_gap(self.values(name), code))
+                if np.isnan(values).any():
+                    narrow = np.float32 if roundoff_of(stored) > EPSILON else np.float64
+                    frame._replaced[name] = sys.modules["pandas"].Series(values.astype(narrow))
+        return frame
 
     @functools.cached_property
     def _block(self) -> AnyArray | None:
@@ -185,8 +249,8 @@ class Frame:
 
 def as_frame(values: Any, argument: str) -> Frame | None:
     """None if it is something else."""
-    if is_plain(values):
-        return None
+    if is_plain(values) or isinstance(values, Frame):
+        return values if isinstance(values, Frame) else None
     import narwhals as nw
 
     if (arrow := sys.modules.get("pyarrow")) and isinstance(values, arrow.RecordBatch):
@@ -202,4 +266,5 @@ def as_frame(values: Any, argument: str) -> Frame | None:
 
 
 def is_dask(values: object) -> bool:
-    return hasattr(type(values), "__dask_graph__")
+    """xarray's types have a graph too, though they need not use Dask."""
+    return hasattr(type(values), "__dask_graph__") and type(values).__module__.startswith("dask")

@@ -1,7 +1,9 @@
 """Labels of rows and of members: group keys, clusters, folds and the levels of factors."""
 
+import datetime
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from lmfast import _lmcore
 from lmfast.errors import listed
 from lmfast.frozen import Frozen, lazy, seal
 from lmfast.inputs.columns import is_null, to_array
-from lmfast.inputs.frames import as_series
+from lmfast.inputs.frames import as_series, decoded
 from lmfast.numerics import AnyArray, IntArray, integers
 
 _UNNAMED = re.compile(r"key\d*")
@@ -60,10 +62,24 @@ def _with_gaps(present: AnyArray, levels: Levels) -> Levels:
     return Levels(codes, levels.values)
 
 
+def _instant(time: Any) -> Any:
+    """In a zone, Python takes the two times that a clock shows twice for equal."""
+    if type(time) is not datetime.datetime or (offset := time.utcoffset()) is None:
+        return time
+    return time.replace(tzinfo=datetime.timezone(offset))
+
+
+def _instants(times: Iterable[Any]) -> AnyArray:
+    return np.array([*map(_instant, times)], object)
+
+
 def _series_levels(series: Any, argument: str) -> Levels:
     import narwhals as nw
 
+    series = decoded(series)
     textual = series.dtype in (nw.String, nw.Categorical, nw.Enum)
+    if series.implementation.is_pandas() and series.to_native().dtype == object:
+        return find_levels(series.to_native().to_numpy(), argument)
     if textual and series.implementation.is_pandas():
         codes, distinct = series.to_native().factorize()
         return _sorted_levels(codes, np.asarray(distinct), argument)
@@ -77,7 +93,7 @@ def _series_levels(series: Any, argument: str) -> Levels:
             return levels
         examples = np.empty(len(levels.values), np.int64)  # NumPy's times have no zone
         examples[levels.codes] = np.arange(len(series))
-        return Levels(levels.codes, np.array(series[examples].to_list(), object))
+        return Levels(levels.codes, _instants(series[examples].to_list()))
     series = series.cast(nw.String)
     distinct = series.unique().to_list()
     codes = series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
@@ -108,6 +124,8 @@ def find_levels(values: Any, argument: str) -> Levels:
     codes, firsts = np.empty((2, len(array)), np.int64)
     if array.dtype.hasobject or array.dtype.kind == "T":
         array = array.astype(object, copy=False)
+        if getattr(next((one for one in array if not is_null(one)), None), "tzinfo", None):
+            array = _instants(array)
         count = _lmcore.number_objects(array.tolist(), codes, firsts)
     else:
         count = _lmcore.number_keys(
@@ -240,7 +258,21 @@ class Keys(Frozen):
         return places[theirs]
 
 
+@functools.lru_cache(maxsize=8)
+def _numbered_responses(count: int) -> Keys:
+    return response_keys([f"y{j}" for j in range(count)], count)
+
+
+def response_keys(names: Sequence[str] | None, count: int) -> Keys:
+    if count == 0:
+        raise ValueError("y has no columns.")
+    if names is None:
+        return _numbered_responses(count)
+    return Keys("response", ("response",), (np.array(names, object),))
+
+
 def _places_of(column: AnyArray, value: Any, ordered: bool) -> IntArray:
+    value = _instant(value)
     try:
         if column.dtype.kind in "mM":
             value = (

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from lmfast.errors import require
+from lmfast.inputs.asked import Asked
 from lmfast.inputs.design import Coding
 from lmfast.inputs.frames import is_dask
-from lmfast.inputs.read import column_names, formulas
+from lmfast.inputs.read import formulas
 from lmfast.inputs.request import Request
 from lmfast.inputs.streams import blaming, summarise_part
 from lmfast.stats import SufficientStats
@@ -61,30 +62,32 @@ class _Reducer:
     def __init__(self, formula: str | None, options: dict[str, Any], coding: Coding | None) -> None:
         self.formula, self.options, self.coding = formula, options, coding
 
-    def summarise(
-        self, number: int, data: Any, y: Any, weights: Any, freq: Any, by: Any
-    ) -> SufficientStats | None:
-        options = {
-            **self.options,
-            "weights": weights,
-            "freq": freq,
-            "data": data if self.formula else None,
-        }
+    def _request(self, data: Any, y: Any, weights: Any, freq: Any, by: Any) -> Request:
+        own = {"weights": weights, "freq": freq, "data": data if self.formula else None}
+        return Request(self.formula or data, y, self.options | own, by)
+
+    def summarise(self, number: int, *part: Any) -> SufficientStats | None:
         with blaming(f"partition {number}"):
-            return summarise_part(Request(self.formula or data, y, options, by), self.coding)
+            return summarise_part(self._request(*part), self.coding)
+
+    def levels(self, number: int, *part: Any) -> dict[str, Any]:
+        _, _, options, by = self._request(*part)
+        with blaming(f"partition {number}"):
+            return formulas().levels_in(self.coding, Asked(options, by)) if len(part[0]) else {}
 
 
-def _with_levels(coding: Coding, frame: Any, partitions: Sequence[Any]) -> Coding:
+def _with_levels(reducer: _Reducer, frame: Any, parts: Sequence[Any]) -> Coding:
     """Levels that are not declared for the whole frame take a pass of their own."""
     dask = require("dask", "dask")
-    learn = dask.delayed(functools.partial(formulas().learn_levels, coding))
-    found = [learn(partitions[0]).compute()]
+    tasks = [dask.delayed(reducer.levels)(number, *part) for number, part in enumerate(parts)]
+    found = [tasks[0].compute()]
     categories_known = all(
         frame[name].cat.known for name, dtype in frame.dtypes.items() if dtype == "category"
     )
-    if found[0] is None or not all(one.declared and categories_known for one in found[0].values()):
-        found += dask.compute(*map(learn, partitions[1:]))
-    pooled: Coding = formulas().pool_levels(coding, [part for part in found if part])
+    settled = (one is None or (one and one[1] and categories_known) for one in found[0].values())
+    if not found[0] or not all(settled):
+        found += dask.compute(*tasks[1:])
+    pooled: Coding = formulas().with_levels(reducer.coding, found)
     return pooled
 
 
@@ -113,11 +116,10 @@ def reduce_partitions(request: Request) -> SufficientStats:
     }
     reducer = _Reducer(None, {**shared, "threads": options.get("threads") or 1}, None)
     if isinstance(X, str):
-        aside = column_names(by, options.get("weights"), options.get("freq"))
+        aside = Asked(options, by).aside
         coding = formulas().new_coding(X, list(map(str, data.columns)), aside)
-        reducer = _Reducer(
-            X, reducer.options, _with_levels(coding, data, [part[0] for part in parts])
-        )
+        reducer = _Reducer(X, reducer.options, coding)
+        reducer = _Reducer(X, reducer.options, _with_levels(reducer, data, parts))
 
     level = [dask.delayed(reducer.summarise)(number, *part) for number, part in enumerate(parts)]
     while len(level) > 1:

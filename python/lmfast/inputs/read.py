@@ -1,6 +1,5 @@
 """Reads data that are in memory, in any form, as ``Rows``."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
@@ -8,11 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 import numpy as np
 
 from lmfast.errors import check_choice, check_count, check_flag, listed, require
+from lmfast.inputs.asked import Asked
 from lmfast.inputs.columns import Source, as_floats, numeric, roundoff_of, width_of
-from lmfast.inputs.design import Coding, Design, labels, plain_design
+from lmfast.inputs.design import Coding, Design, plain_design
 from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
-from lmfast.inputs.keys import Keys
-from lmfast.inputs.rows import Rows, could_name_columns
+from lmfast.inputs.keys import Keys, response_keys
+from lmfast.inputs.rows import Rows
 
 # An array, a series, a frame, or any other form that docs/data.md lists.
 Data: TypeAlias = Any
@@ -104,21 +104,6 @@ def read_block(values: Data, argument: str, aside: Sequence[str] = ()) -> Block:
     return Block([array], None, array.ndim == 1, array)
 
 
-@functools.lru_cache(maxsize=8)
-def _numbered_responses(count: int) -> Keys:
-    return Keys("response", ("response",), (labels([f"y{j}" for j in range(count)]),))
-
-
-def response_keys(names: Sequence[str] | None, count: int) -> Keys:
-    if count == 0:
-        raise ValueError("y has no columns.")
-    return (
-        _numbered_responses(count)
-        if names is None
-        else Keys("response", ("response",), (labels(names),))
-    )
-
-
 def _add_response(rows: Rows, y: Data) -> None:
     if isinstance(y, str):
         y = rows.side(y, "y")
@@ -140,7 +125,7 @@ def _by_name(values: Data, argument: str, names: Sequence[str], named: bool) -> 
 
 def _add_fitted_responses(rows: Rows, y: Data, fitted: Keys) -> None:
     names = fitted.labels.tolist()
-    named = not np.array_equal(names, _numbered_responses(len(names)).labels)
+    named = not np.array_equal(names, response_keys(None, len(names)).labels)
     if y is None and rows.frame is not None:
         y, named = rows.frame.native, True
     if (frame := _by_name(y, "y", names, named)) is None:
@@ -148,12 +133,6 @@ def _add_fitted_responses(rows: Rows, y: Data, fitted: Keys) -> None:
     else:
         rows.align(frame.native, "y")
         rows.arrays, rows.responses = rows.arrays + frame.arrays(names), fitted
-
-
-def column_names(by: Data, *others: Data) -> list[str]:
-    """The names of columns that these arguments give. Only ``by`` can give several."""
-    keys = by if isinstance(by, tuple) or could_name_columns(by) else [by]
-    return [value for value in (*keys, *others) if isinstance(value, str)]
 
 
 def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
@@ -197,16 +176,9 @@ def weigh(rows: Rows, weights: Data, freq: Data) -> None:
     )
 
 
-def read(
-    X: Data,
-    y: Data,
-    options: Mapping[str, Any],
-    by: Data = None,
-    sides: Sequence[Data] = (),
-    coding: Coding | None = None,
-) -> Rows:
-    """The rows of a fit. ``sides`` are the other arguments that may name columns, and ``coding`` is
-    that of other rows, which these must share."""
+def read(X: Data, y: Data, asked: Asked, coding: Coding | None = None) -> Rows:
+    """The rows of a fit. ``coding`` is that of other rows, which these must share."""
+    options = asked.options
     if (
         type(X) is type(y) is np.ndarray
         and X.ndim == 2
@@ -216,14 +188,10 @@ def read(
     ):
         # Small fits would spend longer on the general reader than on the arithmetic.
         rows = Rows([X], [y], len(y), plain_design(X.shape[1], roundoff_of(X)))
+    elif isinstance(X, str):
+        rows = formulas().read(X, asked, coding)
     else:
-        aside = column_names(by, y, options.get("weights"), options.get("freq"), *sides)
-        if isinstance(X, str):
-            rows = formulas().read(
-                X, options.get("data"), options.get("intercept", True), aside, coding
-            )
-        else:
-            rows = _read_arrays(X, y, aside)
+        rows = _read_arrays(X, y, asked.aside + [y] * isinstance(y, str))
     if options:
         rows.design = restyle(rows.design, options)
         rows.drop, rows.threads = options.get("missing") == "drop", options.get("threads")

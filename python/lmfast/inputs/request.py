@@ -1,11 +1,12 @@
 """The arguments that say what the data are, and what becomes of data in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmfast.factor import factor_groups, factor_rows
+from lmfast.inputs.asked import Asked
 from lmfast.inputs.frames import as_frame, is_dask
 from lmfast.inputs.keys import Runs
 from lmfast.inputs.read import Data, Missing, check_options, read
@@ -78,14 +79,16 @@ def form_of(request: Request) -> str:
     return "batches" if stream and as_frame(data, "data") is None else "rows"
 
 
-def read_rows(request: Request, need: str, sides: Sequence[Data] = ()) -> Rows:
+def read_rows(
+    request: Request, need: str, labels: Mapping[str, Data], each_alone: bool = False
+) -> Rows:
     """The rows themselves, for a ``need`` that statistics cannot meet."""
     if (form := form_of(request)) != "rows":
         raise ValueError(
             f"{need} needs the rows themselves, which {form} cannot give. "
             "Pass arrays or a frame in memory."
         )
-    return read(request.X, request.y, request.options, request.by, sides)
+    return read(request.X, request.y, Asked(request.options, request.by, labels, each_alone))
 
 
 def summarise_rows(rows: Rows, by: Data) -> tuple[SufficientStats, Runs | None]:

@@ -2,6 +2,7 @@
 
 import copy
 import numbers
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,6 +43,7 @@ class Rows:
     frame: Frame | None = None  # in which names of columns are looked up
     labels: Any = None  # a pandas index that the other arguments must share
     arguments = ("X", "y")
+    origins: Callable[[str], list[str]] | None = None  # the frame's columns behind one of these
 
     def __init__(self, x: list[Source], y: list[Source], count: int, design: Design) -> None:
         self.arrays, self.x_arrays, self.count, self.design = x + y, len(x), count, design
@@ -117,12 +119,10 @@ class Rows:
             argument = ("weights", "freq")[column - columns]
         else:
             argument = self.arguments[column >= p]
-            if column < p:
-                place += f", column {self.design.names[column]!r}"
-            elif self.responses is not None:
-                place += f", column {self.responses.labels[column - p]!r}"
-            elif self.design.response != argument:
-                place += f", column {self.design.response!r}"
+            others = [self.design.response] if self.responses is None else self.responses.labels
+            name = self.design.names[column] if column < p else others[column - p]
+            if column < p or name != argument:
+                place += f", column {self._origin(name, row)!r}"
         if np.isnan(value):
             return ValueError(f"{argument} has a missing value at {place}. {DROP_ADVICE}")
         if np.isinf(value):
@@ -135,6 +135,13 @@ class Rows:
             else "repeat counts must be whole numbers from 0 to 1e12"
         )
         return ValueError(f"{argument} has the value {value:g} at {place}, but {rule}.")
+
+    def _origin(self, name: str, row: int) -> str:
+        """The frame's own column that is missing there, if a formula made this one of it."""
+        for origin in self.origins(name) if self.origins and self.frame is not None else ():
+            if find_levels(self.frame.series(origin)[row : row + 1], origin).codes[0] < 0:  # type: ignore[union-attr]
+                return origin
+        return name
 
     def align(self, values: Any, argument: str) -> None:
         """Checks that an argument's rows are these."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
+from lmfast.inputs.asked import Asked
 from lmfast.inputs.design import INTERCEPT
 from lmfast.inputs.read import Data, DataOptions, read, restyle
 from lmfast.inputs.request import Request, form_of, make_request, summarise_rows
@@ -29,9 +30,9 @@ def accumulate(
 def summarise(request: Request) -> SufficientStats:
     form = form_of(request)
     if form == "rows":
-        return summarise_rows(read(request.X, request.y, request.options, request.by), request.by)[
-            0
-        ]
+        return summarise_rows(
+            read(request.X, request.y, Asked(request.options, request.by)), request.by
+        )[0]
     if form == "statistics":
         return _restyled(request)
     # The parts are matched by their own names, and only their sum is renamed.

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from lmfast.inputs.asked import Asked
 from lmfast.inputs.design import Coding
 from lmfast.inputs.read import read
 from lmfast.inputs.request import Request, summarise_rows
@@ -30,7 +31,7 @@ def summarise_part(request: Request, coding: Coding | None) -> SufficientStats |
         for part in ([options["data"]] if isinstance(X, str) else [X, y])
     ):
         return None
-    rows = read(X, y, options, by, (), coding)
+    rows = read(X, y, Asked(options, by), coding)
     rows.design.refuse_learning("data that come in parts")
     return summarise_rows(rows, by)[0]
 

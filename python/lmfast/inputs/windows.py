@@ -1,8 +1,10 @@
 """Which rows each rolling window holds."""
 
+import contextlib
 import datetime
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -25,6 +27,18 @@ _NANOSECONDS = {unit: size * 10**9 for unit, size in _SECONDS.items()} | {
     "ns": 1,
 }
 _MONTHS = {"Y": 12, "M": 1}
+_SPELLINGS = {
+    "w": "W",
+    "d": "D",
+    "day": "D",
+    "days": "D",
+    "H": "h",
+    "hour": "h",
+    "hours": "h",
+    "min": "m",
+    "S": "s",
+}
+_LENGTH = rf" ?(\d+(?:\.\d+)?) ?({'|'.join([*_NANOSECONDS, *_SPELLINGS])})(?![A-Za-z])"
 
 
 class Windows(NamedTuple):
@@ -81,8 +95,11 @@ def _as_datetime(time: Any) -> Any:
 def _read_times(rows: Rows, times: Data) -> tuple[AnyArray, BoolArray | None]:
     """The times, and which are missing if any is."""
     values = rows.side(times, "times")
-    series = as_series(values)
-    given = to_array(values if series is None else series.to_numpy(), "times")
+    if (series := as_series(values)) is not None:
+        values = series.to_numpy()
+        if series.dtype.is_integer() and series.null_count():  # which made doubles of the others
+            values = np.ma.array(series.fill_null(0).to_numpy(), mask=series.is_null().to_numpy())
+    given = to_array(values, "times")
     clock = np.array(list(map(_as_datetime, given))) if given.dtype == object else np.asarray(given)
     if clock.ndim != 1 or clock.dtype.kind not in "iufmM":
         raise TypeError("times must be numbers or dates, one for each row.")
@@ -96,20 +113,32 @@ def _read_times(rows: Rows, times: Data) -> tuple[AnyArray, BoolArray | None]:
 
 def _span_in_ticks(span: Any, clock: np.dtype[Any]) -> Fraction:
     """Exactly, since converting either to the other's unit could overflow."""
-    if isinstance(span, str) and (parts := re.fullmatch(r"(\d+) ?(W|D|h|m|s|ms|us|ns)", span)):
-        span = np.array(int(parts[1]), f"m8[{parts[2]}]")[()]
-    elif isinstance(span, datetime.timedelta):
+    if isinstance(span, str) and re.fullmatch(f"(?:{_LENGTH})+", span):
+        parts = re.findall(_LENGTH, span)
+        nanoseconds = sum(
+            Fraction(size) * _NANOSECONDS[_SPELLINGS.get(unit, unit)] for size, unit in parts
+        )
+        return _ticks(nanoseconds, clock, span)
+    if hasattr(span, "freqstr"):  # a pandas offset, which has a length only if it is fixed
+        with contextlib.suppress(ValueError):
+            return _ticks(span.nanos, clock, span)
+    if isinstance(span, datetime.timedelta):
         span = span.to_timedelta64() if hasattr(span, "to_timedelta64") else np.timedelta64(span)
-    if isinstance(span, np.timedelta64):
-        (unit, steps), (tick, tick_steps) = np.datetime_data(span.dtype), np.datetime_data(clock)
-        for sizes in _NANOSECONDS, _MONTHS:
-            if unit in sizes and tick in sizes:
-                length = int(span.astype(np.int64)) * steps * sizes[unit]
-                return Fraction(length, tick_steps * sizes[tick])
-    raise TypeError(
-        f"With times of type {clock}, span must be a timedelta or text such as '30D' or '12h', not "
-        f"{span!r}. Months and years have no fixed length in days."
-    )
+    unit, steps = np.datetime_data(span.dtype) if isinstance(span, np.timedelta64) else ("", 0)
+    sizes = _MONTHS if unit in _MONTHS else _NANOSECONDS if unit in _NANOSECONDS else {}
+    return _ticks(sizes and int(span.astype(np.int64)) * steps * sizes[unit], clock, span, sizes)
+
+
+def _ticks(
+    length: Any, clock: np.dtype[Any], span: Any, sizes: Mapping[str, int] = _NANOSECONDS
+) -> Fraction:
+    tick, steps = np.datetime_data(clock)
+    if tick not in sizes:
+        raise TypeError(
+            f"With times of type {clock}, span must be a timedelta or text such as '30D', not "
+            f"{span!r}. Months and years have no fixed length in days."
+        )
+    return Fraction(length) / (steps * sizes[tick])
 
 
 def _time_bounds(clock: AnyArray, span: Any, firsts: IntArray) -> tuple[IntArray, IntArray]:

@@ -69,7 +69,7 @@ def _make_path(
         stats = summarise(request)
         _, models = models_of(stats)
     else:
-        plan, rows = Plan.read(cv, seed, read_rows(request, "cv=", [Plan.column(cv)]))
+        plan, rows = Plan.read(cv, seed, read_rows(request, "cv=", {"cv": Plan.column(cv)}))
         if rows.responses is None and by is None:
             validation = CrossValidation(plan, rows)
             recipe.expect(1 + validation.count)

@@ -1,13 +1,8 @@
-"""Formulas. formulaic parses them and supplies the contrasts and transforms. The columns are put
-together here, so that numbers are read in place and a factor is never expanded into dummies."""
+"""Formulas. formulaic supplies the contrasts and transforms. The columns are put together here, so
+that numbers are read in place and a factor is never expanded into dummies."""
 
-from lmfast.inputs.formula.build import (
-    frame_of,
-    learn_levels,
-    new_coding,
-    pool_levels,
-    read,
-    read_new,
-)
+from lmfast.inputs.formula.coding import new_coding, with_levels
+from lmfast.inputs.formula.reader import frame_of, levels_in, read, read_new
+from lmfast.inputs.formula.release_0_1 import upgraded
 
-__all__ = ["frame_of", "learn_levels", "new_coding", "pool_levels", "read", "read_new"]
+__all__ = ["frame_of", "levels_in", "new_coding", "read", "read_new", "upgraded", "with_levels"]

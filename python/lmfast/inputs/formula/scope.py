@@ -1,103 +1,130 @@
-"""The names that a formula's code may use."""
+"""What the names in a formula's code stand for: columns, the caller's values, or built-in ones."""
 
 import ast
+import builtins
+import contextlib
 import copy
 import importlib
-from collections.abc import Collection, Iterable, Mapping
-from types import ModuleType
+import pickle
+from collections.abc import Container, Iterable
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.layered_mapping import LayeredMapping
 
-from lmfast.errors import caller
-from lmfast.inputs.design import Imported
-from lmfast.inputs.formula.syntax import Expression
-from lmfast.inputs.frames import as_frame
+from lmfast.errors import FormulaError, caller
+from lmfast.inputs.design import Captured, Coding, Imported
+from lmfast.inputs.formula.expressions import Expression, Name, Step, walk
+from lmfast.inputs.formula.factors import Labels
+from lmfast.inputs.frames import as_frame, as_series
 
+FUNCTIONS = {name: value for name, value in TRANSFORMS.items() if name not in ("hashed", "Q")}
+FUNCTIONS |= {"C": Labels, "sqrt": np.sqrt, "abs": np.abs, "exp10": lambda x: np.power(10.0, x)}
 
-class Labels(NamedTuple):
-    """Values to be taken as a factor: what ``C(...)`` gives."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
-    spans_intercept: bool = True
-
-
-FUNCTIONS = {**TRANSFORMS, "C": Labels, "sqrt": np.sqrt, "abs": np.abs}
-
-_ARITHMETIC = ast.BinOp | ast.UnaryOp | ast.Compare | ast.operator | ast.unaryop | ast.cmpop
-_STRUCTURE = (
-    ast.Expression | ast.Constant | ast.Call | ast.keyword | ast.List | ast.Tuple | ast.Load
+# All that a formula from a file may do, beside calling those and NumPy's ufuncs.
+_STRUCTURE = ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant | ast.Call | ast.List | ast.Tuple
+_ATTRIBUTES = frozenset(
+    "where clip round pi nan abs between isin fillna isna notna dt year quarter month day hour "
+    "minute second dayofweek dayofyear weekday days total_seconds".split()
 )
-_BESIDE_UFUNCS = ("where", "clip", "round", "pi", "nan")
 
 
-def _kept(name: str, value: Any) -> Any:
-    """What a coding can hold in place of one of the caller's values."""
+class Column(NamedTuple):
+    name: str
+
+
+def _kept(name: str, value: Any, home: dict[str, Any]) -> Any:
+    """A copy of one of the caller's values, as it is now."""
     if isinstance(value, ModuleType):
         return Imported(value.__name__)
-    if isinstance(value, pd.Series) or as_frame(value, name) is not None:
-        raise ValueError(
+    if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
+        return list(value)
+    if as_series(value) is not None or as_frame(value, name) is not None:
+        raise FormulaError(
             f"The formula uses {name!r}, a frame or series from outside its data. "
             "Make it a column of the data, or compute the number that you need beforehand."
         )
-    if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
-        return list(value)
-    return value if callable(value) else copy.deepcopy(value)
+    if isinstance(value, FunctionType) and value.__globals__ is home:
+        # A twin cannot be found by its name, and so is pickled with the globals that it reads.
+        twin = FunctionType(value.__code__, home, None, value.__defaults__, value.__closure__)
+        twin.__kwdefaults__, twin.__dict__, value = value.__kwdefaults__, value.__dict__, twin
+    with contextlib.suppress(TypeError, ValueError, pickle.PicklingError):  # it holds a lock, say
+        return Captured(cloudpickle.dumps(value)) if callable(value) else copy.deepcopy(value)
+    return value
 
 
-def capture(expressions: Iterable[Expression], columns: Collection[str]) -> dict[str, Any]:
-    """The caller's functions, modules and constants that the expressions use."""
-    frame = caller()[0]
-    theirs = {**frame.f_globals, **frame.f_locals}
-    nodes = (
-        node for expression in expressions if expression.is_code for node in expression.nodes()
+def _beats_a_column(name: Name, value: Any) -> bool:
+    """Whether its place in the code shows that a name is this value, not a column so called."""
+    owns = isinstance(value, ModuleType | type) and hasattr(value, name.role[1:])
+    return name.role in ("function", "contrast", "title") or (name.role[0] == "." and owns)
+
+
+def capture(expressions: Iterable[Expression], columns: Container[str]) -> dict[str, Any]:
+    """The caller's values that the expressions use. A name that is a column's too gains ``()``."""
+    frame, context = caller()[0], {}
+    for name in {name for one in expressions for name in one.names if name.role != "column"}:
+        value = frame.f_locals.get(name.id, frame.f_globals.get(name.id, TRANSFORMS))
+        ours = value is TRANSFORMS or value is TRANSFORMS.get(name.id, TRANSFORMS)
+        if ours or (name.role == "function" and not callable(value)):
+            continue
+        if name.id not in columns or _beats_a_column(name, value):
+            context[name.id + "()" * (name.id in columns)] = _kept(name.id, value, frame.f_globals)
+    return context
+
+
+def _meaning(name: Name, columns: Container[str], coding: Coding) -> Any:
+    """A ``Column``, or the value. What was captured stays, whatever columns later frames have."""
+    if name.role == "column":
+        return Column(name.id)
+    for key in [name.id + "()"] * (name.role != "value") + [name.id]:
+        value = coding.context.get(key)
+        value = importlib.import_module(value.name) if isinstance(value, Imported) else value
+        value = value.restored(name.id) if isinstance(value, Captured) else value
+        fits = name.role != "function" or callable(value)
+        if key in coding.context and fits and (key == name.id or _beats_a_column(name, value)):
+            return Column(str(value)) if name.role == "title" else value
+    known = FUNCTIONS.get(name.id, vars(builtins).get(name.id) if coding.trusted else None)
+    if known is not None and (_beats_a_column(name, known) or name.id not in columns):
+        return known
+    if name.role == "function":
+        raise FormulaError(
+            f"The formula calls {name.id!r}, which is not defined. "
+            "NumPy's functions are under np, and C(x) makes a factor."
+        )
+    return Column(name.id)
+
+
+def columns_in(expression: Expression, columns: Container[str], coding: Coding) -> list[str]:
+    meanings = (
+        _meaning(name, columns, coding) for name in expression.names if name.role != "function"
     )
-    names = {node.id for node in nodes if isinstance(node, ast.Name)}.difference(columns, FUNCTIONS)
-    return {name: _kept(name, theirs[name]) for name in names & theirs.keys()}
+    return [one.name for one in meanings if isinstance(one, Column)]
 
 
-def environment(
-    expression: Expression, columns: Mapping[str, Any], context: Mapping[str, Any]
-) -> Any:
-    # A column may share its name with a function that the expression calls.
-    called = {call.func.id for call in expression.calls() if isinstance(call.func, ast.Name)}
-    first = {name: FUNCTIONS[name] for name in called & FUNCTIONS.keys()}
-    modules = {
-        name: importlib.import_module(value.name)
-        for name, value in context.items()
-        if isinstance(value, Imported)
-    }
-    return LayeredMapping(first, LayeredMapping(columns, name="data"), modules, context, FUNCTIONS)
+def meanings_of(expression: Expression, columns: Container[str], coding: Coding) -> dict[Name, Any]:
+    if not coding.trusted:
+        _check_harmless(expression, coding)
+    return {name: _meaning(name, columns, coding) for name in expression.names}
 
 
-def check_harmless(
-    expression: Expression, columns: Iterable[str], context: Mapping[str, Any]
-) -> None:
-    """A formula from a file may use arithmetic, formulaic's transforms and NumPy's ufuncs."""
-    numpy = {"np", *(name for name, value in context.items() if isinstance(value, Imported))}
-    known = {*columns, *context, *FUNCTIONS}
-    backticked: dict[str, str] = {}
-    sanitize_variable_names(expression.text, {}, backticked)
-    for node in expression.nodes():
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            elementwise = node.attr in _BESIDE_UFUNCS or isinstance(
-                vars(np).get(node.attr), np.ufunc
-            )
-            is_contrast = node.value.id == "contr" and node.attr[0] != "_"
-            harmless = is_contrast or (node.value.id in numpy and elementwise)
-        elif isinstance(node, ast.Name):
-            harmless = backticked.get(node.id, node.id) in known
+def _check_harmless(expression: Expression, coding: Coding) -> None:
+    for step in walk(expression.tree) if expression.tree else ():
+        if isinstance(step, Name):
+            harmless = step.role != "function" or step.id in FUNCTIONS
+        elif isinstance(step.node, ast.Attribute):
+            word, of = step.node.attr, step.parts[0]
+            owner = _meaning(of, (), coding) if isinstance(of, Name) else None
+            is_ufunc = owner is np and isinstance(vars(np).get(word), np.ufunc)
+            is_contrast = owner is FUNCTIONS["contr"] and word in vars(owner) and word[0] != "_"
+            harmless = is_ufunc or is_contrast or word in _ATTRIBUTES
         else:
-            harmless = isinstance(node, _ARITHMETIC | _STRUCTURE)
+            harmless = isinstance(step.node, _STRUCTURE)
         if not harmless:
-            raise ValueError(
+            raise FormulaError(
                 f"The formula came from a file, and {expression.text!r} uses "
-                f"{ast.unparse(node)!r}, which is neither a column nor something that a file may "
-                "call. To predict from saved statistics, make that a column before accumulating."
+                f"{ast.unparse(step.node) if isinstance(step, Step) else step.id!r}, which a file "
+                "may not. To predict from a saved result, make that a column before fitting."
             )

@@ -1,0 +1,51 @@
+"""Makes a formula's coding, before any rows are read."""
+
+import ast
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from lmfast.errors import FormulaError, listed
+from lmfast.inputs.design import Coding, labels
+from lmfast.inputs.formula.expressions import Expression, Step, callee
+from lmfast.inputs.formula.scope import capture, columns_in
+from lmfast.inputs.formula.syntax import Syntax, parse_responses, parse_terms
+
+
+def new_coding(formula: str, columns: Collection[str], aside: Sequence[str]) -> Coding:
+    """One that has learned nothing yet. ``.`` leaves out the columns that are set ``aside``."""
+    responses, present = parse_responses(formula), set(columns)
+    coding = Coding(formula, (), {}, {}, capture(responses, present), [], {}, types={})
+    taken = {*aside, *(name for one in responses for name in columns_in(one, present, coding))}
+    dot = tuple(name for name in columns if name not in taken)
+    syntax = parse_terms(formula, dot)
+    if unknown := set(syntax.removed) - present:
+        raise FormulaError(f"The formula removes {listed(unknown)}, which is not a column.")
+    coding.context.update(capture(itertools.chain(*syntax.terms), present))
+    if not coding.context.keys() & {"offset", "offset()"}:
+        _refuse_offsets(responses[0], syntax)
+    return coding._replace(variables=dot if syntax.has_dot else ())
+
+
+def _refuse_offsets(response: Expression, syntax: Syntax) -> None:
+    offsets, rest = [], [] if syntax.intercept else ["0"]
+    for term in syntax.terms:
+        node = term[0].tree.node if isinstance(term[0].tree, Step) else None
+        if isinstance(node, ast.Call) and callee(node) == "offset" and node.args:
+            offset = ast.unparse(node.args[0])
+            offsets.append(f"({offset})" if isinstance(node.args[0], ast.BinOp) else offset)
+        else:
+            rest.append(":".join(one.spelled for one in term))
+    if offsets:
+        cure = f"I({' - '.join([response.spelled, *offsets])}) ~ {' + '.join(rest) or 1}"
+        raise FormulaError(f"offset() is not supported. This formula does the same: {cure}")
+
+
+def with_levels(coding: Coding, parts: Sequence[Mapping[str, Any]]) -> Coding:
+    """With the levels that ``levels_in`` found in several sets of rows."""
+    levels = {}
+    for name in {name for part in parts for name in part if part[name]}:
+        lists = [found[0] for part in parts if (found := part.get(name))]
+        same = all(one == lists[0] for one in lists)
+        levels[name] = labels(lists[0] if same else sorted(set().union(*lists)))
+    return coding._replace(levels=levels)

@@ -1,0 +1,148 @@
+"""Runs an expression a step at a time, and follows which rows' values rest on a missing one."""
+
+import ast
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmfast.inputs.formula.expressions import Name, Step, callee
+from lmfast.inputs.formula.scope import Column
+
+# These give a meaning to a missing value of their first operand.
+SEE_GAPS = frozenset(
+    "isna isnull notna notnull isnan isfinite fillna nan_to_num combine_first replace fmax fmin "
+    "ffill bfill interpolate shift lag".split()
+)
+_LOGIC = ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert | ast.Not
+# A flag for each row; or False, for a value that owes nothing to the columns.
+Gaps = Any
+
+
+def words_in(function: Any) -> set[str]:
+    """The names that one of the caller's functions uses."""
+    return set(getattr(getattr(function, "__code__", None), "co_names", ()))
+
+
+def _either(gaps: Iterable[Gaps]) -> Gaps:
+    return functools.reduce(operator.or_, gaps, False)
+
+
+def _kind(value: Any) -> str:
+    return getattr(getattr(value, "dtype", None), "kind", "O")
+
+
+def _truth(flags: Any) -> Any:
+    return flags.to_numpy(bool, na_value=False) if isinstance(flags, pd.Series) else flags
+
+
+def _learns(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether a spline or a scaling has been left anything to take from the data."""
+    given = {name for name, value in keywords.items() if not isinstance(value, bool | None)}
+    spline = given >= {"lower_bound", "upper_bound"} and not given & {"df", "constraints"}
+    return bool(arguments) or not (spline or given >= {"center", "scale"})
+
+
+class Interpreter:
+    """``state`` is what each transform has learned. One that lacks any learns now, from the rows
+    that are not ``idle``."""
+
+    def __init__(
+        self,
+        meanings: Mapping[Name, Any],
+        columns: pd.DataFrame,
+        state: dict[str, Any],
+        idle: Gaps,
+        number: type,
+    ) -> None:
+        self.meanings, self.columns, self.state = meanings, columns, state
+        self.idle, self.number = idle, number
+        self.findings = set[str]()  # "reduces" a column to one number; "adds flags"
+        self.infinite = np.zeros(len(columns), bool)  # in what a transform was given
+
+    def nulls(self, value: Any) -> Gaps:
+        if not isinstance(value, pd.Series | np.ndarray) or value.shape != (len(self.columns),):
+            return False
+        return np.asarray(pd.isna(value))
+
+    def run(self, step: Step | Name) -> tuple[Any, Gaps]:
+        if isinstance(step, Name):
+            if not isinstance(meaning := self.meanings[step], Column):
+                return meaning, False
+            values = self.columns[meaning.name].copy()  # which the code may write to
+            return values, self.nulls(values)
+        done = [self.run(part) for part in step.parts]
+        parts, gaps = [part for part, _ in done], [flags for _, flags in done]
+        if not isinstance(operation := getattr(step.node, "op", ast.Not()), _LOGIC | ast.boolop):
+            if isinstance(operation, ast.Add) and set(map(_kind, parts)) == {"b"}:
+                self.findings.add("adds flags")
+            parts = list(map(self._as_number, parts))
+        if callee(step.node) and hasattr(parts[0], "__is_stateful_transform__"):
+            key = ast.unparse(step.node)
+            parts[0] = functools.partial(self._transform, key, parts[0], _either(gaps))
+        value, rests_on = step.compute(*parts), self._rests_on(step.node, parts, gaps)
+        if rests_on is not False and isinstance(value, numbers.Number | np.generic):
+            self.findings.add("reduces")
+            return value, False
+        return value, rests_on | self.nulls(value)
+
+    def _as_number(self, value: Any) -> Any:
+        """Arithmetic would take a sum of flags for "or", and wrap narrow integers round."""
+        if _kind(value) in "biu" and np.ndim(value):
+            return value.astype(self.number if isinstance(value.dtype, np.dtype) else float)
+        return value
+
+    def _rests_on(self, node: ast.expr, parts: list[Any], gaps: list[Gaps]) -> Gaps:
+        every, word, operation = _either(gaps), callee(node), getattr(node, "op", None)
+        if every is False or not every.any():
+            return every
+        if isinstance(operation, ast.BitAnd | ast.BitOr):
+            decisive = isinstance(operation, ast.BitOr)
+            known = zip(parts, map(np.logical_not, gaps), strict=True)
+            return every & ~_either((_truth(part) == decisive) & sure for part, sure in known)
+        if word is None:
+            return every
+        function, is_method = parts[0], isinstance(getattr(parts[0], "__self__", None), pd.Series)
+        parts, gaps = (
+            ([function.__self__, *parts[1:]], gaps) if is_method else (parts[1:], gaps[1:])
+        )
+        if word in ("where", "mask") and len(parts) == 3 and not node.keywords:  # type: ignore[attr-defined]
+            test, yes, no = (
+                (0, 1, 2) if not is_method else (1, 0, 2) if word == "where" else (1, 2, 0)
+            )
+            return gaps[test] | np.where(_truth(parts[test]), gaps[yes], gaps[no])
+        alone = not is_method and all(flags is False for flags in gaps[1:])
+        if parts and (word in SEE_GAPS or (alone and words_in(function) & SEE_GAPS)):
+            return np.where(self.nulls(parts[0]), _either(gaps[1:]), gaps[0]) & np.ones_like(every)
+        return every
+
+    def _transform(
+        self,
+        key: str,
+        function: Callable[..., Any],
+        gaps: Gaps,
+        data: Any,
+        *more: Any,
+        **keywords: Any,
+    ) -> Any:
+        if isinstance(data, pd.Series) and data.dtype.kind == "f":
+            self.infinite |= np.isinf(data.to_numpy())
+        idle = self.infinite | self.idle | gaps
+        if idle.any() and not idle.all():
+            # A row that counts stands in for the rest, which may be out of the transform's range.
+            learned_from = np.asarray(data)[~idle]
+            data = np.asarray(data)[np.where(idle, idle.argmin(), np.arange(len(idle)))]
+        else:
+            learned_from = data
+        if not _learns(more, keywords):
+            return function(data, *more, **keywords)
+        if key not in self.state:
+            value = function(learned_from, *more, _state=(state := dict[str, Any]()), **keywords)
+            self.state[key] = state
+            if learned_from is data:
+                return value
+        return function(data, *more, _state=self.state[key], **keywords)
