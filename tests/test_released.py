@@ -6,18 +6,39 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
-from helpers import close
+import released_formulas
+from helpers import close, unwarned
 from released import CALLS, X, frame, groups
 
 import lmfast
 
 
-@pytest.fixture(scope="module")
-def stored():
-    path = Path(__file__).parent / "saved" / "release_0.1.0.pickle.xz"
+def unpickled(name):
+    path = Path(__file__).parent / "saved" / f"{name}.pickle.xz"
     with warnings.catch_warnings(action="ignore"):  # scikit-learn's, about its own version
         return pickle.loads(lzma.decompress(path.read_bytes()))
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return unpickled("release_0.1.0")
+
+
+@pytest.fixture(params=["pickle", "file", "file saved again"])
+def formula_fit(request, tmp_path):
+    def opened(formula):
+        results, path = unpickled("release_0.1.0_formulas")[formula], tmp_path / "stats.npz"
+        if request.param == "pickle":
+            return pickle.loads(results["fit"]), results["predicted"]
+        path.write_bytes(results["file"])
+        if request.param == "file saved again":
+            lmfast.load(path).save(path)
+        with unwarned():
+            return lmfast.ols(lmfast.load(path)), results["predicted"]
+
+    return opened
 
 
 def same_tables(old, new):
@@ -48,3 +69,19 @@ def test_a_pickle_of_0_1_0_gives_what_the_call_gives_now(stored, name, used):
         assert repr(pickle.loads(pickle.dumps(old))) == repr(old) == repr(new)
     if isinstance(new, lmfast.Fit | lmfast.SufficientStats) and new.keys is not None:
         same_tables(old[-1].table(), new[-1].table())
+
+
+@pytest.mark.parametrize("formula", released_formulas.SOUND)
+def test_a_formula_of_0_1_0_predicts_as_it_did(formula_fit, formula):
+    fit, expected = formula_fit(formula)
+    close(fit.predict(released_formulas.frame[:9]), expected)
+
+
+@pytest.mark.parametrize(
+    "formula", released_formulas.FAULTY + released_formulas.FAULTY_OUTSIDE_PANDAS
+)
+def test_a_formula_that_0_1_0_misread_opens_but_does_not_predict(formula_fit, formula):
+    fit, frame = formula_fit(formula)[0], released_formulas.frame
+    assert fit.nobs == len(frame)
+    with pytest.raises(ValueError, match=r"0\.1\.0 may have fitted .* wrongly"):
+        fit.predict(frame if formula in released_formulas.FAULTY else pl.from_pandas(frame))

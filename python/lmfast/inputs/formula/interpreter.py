@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -80,6 +81,8 @@ class Interpreter:
         if not isinstance(operation := getattr(step.node, "op", ast.Not()), _LOGIC | ast.boolop):
             if isinstance(operation, ast.Add) and set(map(_kind, parts)) == {"b"}:
                 self.findings.add("adds flags")
+            if isinstance(operation, ast.Pow) and set(map(type, parts)) == {int}:
+                math.pow(*parts)  # overflows at once, where whole numbers would take for ever
             parts = list(map(self._as_number, parts))
         if callee(step.node) and hasattr(parts[0], "__is_stateful_transform__"):
             key = ast.unparse(step.node)
