@@ -340,3 +340,16 @@ def test_a_repeated_name_matters_only_if_it_is_used(D):
 def test_a_covariate_may_be_text(D, convert):
     screened = lmfast.screen(D[["x", "z"]], D.y, covariates=convert(D[["g"]]))
     close(screened.coef[0], coef("y ~ g + x", D)[-1])
+
+
+def test_a_dropped_row_keeps_its_value_for_the_next_rows_lag(D):
+    frame = D.assign(y=D.y.mask(D.index == 4))
+    fit = lmfast.ols("y ~ lag(center(x))", data=frame, missing="drop")
+    close(fit.coef[1], coef("y ~ x", frame[1:], missing="drop")[1])
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=4)", "poly(x, 2)", "scale(np.log(x)) + center(z)"])
+def test_transforms_learn_from_the_rows_that_count(D, term):
+    frame = D.assign(y=D.y.mask(D.index == 0), z=D.z.mask(D.index == 3), w=(D.index < 11) * 1)
+    fit = lmfast.ols(f"y ~ {term} + z:x", data=frame, weights="w", missing="drop")
+    close(fit.coef, coef(f"y ~ {term} + z:x", frame[:11].dropna()))

@@ -21,6 +21,10 @@ class Asked(NamedTuple):
         return self.options.get("missing") == "drop"
 
     @property
+    def leaves_out(self) -> bool:
+        return self.drop or any(self.options.get(name) is not None for name in ("weights", "freq"))
+
+    @property
     def aside(self) -> list[str]:
         """The columns that they name, which are then not predictors. Only ``by`` names several."""
         keys = self.by if isinstance(self.by, tuple) or could_name_columns(self.by) else [self.by]

@@ -96,9 +96,14 @@ class Rows:
         """The rows that count, or None if all do."""
         if not self.drop and not self.weighting:
             return None
-        columns = sum(map(width_of, self.arrays))
-        counts = self.project(np.zeros(columns), np.eye(1 + columns, 1))[0] > 0
+        counts = self.counts()
         return None if counts.all() else np.flatnonzero(counts)
+
+    def counts(self) -> BoolArray:
+        """Whether each row does."""
+        columns = sum(map(width_of, self.arrays))
+        counts: BoolArray = self.project(np.zeros(columns), np.eye(1 + columns, 1))[0] > 0
+        return counts
 
     def project(
         self, centre: FloatArray, matrix: FloatArray, kept: int | None = None

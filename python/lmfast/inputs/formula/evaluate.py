@@ -1,7 +1,9 @@
 """Evaluates Python code, such as ``np.log(x)`` or ``C(g, Sum)``, on a frame that may have gaps."""
 
 import contextlib
+import numbers
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from lmfast.inputs.design import Coding
 from lmfast.inputs.formula.expressions import Expression, Name, Step
 from lmfast.inputs.formula.factors import Labels
 from lmfast.inputs.formula.interpreter import SEE_GAPS, Gaps, Interpreter, words_in
-from lmfast.inputs.formula.scope import Column, meanings_of
+from lmfast.inputs.formula.scope import FUNCTIONS, Column, meanings_of
 from lmfast.inputs.formula.series import as_pandas, conformed
 from lmfast.inputs.formula.values import Numbers, Value, of_result
 from lmfast.inputs.frames import Frame
@@ -22,6 +24,8 @@ from lmfast.numerics import BoolArray, IntArray
 ACROSS_ROWS = frozenset(
     "cumsum cumprod cummin cummax rank shift diff lag rolling qcut ffill bfill interpolate".split()
 )
+_UFUNCS = {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
+_WITHIN_ROWS, _OURS = {"where", *_UFUNCS, *FUNCTIONS} - ACROSS_ROWS, {*map(id, FUNCTIONS.values())}
 
 
 class Outcome(NamedTuple):
@@ -33,7 +37,8 @@ def rows_of(columns: pd.DataFrame, rows: IntArray) -> pd.DataFrame:
     """With the types that they would have had alone."""
     part = columns.take(rows).reset_index(drop=True)
     unmasked = {name: getattr(x.dtype, "numpy_dtype", None) for name, x in part.items()}
-    return part.astype({name: to for name, to in unmasked.items() if to and not part[name].hasnans})
+    types = {name: to for name, to in unmasked.items() if to and not part[name].hasnans}
+    return part.astype(types) if types else part
 
 
 class Code:
@@ -43,7 +48,15 @@ class Code:
         assert expression.tree is not None
         self.text, self.tree, self.state = expression.text, expression.tree, coding.state
         self.meanings = meanings_of(expression, frame, coding)
-        self.words = expression.words.union(*map(words_in, self.meanings.values()))
+        theirs = [one for one in self.meanings.values() if id(one) not in _OURS]
+        self.words = expression.words.union(*map(words_in, theirs))
+        self.sees_gaps = not self.words.isdisjoint({*SEE_GAPS, *ACROSS_ROWS, "where", "mask"})
+        # Whether it is known to work a row at a time, and to take NaN.
+        self.is_plain = (
+            all(isinstance(one, Column | ModuleType | numbers.Number | str) for one in theirs)
+            and self.words <= _WITHIN_ROWS
+            and " for " not in self.text
+        )
         self.findings = set[str]()  # the interpreter's
         parts = self.tree.parts if isinstance(self.tree, Step) else ()
         is_factor = len(parts) > 1 and self._meaning(parts[0]) is Labels
@@ -59,6 +72,13 @@ class Code:
                 values, self.roundoff[one.name] = as_pandas(frame, one.name, self.number)
                 series[one.name] = conformed(one.name, values, types, self.words)
         self.columns = pd.DataFrame(series, pd.RangeIndex(len(frame)), copy=False)
+        self.absent = self._absent_in(self.columns)
+
+    def _absent_in(self, columns: pd.DataFrame) -> BoolArray:
+        absent = np.zeros(len(columns), bool)
+        for _, values in columns.items():
+            absent |= pd.isna(values.array)
+        return absent
 
     def _meaning(self, part: Step | Name) -> Any:
         return self.meanings[part] if isinstance(part, Name) else None
@@ -66,16 +86,14 @@ class Code:
     def on(self, columns: pd.DataFrame, idle: Gaps = False) -> Outcome:
         """Rows with a gap are left out first, unless the code speaks of gaps or of other rows. If
         it fails in that way, it is tried in the other."""
-        absent = np.zeros(len(columns), bool)
-        for _, values in columns.items() if not self.is_bare else ():
-            absent |= values.isna().to_numpy()
+        absent = self.absent if columns is self.columns else self._absent_in(columns)
         if not absent.any():
             return self._on_all(columns, absent, idle)
-        sees_gaps = not self.words.isdisjoint({*SEE_GAPS, *ACROSS_ROWS, "where", "mask"})
+        whole = self.sees_gaps or (self.is_plain and all(x.kind == "f" for x in columns.dtypes))
         with contextlib.suppress(Exception):
-            return (self._on_all if sees_gaps else self._on_present)(columns, absent, idle)
+            return (self._on_all if whole else self._on_present)(columns, absent, idle)
         try:
-            return (self._on_present if sees_gaps else self._on_all)(columns, absent, idle)
+            return (self._on_present if whole else self._on_all)(columns, absent, idle)
         except Exception:
             if not absent.all():  # a column of nulls has no type to go by
                 raise
@@ -101,11 +119,13 @@ class Code:
         if (lengths := set(map(len, parts))) != {len(absent)}:
             raise ValueError(f"it gives {listed(lengths) or 'no'} values, for {len(absent)} rows")
 
-        gaps = gaps | np.zeros_like(absent)
         for values in parts:
             if not np.isfinite(values).all():
                 gaps, infinite = gaps | np.isnan(values), infinite | np.isinf(values)
-        value = value.filled(gaps, missing=True) if gaps.any() else value
+        if not np.any(gaps | infinite):
+            return Outcome(value)
+        gaps = gaps | np.zeros_like(absent)
+        value = value.filled(gaps, missing=True)
         undefined = gaps & ~absent & bool(invalid)
         flaws = {"is not defined": undefined, "has an infinite value": infinite & ~gaps}
         flaws = {what: rows for what, rows in flaws.items() if rows.any()}

@@ -20,7 +20,7 @@ SEE_GAPS = frozenset(
     "ffill bfill interpolate shift lag".split()
 )
 _LOGIC = ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert | ast.Not
-# A flag for each row; or False, for a value that owes nothing to the columns.
+# A flag for each row; np.False_ for none; or False, for a value that owes nothing to the columns.
 Gaps = Any
 
 
@@ -30,7 +30,8 @@ def words_in(function: Any) -> set[str]:
 
 
 def _either(gaps: Iterable[Gaps]) -> Gaps:
-    return functools.reduce(operator.or_, gaps, False)
+    known = [flags for flags in gaps if flags is not False]
+    return functools.reduce(operator.or_, [*filter(np.ndim, known)] or known[:1] or [False])
 
 
 def _kind(value: Any) -> str:
@@ -68,7 +69,8 @@ class Interpreter:
     def nulls(self, value: Any) -> Gaps:
         if not isinstance(value, pd.Series | np.ndarray) or value.shape != (len(self.columns),):
             return False
-        return np.asarray(pd.isna(value))
+        nulls = pd.isna(np.asarray(value) if _kind(value) == "f" else value)
+        return np.asarray(nulls) if nulls.any() else np.False_
 
     def run(self, step: Step | Name) -> tuple[Any, Gaps]:
         if isinstance(step, Name):
@@ -91,7 +93,7 @@ class Interpreter:
         if rests_on is not False and isinstance(value, numbers.Number | np.generic):
             self.findings.add("reduces")
             return value, False
-        return value, rests_on | self.nulls(value)
+        return value, _either([rests_on, self.nulls(value)])
 
     def _as_number(self, value: Any) -> Any:
         """Arithmetic would take a sum of flags for "or", and wrap narrow integers round."""
@@ -106,7 +108,8 @@ class Interpreter:
         if isinstance(operation, ast.BitAnd | ast.BitOr):
             decisive = isinstance(operation, ast.BitOr)
             known = zip(parts, map(np.logical_not, gaps), strict=True)
-            return every & ~_either((_truth(part) == decisive) & sure for part, sure in known)
+            left, right = ((_truth(part) == decisive) & sure for part, sure in known)
+            return every & ~(left | right)
         if word is None:
             return every
         function, is_method = parts[0], isinstance(getattr(parts[0], "__self__", None), pd.Series)
@@ -132,20 +135,21 @@ class Interpreter:
         *more: Any,
         **keywords: Any,
     ) -> Any:
-        if isinstance(data, pd.Series) and data.dtype.kind == "f":
-            self.infinite |= np.isinf(data.to_numpy())
+        if _kind(data) == "f" and np.ndim(data) == 1:
+            self.infinite |= np.isinf(data := np.asarray(data))
         idle = self.infinite | self.idle | gaps
-        if idle.any() and not idle.all():
-            # A row that counts stands in for the rest, which may be out of the transform's range.
-            learned_from = np.asarray(data)[~idle]
-            data = np.asarray(data)[np.where(idle, idle.argmin(), np.arange(len(idle)))]
-        else:
-            learned_from = data
-        if not _learns(more, keywords):
+        learned_from = np.asarray(data)[~idle] if idle.any() and not idle.all() else data
+        if _learns(more, keywords):
+            keywords["_state"] = self.state.get(key, {})
+            if key not in self.state:
+                value = function(learned_from, *more, **keywords)
+                self.state[key] = keywords["_state"]
+                if learned_from is data:
+                    return value
+        try:
             return function(data, *more, **keywords)
-        if key not in self.state:
-            value = function(learned_from, *more, _state=(state := dict[str, Any]()), **keywords)
-            self.state[key] = state
+        except ValueError:
             if learned_from is data:
-                return value
-        return function(data, *more, _state=self.state[key], **keywords)
+                raise
+        # A row that counts stands in for the rest, which are out of the transform's range.
+        return function(np.where(idle, learned_from[0], data), *more, **keywords)

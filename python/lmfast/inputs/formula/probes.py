@@ -1,45 +1,40 @@
 """What running an expression on a few rows shows: whether it mixes them, and how it rounds."""
 
 import contextlib
-import numbers
-from types import ModuleType
 
 import numpy as np
 import pandas as pd
 
 from lmfast.inputs.formula.evaluate import ACROSS_ROWS, Code, rows_of
 from lmfast.inputs.formula.interpreter import Gaps
-from lmfast.inputs.formula.scope import FUNCTIONS, Column
 from lmfast.inputs.formula.values import Numbers, Value
 from lmfast.numerics import IntArray, norm, quietly, unit_of
 
-_UFUNCS = {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
-_WITHIN_ROWS = {"where", *_UFUNCS, *FUNCTIONS}
-_OURS = set(map(id, FUNCTIONS.values()))
 _SAMPLE, _NUDGE = 32, 2.0**-36
 # Bounds on what a few odd rows can claim: a gain in roundoff, and the roundoff itself.
 _MOST_GAIN, _MOST_ROUNDOFF = 1e11, 1e-2
 
 
-def mixes_rows(code: Code, value: Value, probed_before: bool) -> bool:
+def mixes_rows(code: Code, value: Value, idle: Gaps, probed_before: bool) -> bool:
     """Whether a row's value depends on the other rows, as with ``x - x.mean()`` or a lag."""
     count = len(code.columns)
     if code.is_bare or not count:
         return False
     if "reduces" in code.findings or code.words & ACROSS_ROWS or code.columns.empty:
         return True
-    plain = Column | ModuleType | numbers.Number | str
-    known = all(isinstance(one, plain) or id(one) in _OURS for one in code.meanings.values())
-    if known and code.words <= _WITHIN_ROWS and " for " not in code.text:
+    if code.is_plain:
         return False
-    gap = np.flatnonzero(code.columns.isna().any(axis=1))[:1]
+    gap = np.flatnonzero(code.absent)[:1]
     if probed_before and not len(gap):
         return False
     leading, ends = code.columns.iloc[:, 0].dropna(), [0, count - 1]
     if len(leading) and leading.dtype.kind in "fiM":
         ends = [leading.idxmin(), leading.idxmax()]
     odd, backwards = np.r_[ends, gap], np.arange(count - 1, -1, -(count // _SAMPLE + 1))
-    return any(_differs_alone(code, value, rows) for rows in [np.r_[backwards, odd], *odd[:, None]])
+    samples = [np.r_[backwards, odd], *odd[:, None]]
+    if idle is not False:  # those rows may hold stand-ins
+        samples = [rows[~idle[rows]] for rows in samples]
+    return any(_differs_alone(code, value, rows) for rows in samples if len(rows))
 
 
 def _differs_alone(code: Code, value: Value, rows: IntArray) -> bool:

@@ -19,7 +19,7 @@ from lmfast.inputs.formula.evaluate import Code, Outcome
 from lmfast.inputs.formula.expressions import Expression
 from lmfast.inputs.formula.factors import Factor, Labels, found_factor, learn_levels
 from lmfast.inputs.formula.interpreter import Gaps
-from lmfast.inputs.formula.scope import columns_in
+from lmfast.inputs.formula.scope import LEARNING, columns_in
 from lmfast.inputs.formula.series import as_pandas
 from lmfast.inputs.formula.syntax import parse_responses, parse_terms, term_name
 from lmfast.inputs.formula.values import Numbers, Value, as_numbers, of_column
@@ -55,23 +55,43 @@ class _Reader:
 
     def evaluate(self, expressions: Iterable[Expression], idle: Gaps = False) -> Outcomes:
         return {
-            one: self._run(one, idle) if one.is_code else Outcome(of_column(self.frame, one.text))
+            one: self._run(Code(one, self.frame, self.coding), idle)
+            if one.is_code
+            else Outcome(of_column(self.frame, one.text))
             for one in dict.fromkeys(expressions)
         }
 
-    def evaluate_all(self, idle: Gaps = False) -> None:
-        """And again, if transforms have learned from rows that are left out."""
-        known = set(self.coding.state)
-        self.responses = self.evaluate(parse_responses(self.coding.formula), idle)
-        self.predictors = self.evaluate(itertools.chain(*self.syntax.terms), idle)
+    def evaluate_all(self) -> None:
+        """What may learn from the rows goes last, to learn from those that the rest leave."""
+        left, right = parse_responses(self.coding.formula), [*itertools.chain(*self.syntax.terms)]
+        may_learn = (
+            {*LEARNING, *self.coding.context} if self.asked and self.asked.leaves_out else ()
+        )
+        late = dict.fromkeys(one for one in (*left, *right) if one.words.intersection(may_learn))
+        self.responses = self.evaluate(one for one in left if one not in late)
+        self.predictors = self.evaluate(one for one in right if one not in late)
+        if not late:
+            return
+        codes = {one: Code(one, self.frame, self.coding) for one in late}
+        known, idle = set(self.coding.state), self.idle()
+        for code in codes.values():
+            idle |= code.absent & (not code.sees_gaps)
+
+        def learn(idle: BoolArray) -> None:
+            done = {one: self._run(code, idle) for one, code in codes.items()}
+            done = self.responses | self.predictors | done
+            self.responses = {one: done[one] for one in left}
+            self.predictors = {one: done[one] for one in right}
+
+        learn(idle)
         learned = self.coding.state.keys() - known
-        if idle is False and learned and (idle := self.idle()).any():
+        if learned and not np.array_equal(idle, self.idle()):  # they made or filled gaps
             for key in learned:
                 del self.coding.state[key]
-            self.evaluate_all(idle)
+            learn(self.idle())
 
-    def _run(self, expression: Expression, idle: Gaps) -> Outcome:
-        code, text = Code(expression, self.frame, self.coding), expression.text
+    def _run(self, code: Code, idle: Gaps) -> Outcome:
+        text = code.text
         try:
             value, flaws = code.on(code.columns, idle)
         except Exception as error:
@@ -79,7 +99,7 @@ class _Reader:
             raise FormulaError(f"The formula's {text!r} cannot be evaluated: {cause}") from error
         release_0_1.check_run(self.coding, code, self.frame)
         fitting, pooled = self.asked is not None, self.coding.pooled
-        if text in pooled or probes.mixes_rows(code, value, probed_before=not fitting):
+        if text in pooled or probes.mixes_rows(code, value, idle, probed_before=not fitting):
             if fitting:
                 pooled[text] = self._fingerprint(code)
             elif pooled.get(text) != self._fingerprint(code):
@@ -107,15 +127,17 @@ class _Reader:
     # Which rows count
 
     def gaps(self, outcomes: Iterable[Outcome], rows: IntArray | None = None) -> BoolArray:
-        columns: dict[str, Source] = {}
+        columns, every = dict[str, Source](), slice(None) if rows is None else rows
         gaps = np.zeros(len(self.frame) if rows is None else len(rows), bool)
         for value, _ in outcomes:
-            if isinstance(value, Numbers):
-                columns |= value.columns
-            else:
-                gaps |= (value.codes if rows is None else value.codes[rows]) < 0
-        usable = self.rows(columns).take(rows).but(drop=True).usable()
-        return gaps if usable is None else gaps | (np.bincount(usable, minlength=len(gaps)) == 0)
+            if isinstance(value, Factor):
+                gaps |= value.codes[every] < 0
+            for name, x in value.columns.items() if isinstance(value, Numbers) else ():
+                if isinstance(x, np.ndarray):
+                    gaps |= np.isnan(x[every])
+                else:
+                    columns[name] = x
+        return gaps | ~self.rows(columns).take(rows).but(drop=True).counts() if columns else gaps
 
     @functools.cached_property
     def _left_out(self) -> tuple[BoolArray, BoolArray]:

@@ -8,7 +8,7 @@ from lmfast.errors import FormulaError
 from lmfast.inputs.design import Coding
 from lmfast.inputs.formula.evaluate import Code
 from lmfast.inputs.formula.expressions import Step, callee, walk
-from lmfast.inputs.formula.scope import FUNCTIONS
+from lmfast.inputs.formula.scope import LEARNING
 from lmfast.inputs.formula.syntax import parse_responses, parse_terms
 from lmfast.inputs.frames import Frame
 
@@ -42,11 +42,7 @@ def upgraded(coding: Coding) -> Coding:
     calls = {ast.unparse(step.node): callee(step.node) for step in steps if isinstance(step, Step)}
     if wrong := {"exp10", "hashed"}.intersection(calls.values()):
         _refuse(coding, f"Its {wrong.pop()} was not that function.")
-    learning = [
-        call
-        for call, name in calls.items()
-        if hasattr(FUNCTIONS.get(name or ""), "__is_stateful_transform__")
-    ]
+    learning = [call for call, name in calls.items() if name in LEARNING]
     keys = {_respelled(call): call for call in learning}
     if len(keys) < len(learning) or keys.keys() - coding.state.keys():
         _refuse(coding, "Its transforms could not tell their columns' names apart.")

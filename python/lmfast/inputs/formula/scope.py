@@ -23,6 +23,7 @@ from lmfast.inputs.frames import as_frame, as_series
 
 FUNCTIONS = {name: value for name, value in TRANSFORMS.items() if name not in ("hashed", "Q")}
 FUNCTIONS |= {"C": Labels, "sqrt": np.sqrt, "abs": np.abs, "exp10": lambda x: np.power(10.0, x)}
+LEARNING = {name for name, f in FUNCTIONS.items() if hasattr(f, "__is_stateful_transform__")}
 
 # All that a formula from a file may do, beside calling those and NumPy's ufuncs.
 _STRUCTURE = ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant | ast.Call | ast.List | ast.Tuple

@@ -53,22 +53,26 @@ def of_column(frame: Frame, name: str) -> Value:
     return Numbers({name: values}, roundoff_of(values))
 
 
+def _of_values(values: Any, name: str) -> Value:
+    if getattr(values, "dtype", None) == np.float64 and values.ndim == 1:
+        return Numbers({name: np.asarray(values)})
+    return _of_series(as_series(pd.Series(values)), name, "it")
+
+
 def of_result(result: Any, text: str) -> Value:
     """Of whatever the code ``text`` gave."""
     if isinstance(result, Labels):
         return found_factor(text, result)._replace(is_explicit=True)
     about, parts = getattr(result, "__formulaic_metadata__", None), as_columns(result)
     if not isinstance(parts, dict):
-        series = pd.Series(getattr(parts, "__wrapped__", parts))
-        is_factor = about and about.kind.value == "categorical"
-        return (
-            found_factor(text, Labels(series))
-            if is_factor
-            else _of_series(as_series(series), text, "it")
-        )
+        if about and about.kind.value == "categorical":
+            return found_factor(text, Labels(pd.Series(parts.__wrapped__)))
+        return _of_values(getattr(parts, "__wrapped__", parts), text)
     pattern = about.format if about else "{name}[{field}]"
     names = {key: pattern.format(name=text, field=key) for key in parts if str(key)[:2] != "__"}
-    columns = {names[key]: series_values(as_series(pd.Series(parts[key])), "it") for key in names}
+    columns: dict[str, Source] = {}
+    for key, name in names.items():
+        columns |= as_numbers(_of_values(parts[key], name), "it").columns
     redundant = names[about.drop_field] if about and about.spans_intercept else None
     return Numbers(columns, EPSILON, redundant)
 
