@@ -353,3 +353,9 @@ def test_transforms_learn_from_the_rows_that_count(D, term):
     frame = D.assign(y=D.y.mask(D.index == 0), z=D.z.mask(D.index == 3), w=(D.index < 11) * 1)
     fit = lmfast.ols(f"y ~ {term} + z:x", data=frame, weights="w", missing="drop")
     close(fit.coef, coef(f"y ~ {term} + z:x", frame[:11].dropna()))
+
+
+def test_a_spline_extends_beyond_its_bounds(D):
+    beyond = pd.DataFrame({"x": [-1.0, 14]})
+    cubic = lmfast.ols("y ~ poly(x, 3)", data=D)
+    close(lmfast.ols("y ~ bs(x, df=3)", data=D).predict(beyond), cubic.predict(beyond))

@@ -25,7 +25,11 @@ ACROSS_ROWS = frozenset(
     "cumsum cumprod cummin cummax rank shift diff lag rolling qcut ffill bfill interpolate".split()
 )
 _UFUNCS = {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
-_WITHIN_ROWS, _OURS = {"where", *_UFUNCS, *FUNCTIONS} - ACROSS_ROWS, {*map(id, FUNCTIONS.values())}
+_CHOOSING = {"where", "mask", "&", "|"}
+_WITHIN_ROWS, _OURS = (
+    {*_CHOOSING, *_UFUNCS, *FUNCTIONS} - ACROSS_ROWS,
+    {*map(id, FUNCTIONS.values())},
+)
 
 
 class Outcome(NamedTuple):
@@ -50,7 +54,7 @@ class Code:
         self.meanings = meanings_of(expression, frame, coding)
         theirs = [one for one in self.meanings.values() if id(one) not in _OURS]
         self.words = expression.words.union(*map(words_in, theirs))
-        self.sees_gaps = not self.words.isdisjoint({*SEE_GAPS, *ACROSS_ROWS, "where", "mask"})
+        self.sees_gaps = not self.words.isdisjoint({*SEE_GAPS, *ACROSS_ROWS, *_CHOOSING})
         # Whether it is known to work a row at a time, and to take NaN.
         self.is_plain = (
             all(isinstance(one, Column | ModuleType | numbers.Number | str) for one in theirs)

@@ -16,6 +16,7 @@ _PIECE = re.compile(rf"{QUOTED}|(?<![\w.])\w+")
 # These bind names of their own, or evaluate only some of their parts.
 _WHOLE = ast.Lambda | ast.IfExp | ast.BoolOp | ast.JoinedStr | ast.NamedExpr
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|"}
 
 
 class Name(NamedTuple):
@@ -144,7 +145,7 @@ def code(source: str) -> Expression:
         for node in ast.walk(root):
             if isinstance(node, ast.Name):
                 node.id = lifted.get(node.id, node.id)
-            words |= {callee(node), getattr(node, "attr", None)}
+            words |= {callee(node), getattr(node, "attr", None), _SIGNS.get(type(node))}
         text, tree = ast.unparse(root), _step(root)
     except (RecursionError, MemoryError):
         raise FormulaError(

@@ -146,10 +146,4 @@ class Interpreter:
                 self.state[key] = keywords["_state"]
                 if learned_from is data:
                     return value
-        try:
-            return function(data, *more, **keywords)
-        except ValueError:
-            if learned_from is data:
-                raise
-        # A row that counts stands in for the rest, which are out of the transform's range.
-        return function(np.where(idle, learned_from[0], data), *more, **keywords)
+        return function(data, *more, **keywords)

@@ -15,7 +15,7 @@ _SAMPLE, _NUDGE = 32, 2.0**-36
 _MOST_GAIN, _MOST_ROUNDOFF = 1e11, 1e-2
 
 
-def mixes_rows(code: Code, value: Value, idle: Gaps, probed_before: bool) -> bool:
+def mixes_rows(code: Code, value: Value, probed_before: bool) -> bool:
     """Whether a row's value depends on the other rows, as with ``x - x.mean()`` or a lag."""
     count = len(code.columns)
     if code.is_bare or not count:
@@ -31,10 +31,7 @@ def mixes_rows(code: Code, value: Value, idle: Gaps, probed_before: bool) -> boo
     if len(leading) and leading.dtype.kind in "fiM":
         ends = [leading.idxmin(), leading.idxmax()]
     odd, backwards = np.r_[ends, gap], np.arange(count - 1, -1, -(count // _SAMPLE + 1))
-    samples = [np.r_[backwards, odd], *odd[:, None]]
-    if idle is not False:  # those rows may hold stand-ins
-        samples = [rows[~idle[rows]] for rows in samples]
-    return any(_differs_alone(code, value, rows) for rows in samples if len(rows))
+    return any(_differs_alone(code, value, rows) for rows in [np.r_[backwards, odd], *odd[:, None]])
 
 
 def _differs_alone(code: Code, value: Value, rows: IntArray) -> bool:

@@ -53,9 +53,9 @@ class _Reader:
         self.predictors: Outcomes = {}
         self.responses: Outcomes = {}
 
-    def evaluate(self, expressions: Iterable[Expression], idle: Gaps = False) -> Outcomes:
+    def evaluate(self, expressions: Iterable[Expression]) -> Outcomes:
         return {
-            one: self._run(Code(one, self.frame, self.coding), idle)
+            one: self._run(Code(one, self.frame, self.coding))
             if one.is_code
             else Outcome(of_column(self.frame, one.text))
             for one in dict.fromkeys(expressions)
@@ -90,7 +90,7 @@ class _Reader:
                 del self.coding.state[key]
             learn(self.idle())
 
-    def _run(self, code: Code, idle: Gaps) -> Outcome:
+    def _run(self, code: Code, idle: Gaps = False) -> Outcome:
         text = code.text
         try:
             value, flaws = code.on(code.columns, idle)
@@ -99,7 +99,7 @@ class _Reader:
             raise FormulaError(f"The formula's {text!r} cannot be evaluated: {cause}") from error
         release_0_1.check_run(self.coding, code, self.frame)
         fitting, pooled = self.asked is not None, self.coding.pooled
-        if text in pooled or probes.mixes_rows(code, value, idle, probed_before=not fitting):
+        if text in pooled or probes.mixes_rows(code, value, probed_before=not fitting):
             if fitting:
                 pooled[text] = self._fingerprint(code)
             elif pooled.get(text) != self._fingerprint(code):
@@ -228,8 +228,7 @@ def read_new(design: Design, data: Any, response: bool) -> Rows:
     reader.responses = reader.evaluate([one for one in left if one.text == design.y_name] or left)
     wanted = {term.name for term in design.terms}
     terms = (term for term in reader.syntax.terms if term_name(term) in wanted)
-    idle = reader.dropped() if response and design.coding.state else False
-    reader.predictors = reader.evaluate(itertools.chain(*terms), idle)
+    reader.predictors = reader.evaluate(itertools.chain(*terms))
     predictors, responses, _ = reader.columns(fresh=False)
     if lacking := [name for name in design.names if name not in predictors]:
         raise FormulaError(f"X does not give the model's column {listed(lacking)}.")

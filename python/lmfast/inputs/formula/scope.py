@@ -7,6 +7,7 @@ import copy
 import importlib
 import pickle
 from collections.abc import Container, Iterable
+from functools import partial, wraps
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from lmfast.inputs.frames import as_frame, as_series
 
 FUNCTIONS = {name: value for name, value in TRANSFORMS.items() if name not in ("hashed", "Q")}
 FUNCTIONS |= {"C": Labels, "sqrt": np.sqrt, "abs": np.abs, "exp10": lambda x: np.power(10.0, x)}
+# As in R. A row that was dropped from the fit may lie beyond the bounds that the rest gave.
+FUNCTIONS["bs"] = wraps(FUNCTIONS["bs"])(partial(FUNCTIONS["bs"], extrapolation="extend"))
 LEARNING = {name for name, f in FUNCTIONS.items() if hasattr(f, "__is_stateful_transform__")}
 
 # All that a formula from a file may do, beside calling those and NumPy's ufuncs.
