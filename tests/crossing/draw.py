@@ -222,7 +222,8 @@ def _skeleton(dice, function, size, form):
 
     spare = _predictor_count(dice, function, size) - len(with_numbers(2).design.names) + 2
     least = 2 if ("x0", "x1") in others else 1 if ("x0", "g") in others or not others else 0
-    return with_numbers(max(spare, least))
+    negated = spelling == "formula" and function != "screen" and dice.chance(0.3)
+    return replace(with_numbers(max(spare, least)), negated=negated)
 
 
 def _on_grid(values, bits):

@@ -25,6 +25,8 @@ def of(case):
     for name in case.options.keys() & {"cov", "direction", "method"}:
         yield f"{name} {case.options[name]}"
     yield f"{form.library} as {sample.spelling}"
+    if sample.negated:
+        yield f"code in a formula from {form.delivery}"
     yield f"dtype {sample.dtype}"
     if form.library == "arrays":
         yield f"layout {form.layout}"
@@ -61,6 +63,7 @@ OF_CASES = set().union(
     _crossed("method {}", draw.CLOSED_FORMS),
     _crossed("{} as {}", forms.LIBRARIES, ["terms", "columns"]),
     _crossed("{} as formula", forms.LIBRARIES[1:]),
+    _crossed("code in a formula from {}", ["memory", "stream", "dask", "statistics"]),
     _crossed("dtype {}", draw.DTYPES),
     _crossed("layout {}", forms.LAYOUTS),
     _crossed("statistics kept in {}", forms.STORES),

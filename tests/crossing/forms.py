@@ -83,7 +83,7 @@ def _side_columns(sample, form):
 def _variable(sample, name):
     values = sample.variables[name]
     if name not in sample.factors:
-        return _stored(values, sample.dtype)
+        return _stored(-values if sample.negated else values, sample.dtype)
     levels = np.array(sample.factors[name].levels, dtype=object)
     return np.ma.array(levels[np.nan_to_num(values).astype(int)], mask=np.isnan(values))
 

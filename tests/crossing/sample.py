@@ -66,6 +66,7 @@ class Sample:
     # How lmfast is told of the terms: by a formula, by `terms=`, or not at all.
     spelling: Literal["formula", "terms", "columns"]
     dtype: str  # of the predictors, wherever it can hold them exactly
+    negated: bool = False  # whether the frame holds minus each number, for the formula to undo
 
     def __len__(self):
         return len(self.Y)
@@ -96,11 +97,15 @@ class Sample:
 
     def _columns_of(self, variable, full):
         values, factor = self.variables[variable], self.factors.get(variable)
-        return {variable: values} if factor is None else factor.columns(variable, values, full)
+        if factor is None:
+            return {self._label(variable): values}
+        return factor.columns(variable, values, full)
 
     def _label(self, variable):
         factor = self.factors.get(variable)
-        return variable if factor is None else factor.expression(variable)
+        if factor is None:
+            return f"I(-{variable})" if self.negated else variable
+        return factor.expression(variable)
 
     @cached_property
     def design(self):
