@@ -1,0 +1,1 @@
+"""Generated formulas and frames, for ``test_formula_properties.py``."""
