@@ -254,7 +254,7 @@ def quotes_the_place(message, text):
 @pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     ("draw_text", "share"),
-    [(draw.draw_characters, 0.02), (draw.draw_words, 0.02), (draw.draw_mutant, 0.1)],
+    [(draw.draw_characters, 0.02), (draw.draw_words, 0.01), (draw.draw_mutant, 0.1)],
 )
 @seeds(2)
 def test_any_text_gives_a_fit_or_an_error_that_quotes_the_place(draw_text, share, seed):

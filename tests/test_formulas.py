@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import pickle
 import threading
 
@@ -54,6 +55,8 @@ def halves(frame):
         ("y ~ x + 2", "a number is among the terms"),
         ("y ~ 2 * x", "a number is among the terms"),
         ("y ~ x | g", r"'\| g' \(character 7\)"),
+        ("y ~ x + ", r"ends too soon, at 'y ~ x \+ '"),
+        ("y ~ g.str.len", r"write I\(g.str.len\)"),
         ("y ~ x ~ z", "response ~ terms"),
         ("y ~ x + offset(z)", r"I\(y - z\) ~ x$"),
         ("y ~ 0 + offset(z + 1) + x", r"I\(y - \(z \+ 1\)\) ~ 0 \+ x$"),
@@ -359,3 +362,104 @@ def test_a_spline_extends_beyond_its_bounds(D):
     beyond = pd.DataFrame({"x": [-1.0, 14]})
     cubic = lmfast.ols("y ~ poly(x, 3)", data=D)
     close(lmfast.ols("y ~ bs(x, df=3)", data=D).predict(beyond), cubic.predict(beyond))
+
+
+# The caller's code
+
+
+def test_predicting_leaves_the_callers_class_alone(D):
+    class Settings:
+        power = 2
+
+    settings = Settings()
+    of_instance = lmfast.ols("y ~ I(x ** settings.power)", data=D)
+    of_class = lmfast.ols("y ~ I(x ** Settings.power)", data=D)
+    Settings.power = 3
+    for fit in of_instance, of_class:
+        close(fit.predict(D), lmfast.ols("y ~ I(x ** 2)", data=D).predict(D))
+    assert settings.power == 3
+
+
+POWER = 2
+
+
+def raised(v):
+    return v**POWER
+
+
+@pytest.mark.parametrize("term", ["held['f'](x)", "x.map(cached)", "bound(x)"])
+def test_a_wrapped_function_is_captured_with_what_it_reads(D, monkeypatch, term):
+    held, cached, bound = {"f": raised}, functools.cache(raised), functools.partial(raised)
+    fit = lmfast.ols(f"y ~ {term}", data=D)
+    monkeypatch.setitem(globals(), "POWER", 3)
+    assert held["f"](20) == cached(20) == bound(20) == 8000
+    close(fit.predict({"x": [20.0]}), lmfast.ols("y ~ I(x**2)", data=D).predict({"x": [20.0]}))
+
+
+@pytest.mark.parametrize("term", ["mean_so_far(x, g)", "center(mean_so_far(x, g))"])
+def test_a_series_in_another_order_is_refused(D, term):
+    def mean_so_far(v, groups):
+        return v.groupby(groups).expanding().mean().droplevel(0)
+
+    with pytest.raises(ValueError, match="sort_index"):
+        lmfast.ols(f"y ~ {term}", data=D)
+    expected = coef("y ~ m", D.assign(m=mean_so_far(D.x, D.g)))
+    close(lmfast.ols("y ~ mean_so_far(x, g).sort_index()", data=D).coef, expected)
+
+
+def test_a_group_mean_is_refused_even_if_each_chunk_has_one_row_of_each_group(D):
+    with pytest.raises(ValueError, match="learns from the data"):
+        lmfast.ols("y ~ x.groupby(g).transform('mean')", data=[D[:3], D[3:6], D[6:9]])
+
+
+@each_library
+@pytest.mark.parametrize(
+    ("term", "plain"),
+    [
+        ("I(day.astype(str).str[-4:-2].astype(int))", "I(day // 100 % 100)"),
+        ("I(day.astype(str).str[:4].astype(int) ** 9)", "I((day // 10000) ** 9)"),
+        ("I(day & 1)", "I(day % 2)"),
+        ("np.add(p, q)", "I(p + q)"),
+        ("p.add(q)", "I(p + q)"),
+        ("np.power(t.dt.dayofyear, 4)", "I((30 * x) ** 4)"),
+        ("poly(t.dt.dayofyear, 4, raw=True)", "poly(30 * x, 4, raw=True)"),
+        ("I(date > datetime.date(2021, 6, 15))", "I(x > 5)"),
+        ("I(date.dt.dayofyear)", "I(30 * x)"),
+        ("I(money > 0.57)", "I(x > 7)"),
+    ],
+)
+def test_code_means_the_same_whatever_the_types(D, convert, term, plain):
+    t = pd.Timestamp("2020-12-31") + pd.to_timedelta(30 * D.x, "D")
+    day = (20_200_101 + 10_000 * (D.x % 2) + 100 * D.z + D.x).astype(int)
+    money = [decimal.Decimal(50 + i) / 100 for i in range(1, 13)]
+    frame = convert(D.assign(p=D.z > 3, q=D.x > 5, t=t, date=t.dt.date, day=day, money=money))
+    close(coef(f"y ~ {term}", frame), coef(f"y ~ {plain}", frame), rtol=1e-7, atol=0)
+
+
+def test_code_notices_a_column_that_changes_its_type(D):
+    formula, text = "y ~ I(z == '1')", D.assign(z=D.z.astype(int).astype(str))
+    with pytest.raises(ValueError, match="holds numbers, but held text"):
+        lmfast.ols(formula, data=[text, D])
+    with pytest.raises(ValueError, match="holds numbers, but held text"):
+        lmfast.ols(formula, data=text).predict(D)
+    with pytest.raises(ValueError, match="differ"):
+        lmfast.accumulate(formula, data=text) + lmfast.accumulate(formula, data=D)
+
+
+def test_a_duration_keeps_its_fitted_unit(D):
+    frame = D.assign(wait=pd.to_timedelta(D.x, "s").dt.as_unit("s"))
+    fit = lmfast.ols("y ~ wait.astype('int64')", data=frame)
+    close(fit.predict(frame.assign(wait=frame.wait.dt.as_unit("us"))), fit.predict(frame))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.map(lambda v: 0 if np.isnan(v) else v)",
+        "g.str.contains('a', na=False)",
+        "np.logical_or(z > 3, x > 5)",
+    ],
+)
+def test_other_ways_to_deal_with_a_gap(D, term):
+    frame = D.assign(x=D.x.mask(D.index == 2), g=D.g.mask(D.index == 2))
+    assert lmfast.ols(f"y ~ {term}", data=frame).nobs == 12

@@ -59,7 +59,7 @@ class Coding(NamedTuple):
     uneven: Sequence[str]  # factors whose contrasts do not sum to zero
     pooled: dict[str, int]  # expressions that mix the rows, with a hash of those that they saw
     trusted: bool = True  # false if it came from a file
-    # The order of levels, or the time zone, of columns that code reads. None from release 0.1.0.
+    # What each column that code reads held. None from release 0.1.0.
     types: dict[str, Any] | None = None
 
     def copy(self) -> "Coding":
@@ -74,7 +74,7 @@ class Coding(NamedTuple):
             "levels": "the levels of",
             "state": "the learned values of",
             "context": "the values of",
-            "types": "the order or the time zone of",
+            "types": "the types, orders or time zones of",
         }
         for field, what in kinds.items():
             ours, theirs = getattr(self, field) or {}, getattr(other, field) or {}

@@ -141,7 +141,9 @@ def _unchunked(series: Any) -> Any:
     import narwhals as nw
 
     gappy_flags = series.dtype == nw.Boolean and series.null_count()
-    if gappy_flags or series.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
+    if series.dtype == nw.Decimal:  # Arrow's own cast to a double is not correctly rounded
+        series = series.cast(nw.String).cast(nw.Float64)
+    elif gappy_flags or series.dtype in (nw.Int128, nw.UInt128):
         series = series.cast(nw.Float64)
     return series.to_numpy()
 

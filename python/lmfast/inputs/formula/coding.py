@@ -21,6 +21,9 @@ def new_coding(formula: str, columns: Collection[str], aside: Sequence[str]) -> 
     syntax = parse_terms(formula, dot)
     if unknown := set(syntax.removed) - present:
         raise FormulaError(f"The formula removes {listed(unknown)}, which is not a column.")
+    for one in itertools.chain(responses, *syntax.terms):
+        if not one.is_code and one.text not in present and one.text.split(".")[0] in present:
+            raise FormulaError(f"data has no column {one.text!r}. For code, write I({one.text}).")
     coding.context.update(capture(itertools.chain(*syntax.terms), present))
     if not coding.context.keys() & {"offset", "offset()"}:
         _refuse_offsets(responses[0], syntax)

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import re
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from lmfast.inputs.columns import as_floats
 from lmfast.inputs.design import Coding
 from lmfast.inputs.formula.expressions import Expression, Name, Step
 from lmfast.inputs.formula.factors import Labels
-from lmfast.inputs.formula.interpreter import SEE_GAPS, Gaps, Interpreter, words_in
+from lmfast.inputs.formula.interpreter import DECISIVE, SEE_GAPS, Gaps, Interpreter, words_in
+from lmfast.inputs.formula.operands import check_order
 from lmfast.inputs.formula.scope import FUNCTIONS, Column, meanings_of
 from lmfast.inputs.formula.series import as_pandas, conformed
 from lmfast.inputs.formula.values import Numbers, Value, of_result
@@ -22,14 +24,15 @@ from lmfast.inputs.frames import Frame
 from lmfast.numerics import BoolArray, IntArray
 
 ACROSS_ROWS = frozenset(
-    "cumsum cumprod cummin cummax rank shift diff lag rolling qcut ffill bfill interpolate".split()
+    "cumsum cumprod cummin cummax rank shift diff lag rolling qcut ffill bfill interpolate "
+    "groupby expanding ewm pct_change duplicated".split()
 )
 _UFUNCS = {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
-_CHOOSING = {"where", "mask", "&", "|"}
-_WITHIN_ROWS, _OURS = (
-    {*_CHOOSING, *_UFUNCS, *FUNCTIONS} - ACROSS_ROWS,
-    {*map(id, FUNCTIONS.values())},
-)
+_CHOOSING = {"where", "mask", *DECISIVE}
+_WITHIN_ROWS = {"+", "-", "*", "**", *_CHOOSING, *_UFUNCS, *FUNCTIONS} - ACROSS_ROWS
+_OURS = set(map(id, FUNCTIONS.values()))
+# Code that may write a number as text, where 2020 must not become "2020.0".
+_WRITES_TEXT = re.compile(r"\b(str|string|format)\b|\bf['\"]")
 
 
 class Outcome(NamedTuple):
@@ -55,6 +58,7 @@ class Code:
         theirs = [one for one in self.meanings.values() if id(one) not in _OURS]
         self.words = expression.words.union(*map(words_in, theirs))
         self.sees_gaps = not self.words.isdisjoint({*SEE_GAPS, *ACROSS_ROWS, *_CHOOSING})
+        self.sees_gaps |= "na=" in self.text
         # Whether it is known to work a row at a time, and to take NaN.
         self.is_plain = (
             all(isinstance(one, Column | ModuleType | numbers.Number | str) for one in theirs)
@@ -64,7 +68,8 @@ class Code:
         self.findings = set[str]()  # the interpreter's
         parts = self.tree.parts if isinstance(self.tree, Step) else ()
         is_factor = len(parts) > 1 and self._meaning(parts[0]) is Labels
-        self.number = np.int64 if is_factor else np.float64
+        writes_text = _WRITES_TEXT.search(" ".join([self.text, *self.words]))
+        self.number = np.int64 if is_factor or writes_text else np.float64
         self.is_bare = is_factor and isinstance(self._meaning(parts[1]), Column)
         if self.is_bare and isinstance(name := parts[1], Name):  # which spares converting it
             self.meanings[name] = frame.series(self.meanings[name].name).to_native()
@@ -74,7 +79,9 @@ class Code:
         for one in self.meanings.values():
             if isinstance(one, Column) and one.name not in series:
                 values, self.roundoff[one.name] = as_pandas(frame, one.name, self.number)
-                series[one.name] = conformed(one.name, values, types, self.words)
+                series[one.name] = conformed(
+                    f"{one.name!r} in {self.text}", values, types, self.words
+                )
         self.columns = pd.DataFrame(series, pd.RangeIndex(len(frame)), copy=False)
         self.absent = self._absent_in(self.columns)
 
@@ -91,7 +98,7 @@ class Code:
         """Rows with a gap are left out first, unless the code speaks of gaps or of other rows. If
         it fails in that way, it is tried in the other."""
         absent = self.absent if columns is self.columns else self._absent_in(columns)
-        if not absent.any():
+        if len(absent) and not absent.any():
             return self._on_all(columns, absent, idle)
         whole = self.sees_gaps or (self.is_plain and all(x.kind == "f" for x in columns.dtypes))
         with contextlib.suppress(Exception):
@@ -113,6 +120,7 @@ class Code:
         invalid: list[object] = []  # such as the logarithm of a negative number
         with np.errstate(all="ignore", invalid="call", call=lambda *cause: invalid.append(cause)):
             result, gaps = interpreter.run(self.tree)
+        check_order(result)
         self.findings |= interpreter.findings
         value, infinite = of_result(result, self.text), interpreter.infinite
         parts = (

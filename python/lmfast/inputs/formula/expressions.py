@@ -16,7 +16,8 @@ _PIECE = re.compile(rf"{QUOTED}|(?<![\w.])\w+")
 # These bind names of their own, or evaluate only some of their parts.
 _WHOLE = ast.Lambda | ast.IfExp | ast.BoolOp | ast.JoinedStr | ast.NamedExpr
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|"}
+_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|", ast.Add: "+", ast.Sub: "-"}
+_SIGNS |= {ast.Mult: "*", ast.Pow: "**"}
 
 
 class Name(NamedTuple):
@@ -53,6 +54,11 @@ def callee(node: ast.AST) -> str | None:
     """The last word before a call's bracket."""
     function = getattr(node, "func", None)
     return getattr(function, "id", getattr(function, "attr", None))
+
+
+def word_of(node: ast.AST) -> str | None:
+    """What a call calls, or an operator's sign."""
+    return callee(node) or _SIGNS.get(type(getattr(node, "op", None)))
 
 
 def _is_listing(node: ast.AST) -> bool:
@@ -145,7 +151,7 @@ def code(source: str) -> Expression:
         for node in ast.walk(root):
             if isinstance(node, ast.Name):
                 node.id = lifted.get(node.id, node.id)
-            words |= {callee(node), getattr(node, "attr", None), _SIGNS.get(type(node))}
+            words |= {word_of(node), getattr(node, "attr", None)}
         text, tree = ast.unparse(root), _step(root)
     except (RecursionError, MemoryError):
         raise FormulaError(

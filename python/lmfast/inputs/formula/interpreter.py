@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmfast.inputs.formula.expressions import Name, Step, callee
+from lmfast.inputs.formula.expressions import Name, Step, callee, word_of
+from lmfast.inputs.formula.operands import kind, prepared, truth, unwrapped
 from lmfast.inputs.formula.scope import Column
 
 # These give a meaning to a missing value of their first operand.
@@ -19,7 +19,8 @@ SEE_GAPS = frozenset(
     "isna isnull notna notnull isnan isfinite fillna nan_to_num combine_first replace fmax fmin "
     "ffill bfill interpolate shift lag".split()
 )
-_LOGIC = ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert | ast.Not
+# What decides an "and" or an "or", whatever the other side is.
+DECISIVE = {"&": False, "logical_and": False, "|": True, "logical_or": True}
 # A flag for each row; np.False_ for none; or False, for a value that owes nothing to the columns.
 Gaps = Any
 
@@ -32,14 +33,6 @@ def words_in(function: Any) -> set[str]:
 def _either(gaps: Iterable[Gaps]) -> Gaps:
     known = [flags for flags in gaps if flags is not False]
     return functools.reduce(operator.or_, [*filter(np.ndim, known)] or known[:1] or [False])
-
-
-def _kind(value: Any) -> str:
-    return getattr(getattr(value, "dtype", None), "kind", "O")
-
-
-def _truth(flags: Any) -> Any:
-    return flags.to_numpy(bool, na_value=False) if isinstance(flags, pd.Series) else flags
 
 
 def _learns(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -69,7 +62,7 @@ class Interpreter:
     def nulls(self, value: Any) -> Gaps:
         if not isinstance(value, pd.Series | np.ndarray) or value.shape != (len(self.columns),):
             return False
-        nulls = pd.isna(np.asarray(value) if _kind(value) == "f" else value)
+        nulls = pd.isna(np.asarray(value) if kind(value) == "f" else value)
         return np.asarray(nulls) if nulls.any() else np.False_
 
     def run(self, step: Step | Name) -> tuple[Any, Gaps]:
@@ -80,47 +73,41 @@ class Interpreter:
             return values, self.nulls(values)
         done = [self.run(part) for part in step.parts]
         parts, gaps = [part for part, _ in done], [flags for _, flags in done]
-        if not isinstance(operation := getattr(step.node, "op", ast.Not()), _LOGIC | ast.boolop):
-            if isinstance(operation, ast.Add) and set(map(_kind, parts)) == {"b"}:
-                self.findings.add("adds flags")
-            if isinstance(operation, ast.Pow) and set(map(type, parts)) == {int}:
-                math.pow(*parts)  # overflows at once, where whole numbers would take for ever
-            parts = list(map(self._as_number, parts))
+        if word_of(step.node) == "+" and set(map(kind, parts)) == {"b"}:
+            self.findings.add("adds flags")
+        parts = prepared(step.node, parts, self.number)
         if callee(step.node) and hasattr(parts[0], "__is_stateful_transform__"):
             key = ast.unparse(step.node)
             parts[0] = functools.partial(self._transform, key, parts[0], _either(gaps))
-        value, rests_on = step.compute(*parts), self._rests_on(step.node, parts, gaps)
+        value, rests_on = unwrapped(step, parts), self._rests_on(step.node, parts, gaps)
         if rests_on is not False and isinstance(value, numbers.Number | np.generic):
             self.findings.add("reduces")
             return value, False
         return value, _either([rests_on, self.nulls(value)])
 
-    def _as_number(self, value: Any) -> Any:
-        """Arithmetic would take a sum of flags for "or", and wrap narrow integers round."""
-        if _kind(value) in "biu" and np.ndim(value):
-            return value.astype(self.number if isinstance(value.dtype, np.dtype) else float)
-        return value
-
     def _rests_on(self, node: ast.expr, parts: list[Any], gaps: list[Gaps]) -> Gaps:
-        every, word, operation = _either(gaps), callee(node), getattr(node, "op", None)
+        every, word = _either(gaps), word_of(node)
         if every is False or not every.any():
             return every
-        if isinstance(operation, ast.BitAnd | ast.BitOr):
-            decisive = isinstance(operation, ast.BitOr)
-            known = zip(parts, map(np.logical_not, gaps), strict=True)
-            left, right = ((_truth(part) == decisive) & sure for part, sure in known)
+        if word in DECISIVE:
+            known = zip(parts[-2:], map(np.logical_not, gaps[-2:]), strict=True)
+            left, right = ((truth(part) == DECISIVE[word]) & sure for part, sure in known)
             return every & ~(left | right)
-        if word is None:
+        if not isinstance(node, ast.Call):
             return every
+        if any(keyword.arg == "na" for keyword in node.keywords):  # as in str.contains
+            return _either([np.False_, *gaps[1:]])
         function, is_method = parts[0], isinstance(getattr(parts[0], "__self__", None), pd.Series)
         parts, gaps = (
             ([function.__self__, *parts[1:]], gaps) if is_method else (parts[1:], gaps[1:])
         )
-        if word in ("where", "mask") and len(parts) == 3 and not node.keywords:  # type: ignore[attr-defined]
+        if word in ("where", "mask") and len(parts) == 3 and not node.keywords:
             test, yes, no = (
                 (0, 1, 2) if not is_method else (1, 0, 2) if word == "where" else (1, 2, 0)
             )
-            return gaps[test] | np.where(_truth(parts[test]), gaps[yes], gaps[no])
+            return gaps[test] | np.where(truth(parts[test]), gaps[yes], gaps[no])
+        if is_method and word in ("map", "apply") and len(parts) > 1:
+            function, is_method = parts[1], False
         alone = not is_method and all(flags is False for flags in gaps[1:])
         if parts and (word in SEE_GAPS or (alone and words_in(function) & SEE_GAPS)):
             return np.where(self.nulls(parts[0]), _either(gaps[1:]), gaps[0]) & np.ones_like(every)
@@ -135,7 +122,7 @@ class Interpreter:
         *more: Any,
         **keywords: Any,
     ) -> Any:
-        if _kind(data) == "f" and np.ndim(data) == 1:
+        if kind(data) == "f" and np.ndim(data) == 1:
             self.infinite |= np.isinf(data := np.asarray(data))
         idle = self.infinite | self.idle | gaps
         learned_from = np.asarray(data)[~idle] if idle.any() and not idle.all() else data

@@ -2,25 +2,20 @@
 
 import ast
 import builtins
-import contextlib
-import copy
 import importlib
-import pickle
 from collections.abc import Container, Iterable
 from functools import partial, wraps
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
-import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from lmfast.errors import FormulaError, caller
 from lmfast.inputs.design import Captured, Coding, Imported
 from lmfast.inputs.formula.expressions import Expression, Name, Step, walk
 from lmfast.inputs.formula.factors import Labels
-from lmfast.inputs.frames import as_frame, as_series
+from lmfast.inputs.formula.snapshot import snapshot
 
 FUNCTIONS = {name: value for name, value in TRANSFORMS.items() if name not in ("hashed", "Q")}
 FUNCTIONS |= {"C": Labels, "sqrt": np.sqrt, "abs": np.abs, "exp10": lambda x: np.power(10.0, x)}
@@ -32,32 +27,12 @@ LEARNING = {name for name, f in FUNCTIONS.items() if hasattr(f, "__is_stateful_t
 _STRUCTURE = ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant | ast.Call | ast.List | ast.Tuple
 _ATTRIBUTES = frozenset(
     "where clip round pi nan abs between isin fillna isna notna dt year quarter month day hour "
-    "minute second dayofweek dayofyear weekday days total_seconds".split()
+    "minute second dayofweek dayofyear day_of_week day_of_year weekday days total_seconds".split()
 )
 
 
 class Column(NamedTuple):
     name: str
-
-
-def _kept(name: str, value: Any, home: dict[str, Any]) -> Any:
-    """A copy of one of the caller's values, as it is now."""
-    if isinstance(value, ModuleType):
-        return Imported(value.__name__)
-    if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
-        return list(value)
-    if as_series(value) is not None or as_frame(value, name) is not None:
-        raise FormulaError(
-            f"The formula uses {name!r}, a frame or series from outside its data. "
-            "Make it a column of the data, or compute the number that you need beforehand."
-        )
-    if isinstance(value, FunctionType) and value.__globals__ is home:
-        # A twin cannot be found by its name, and so is pickled with the globals that it reads.
-        twin = FunctionType(value.__code__, home, None, value.__defaults__, value.__closure__)
-        twin.__kwdefaults__, twin.__dict__, value = value.__kwdefaults__, value.__dict__, twin
-    with contextlib.suppress(TypeError, ValueError, pickle.PicklingError):  # it holds a lock, say
-        return Captured(cloudpickle.dumps(value)) if callable(value) else copy.deepcopy(value)
-    return value
 
 
 def _beats_a_column(name: Name, value: Any) -> bool:
@@ -75,7 +50,9 @@ def capture(expressions: Iterable[Expression], columns: Container[str]) -> dict[
         if ours or (name.role == "function" and not callable(value)):
             continue
         if name.id not in columns or _beats_a_column(name, value):
-            context[name.id + "()" * (name.id in columns)] = _kept(name.id, value, frame.f_globals)
+            context[name.id + "()" * (name.id in columns)] = snapshot(
+                name.id, value, frame.f_globals
+            )
     return context
 
 

@@ -28,43 +28,55 @@ def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
         source = frame.values(name)
         return pd.Series(finite_floats(source, name), copy=False), roundoff_of(source)
     levels, ordered = declared_levels(series)
-    if (
-        isinstance(native, pd.Series)
-        and not isinstance(native.dtype, pd.ArrowDtype)
-        and (levels or kind != "text")
+    in_numpy = isinstance(native, pd.Series) and not isinstance(native.dtype, pd.ArrowDtype)
+    if in_numpy and (levels or kind != "text"):
+        is_date = native.dtype == object and pd.api.types.infer_dtype(native) == "date"
+        return (pd.to_datetime(native) if is_date else native).reset_index(drop=True), EPSILON
+    if dtype in (nw.Datetime, nw.Date, nw.Duration) or "date64" in str(
+        getattr(native, "type", None) or native.dtype
     ):
-        return native.reset_index(drop=True), EPSILON
-    if dtype in (nw.Datetime, nw.Date, nw.Duration):
-        times = pd.Series(
-            (pd.to_timedelta if dtype == nw.Duration else pd.to_datetime)(series.to_numpy())
-        )
-        zone = getattr(dtype, "time_zone", None)
+        as_times = pd.to_timedelta if dtype == nw.Duration else pd.to_datetime
+        times, zone = pd.Series(as_times(series.to_numpy())), getattr(dtype, "time_zone", None)
         return times.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else times, EPSILON
     codes, found = find_levels(native, f"The column {name!r}")
     objects = pd.Series(np.append(found.astype(object), np.array(None))[codes], dtype=object)
     return objects.astype(pd.CategoricalDtype(levels, ordered)) if levels else objects, EPSILON
 
 
+def _describe(values: Any, words: Container[str]) -> list[Any]:
+    """What a column holds; and then its zone and unit, or its levels and whether they are ordered,
+    where code could tell them."""
+    is_coded = values.dtype == "category"
+    letter = (values.cat.categories if is_coded else values).dtype.kind
+    holds = "numbers" if letter in "biuf" else {"M": "times", "m": "durations"}.get(letter, "text")
+    if values.dtype.kind in "mM":
+        zone = getattr(values.dtype, "tz", None)
+        return [holds, zone and str(zone), values.dt.unit if "astype" in words else None]
+    if is_coded and (values.cat.ordered or "cat" in words):
+        return [holds, [*map(plain, values.cat.categories)], values.cat.ordered]
+    return [holds, None, None]
+
+
 def conformed(name: str, values: Any, types: dict[str, Any], words: Container[str]) -> Any:
-    """In the order of levels, or the time zone, that the column had where it was first seen."""
-    if values.dtype.kind == "M":
-        zone = values.dt.tz and str(values.dt.tz)
-        first, unit = types.setdefault(name, [zone, values.dt.unit if "astype" in words else None])
-        if (zone is None) != (first is None):
-            raise FormulaError(f"The column {name!r} has the time zone {zone}, but had {first}.")
-        values = values if zone == first else values.dt.tz_convert(first)
-        return values if unit is None else values.dt.as_unit(unit)
-    own = (
-        [[*map(plain, values.cat.categories)], values.cat.ordered]
-        if values.dtype == "category"
-        else None
-    )
-    if own and (own[1] or "cat" in words):
-        types.setdefault(name, own)
-    if types.get(name, own) == own or not isinstance(types[name][0], list):
+    """In the order of levels, or the zone and unit, that the column had where it was first seen."""
+    if not len(values) or (pd.isna(values.array[0]) and values.isna().all()):
         return values
-    (levels, ordered), (codes, found) = types[name], find_levels(values, name).used()
+    own = _describe(values, words)
+    first = types.setdefault(name, own)
+    if first == own:
+        return values
+    if first[0] != own[0]:
+        raise FormulaError(f"The column {name} holds {own[0]}, but held {first[0]}.")
+    if first[1] is None and values.dtype == "category":
+        return pd.Series(np.asarray(values))
+    if not isinstance(first[1], list):
+        _, zone, unit = first
+        if (zone is None) != (own[1] is None):
+            raise FormulaError(f"The column {name} has the time zone {own[1]}, but had {zone}.")
+        values = values if zone == own[1] else values.dt.tz_convert(zone)
+        return values if unit is None else values.dt.as_unit(unit)
+    (_, levels, ordered), (codes, found) = first, find_levels(values, name).used()
     if unseen := [level for level in map(plain, found) if level not in levels]:
-        raise FormulaError(f"The column {name!r} has the new level {listed(unseen)}.")
+        raise FormulaError(f"The column {name} has the new level {listed(unseen)}.")
     places = np.array([*(levels.index(plain(level)) for level in found), -1])
     return pd.Series(pd.Categorical.from_codes(places[codes], levels, ordered))

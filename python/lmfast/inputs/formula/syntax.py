@@ -80,6 +80,10 @@ class _Parser:
         return self.tokens[self.at - 1] if found else None
 
     def close(self, token: str) -> None:
+        if token and not self.tokens[self.at]:
+            raise FormulaError(
+                f"A syntax error: the formula ends too soon, at {self.formula[-60:]!r}."
+            )
         if self.tokens[self.at] != token:
             self.refuse(self.at, "a syntax error. Put code inside I(...), and odd names in `...`.")
         self.at += bool(token)
