@@ -1,5 +1,6 @@
 """A formula means what it says. The figures are R's."""
 
+import contextlib
 import datetime
 import decimal
 import functools
@@ -164,6 +165,8 @@ def test_a_function_cannot_change_the_frame(D):
 
     before = D.copy()
     lmfast.ols("y ~ f(x)", data=D)
+    with contextlib.suppress(ValueError):  # pandas 2 finds the column read-only
+        lmfast.ols("y ~ np.add(x, 1, x)", data=D)
     assert D.equals(before)
     assert f(before.x.copy())[0] == 0
 

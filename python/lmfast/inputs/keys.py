@@ -81,7 +81,9 @@ def _series_levels(series: Any, argument: str) -> Levels:
     if series.implementation.is_pandas() and series.to_native().dtype == object:
         return find_levels(series.to_native().to_numpy(), argument)
     if textual and series.implementation.is_pandas():
-        codes, distinct = series.to_native().factorize()
+        values = series.to_native().array
+        is_coded = hasattr(values, "categories") and len(values.categories) <= len(values)
+        codes, distinct = (values.codes, values.categories) if is_coded else values.factorize()
         return _sorted_levels(codes, np.asarray(distinct), argument)
     if series.null_count():
         return _with_gaps(

@@ -116,7 +116,8 @@ class Code:
         return Outcome(value.taken(places), {what: flaws[what][places] & ~absent for what in flaws})
 
     def _on_all(self, columns: pd.DataFrame, absent: BoolArray, idle: Gaps) -> Outcome:
-        interpreter = Interpreter(self.meanings, columns, self.state, idle, self.number)
+        may_write = not self.is_plain
+        interpreter = Interpreter(self.meanings, columns, self.state, idle, self.number, may_write)
         invalid: list[object] = []  # such as the logarithm of a negative number
         with np.errstate(all="ignore", invalid="call", call=lambda *cause: invalid.append(cause)):
             result, gaps = interpreter.run(self.tree)
@@ -131,13 +132,16 @@ class Code:
         if (lengths := set(map(len, parts))) != {len(absent)}:
             raise ValueError(f"it gives {listed(lengths) or 'no'} values, for {len(absent)} rows")
 
+        blank = []  # how many NaN each part has already
         for values in parts:
             if not np.isfinite(values).all():
-                gaps, infinite = gaps | np.isnan(values), infinite | np.isinf(values)
-        if not np.any(gaps | infinite):
+                blank.append(np.count_nonzero(nans := np.isnan(values)))
+                gaps, infinite = gaps | nans, infinite | np.isinf(values)
+        if not np.any(gaps) and not infinite.any():
             return Outcome(value)
         gaps = gaps | np.zeros_like(absent)
-        value = value.filled(gaps, missing=True)
+        if blank != [np.count_nonzero(gaps)] * len(parts):
+            value = value.filled(gaps, missing=True)
         undefined = gaps & ~absent & bool(invalid)
         flaws = {"is not defined": undefined, "has an infinite value": infinite & ~gaps}
         flaws = {what: rows for what, rows in flaws.items() if rows.any()}

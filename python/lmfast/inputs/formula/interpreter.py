@@ -53,23 +53,26 @@ class Interpreter:
         state: dict[str, Any],
         idle: Gaps,
         number: type,
+        may_write: bool,
     ) -> None:
         self.meanings, self.columns, self.state = meanings, columns, state
-        self.idle, self.number = idle, number
+        self.idle, self.number, self.may_write = idle, number, may_write
         self.findings = set[str]()  # "reduces" a column to one number; "adds flags"
         self.infinite = np.zeros(len(columns), bool)  # in what a transform was given
 
     def nulls(self, value: Any) -> Gaps:
         if not isinstance(value, pd.Series | np.ndarray) or value.shape != (len(self.columns),):
             return False
-        nulls = pd.isna(np.asarray(value) if kind(value) == "f" else value)
-        return np.asarray(nulls) if nulls.any() else np.False_
+        if value.dtype == np.float64:
+            values = np.asarray(value)
+            return np.isnan(values) if np.isnan(values.min(initial=0)) else np.False_
+        return np.asarray(nulls) if (nulls := pd.isna(value)).any() else np.False_
 
     def run(self, step: Step | Name) -> tuple[Any, Gaps]:
         if isinstance(step, Name):
             if not isinstance(meaning := self.meanings[step], Column):
                 return meaning, False
-            values = self.columns[meaning.name].copy()  # which the code may write to
+            values = self.columns[meaning.name].copy(deep=self.may_write)
             return values, self.nulls(values)
         done = [self.run(part) for part in step.parts]
         parts, gaps = [part for part, _ in done], [flags for _, flags in done]
@@ -83,7 +86,8 @@ class Interpreter:
         if rests_on is not False and isinstance(value, numbers.Number | np.generic):
             self.findings.add("reduces")
             return value, False
-        return value, _either([rests_on, self.nulls(value)])
+        is_an_operand = any(value is part for part in parts) and not self.may_write
+        return value, rests_on if is_an_operand else _either([rests_on, self.nulls(value)])
 
     def _rests_on(self, node: ast.expr, parts: list[Any], gaps: list[Gaps]) -> Gaps:
         every, word = _either(gaps), word_of(node)

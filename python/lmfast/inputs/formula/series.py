@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lmfast.errors import FormulaError, listed
+from lmfast.frozen import seal
 from lmfast.inputs.columns import finite_floats, roundoff_of
 from lmfast.inputs.formula.factors import plain
 from lmfast.inputs.frames import Frame, declared_levels, kind_of
@@ -26,7 +27,8 @@ def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
         return pd.Series(pd.array(values)).mask(gaps) if gaps.any() else pd.Series(values), EPSILON
     if kind == "numbers":
         source = frame.values(name)
-        return pd.Series(finite_floats(source, name), copy=False), roundoff_of(source)
+        view = seal(finite_floats(source, name).view())  # perhaps of the user's own array
+        return pd.Series(view, copy=False), roundoff_of(source)
     levels, ordered = declared_levels(series)
     in_numpy = isinstance(native, pd.Series) and not isinstance(native.dtype, pd.ArrowDtype)
     if in_numpy and (levels or kind != "text"):
