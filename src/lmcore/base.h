@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define LM_EPSILON 0x1p-53
-#define LM_LARGEST_NORM 1e307 /* leaves room for the sum of two */
+#define LM_LARGEST_NORM 1e307 /* the sum of two is still finite */
 
 /* Kernels take columns whose length is a multiple of this: the widest vector. */
 enum { LM_PAD = 8 };

@@ -288,7 +288,7 @@ typedef struct {
 typedef enum { LM_FORWARD, LM_BACKWARD, LM_BOTH } lm_direction;
 
 /* `moves` gets the terms that enter or leave, in turn, starting from the forced terms or, going
- * backward, from all. `*count` is the room in `moves`, and then the number made. No step starts
+ * backward, from all. `*count` is the length of `moves`, and then the number made. No step starts
  * after `seconds`, which may be infinite. */
 lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
                       int64_t *moves, int *count, const lm_exec *exec);
@@ -298,7 +298,7 @@ typedef struct {
     double seconds;       /* may be infinite */
     const uint8_t *seeds; /* good models to start from, each a flag per term */
     int64_t seed_count;
-    uint8_t *models; /* likewise; room for `keep` models, or `keep` of each size */
+    uint8_t *models; /* likewise; holds `keep` models, or `keep` of each size */
     double *fits;    /* theirs, as from lm_fit_subsets */
     int64_t count;   /* 0 if the time ran out among the seeds */
     bool complete;

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { N = 20000, P = 25, M = P + 1, ROOM = 1 << 20, GROUPS = 200, WINDOW = 40, SMALL = 4 };
+enum { N = 20000, P = 25, M = P + 1, OUT_SIZE = 1 << 20, GROUPS = 200, WINDOW = 40, SMALL = 4 };
 
 static int passed, failed;
 #define CHECK(condition)                                                                           \
@@ -111,7 +111,7 @@ static lm_status groups(double *out, const lm_exec *exec, bool verify) {
     lm_rows rows = rows_of(&array, N);
     int64_t starts[GROUPS + 1];
     for (int g = 0; g <= GROUPS; g++) starts[g] = g * (N / GROUPS);
-    lm_factors parts = {M, M, GROUPS, out}, twice = {M, M, GROUPS, out + ROOM / 2};
+    lm_factors parts = {M, M, GROUPS, out}, twice = {M, M, GROUPS, out + OUT_SIZE / 2};
     lm_status status = lm_accumulate_groups(&rows, starts, &parts, exec);
     if (status == LM_OK) status = lm_merge(&parts, &parts, &twice, exec);
     if (verify)
@@ -196,7 +196,7 @@ static lm_status subsets(double *out, const lm_exec *exec, bool verify) {
                     .seeds = none,
                     .seed_count = 1,
                     .models = (uint8_t *)(out + 100),
-                    .fits = out + ROOM / 2,
+                    .fits = out + OUT_SIZE / 2,
                     .bounds = out};
     lm_status status = lm_best_subsets(&choice, &best, exec);
     const uint8_t *nine = best.models + (1 + P + 7 * best.keep) * P; /* the best of nine columns */
@@ -207,10 +207,10 @@ static lm_status subsets(double *out, const lm_exec *exec, bool verify) {
 static job *const JOBS[] = {tall,    small, wide,   responses, groups,
                             windows, fit,   passes, paths,     subsets};
 enum { JOB_COUNT = sizeof JOBS / sizeof *JOBS };
-static double expected[JOB_COUNT][ROOM];
+static double expected[JOB_COUNT][OUT_SIZE];
 
 static bool gives_expected(int j, int threads, lm_status *status) {
-    double *out = calloc(ROOM, sizeof *out);
+    double *out = calloc(OUT_SIZE, sizeof *out);
     *status = JOBS[j](out, &(lm_exec){.threads = threads}, false);
     bool same = !memcmp(out, expected[j], sizeof expected[j]);
     __real_free(out);
@@ -275,7 +275,7 @@ static void check_stopping(void) {
     for (int j = 0; j < JOB_COUNT; j++) {
         int polls = 0;
         lm_watch watch = {.poll = stop_at_once, .context = &polls, .next_poll = 1e-300};
-        double *out = calloc(ROOM, sizeof *out);
+        double *out = calloc(OUT_SIZE, sizeof *out);
         lm_status status = JOBS[j](out, &(lm_exec){.threads = 4, .watch = &watch}, false);
         CHECK(polls ? polls == 1 && status == LM_STOPPED
                     : status == LM_OK && !memcmp(out, expected[j], sizeof expected[j]));

@@ -14,32 +14,32 @@ static bool is_small(int64_t n, int m) {
 typedef struct {
     lm_factor part;
     lm_workspace space;
-} desk;
+} qr_scratch;
 
 typedef struct {
     const lm_rows *rows;
     int64_t first;
     lm_cut cut;
-    desk *desks;
+    qr_scratch *scratch;
     /* Level l holds 2^l tasks, as in a binary counter, so that rounding grows with log n. */
     lm_factor *levels;
 } householder;
 
 static lm_status factor_task(void *context, int64_t task, const lm_exec *self) {
     householder *job = context;
-    desk *desk = &job->desks[self->worker];
-    lm_factor_clear(desk->part);
-    return lm_factor_add_rows(desk->part, job->rows, job->first + task * job->cut.step,
-                              job->first + lm_task_end(job->cut, task), &desk->space, self);
+    qr_scratch *scratch = &job->scratch[self->worker];
+    lm_factor_clear(scratch->part);
+    return lm_factor_add_rows(scratch->part, job->rows, job->first + task * job->cut.step,
+                              job->first + lm_task_end(job->cut, task), &scratch->space, self);
 }
 
 static lm_status carry_task(void *context, int64_t task, const lm_exec *self) {
     householder *job = context;
-    desk *desk = &job->desks[self->worker];
+    qr_scratch *scratch = &job->scratch[self->worker];
     int level = 0;
     for (; task >> level & 1; level++)
-        LM_TRY(lm_factor_merge(desk->part, job->levels[level], &desk->space, self));
-    lm_factor_copy(job->levels[level], desk->part);
+        LM_TRY(lm_factor_merge(scratch->part, job->levels[level], &scratch->space, self));
+    lm_factor_copy(job->levels[level], scratch->part);
     return LM_OK;
 }
 
@@ -50,16 +50,17 @@ static lm_status householder_qr(lm_factor out, const lm_rows *rows, int64_t firs
     int workers = lm_workers(exec, job.cut.tasks, 4.0 * (double)(end - first) * m * m);
     while (job.cut.tasks >> depth) depth++;
     lm_arena arena = {0};
-    job.desks = lm_take(&arena, workers, sizeof(desk));
+    job.scratch = lm_take(&arena, workers, sizeof(qr_scratch));
     job.levels = lm_take(&arena, depth, sizeof(lm_factor));
     for (int w = 0; !arena.failed && w < workers; w++)
-        job.desks[w] = (desk){lm_factor_new(&arena, m, m), lm_workspace_new(&arena, m, capacity)};
+        job.scratch[w] =
+            (qr_scratch){lm_factor_new(&arena, m, m), lm_workspace_new(&arena, m, capacity)};
     for (int l = 0; !arena.failed && l < depth; l++) job.levels[l] = lm_factor_new(&arena, m, m);
     lm_job work = {job.cut.tasks, workers, &job, factor_task, carry_task};
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
     for (int l = 0; status == LM_OK && l < depth; l++) {
         if (job.cut.tasks >> l & 1)
-            status = lm_factor_merge(out, job.levels[l], &job.desks->space, exec);
+            status = lm_factor_merge(out, job.levels[l], &job.scratch->space, exec);
     }
     return lm_release(&arena, status);
 }

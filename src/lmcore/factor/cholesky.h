@@ -6,14 +6,14 @@
 
 /* Replaces the upper triangle of a Gram matrix by its Cholesky factor, and zeroes the rest. A pivot
  * that rounding has swamped gets a zero row, and in `lost` the most that its length could be; for
- * the others `lost` is 0. The stride is padded. */
+ * the others `lost` is 0. The stride is padded. Otherwise as LAPACK's potrf. */
 lm_status lm_cholesky(lm_panel gram, double *lost, const lm_exec *exec);
 
-/* Solves root[:count, :count] x = x, taking as 0 the unknowns whose pivot is 0. */
+/* Solves root[:count, :count] x = x, taking as 0 the unknowns whose pivot is 0 (trsv). */
 void lm_back_substitute(lm_panel root, int count, double *x);
 
 /* Estimates how much the Gram matrix of `root`, with its columns divided by `norms`, magnifies
- * errors: the norm of its inverse, leaving out zero pivots. `work` holds a column. */
+ * errors: the norm of its inverse, leaving out zero pivots (as in pocon). `work` holds a column. */
 double lm_magnification(lm_panel root, const double *norms, double *work);
 
 #endif

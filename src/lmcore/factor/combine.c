@@ -7,27 +7,27 @@ enum { MERGE_ROWS = 64 };
 typedef struct {
     lm_factor a, b, out;
     lm_workspace space;
-} desk;
+} combine_scratch;
 
 typedef struct job {
     const lm_factors *a, *b, *out;
     const int64_t *picks;
     bool uncentre;
-    lm_status (*make)(const struct job *job, desk *desk, const lm_exec *exec);
+    lm_status (*make)(const struct job *job, combine_scratch *scratch, const lm_exec *exec);
     int64_t step;
-    desk *desks;
+    combine_scratch *scratch;
 } job;
 
-static lm_status merge_one(const job *job, desk *desk, const lm_exec *exec) {
-    lm_factor a = desk->a, b = desk->b, out = desk->out;
+static lm_status merge_one(const job *job, combine_scratch *scratch, const lm_exec *exec) {
+    lm_factor a = scratch->a, b = scratch->b, out = scratch->out;
     int m = out.root.columns;
     if (job->out->depth == m) {
-        LM_TRY(lm_factor_merge(out, a, &desk->space, exec));
-        return lm_factor_merge(out, b, &desk->space, exec);
+        LM_TRY(lm_factor_merge(out, a, &scratch->space, exec));
+        return lm_factor_merge(out, b, &scratch->space, exec);
     }
     ptrdiff_t upper = a.root.stride, lower = b.root.stride;
     lm_copy(out.counts, a.counts, lm_record_size(m, 0));
-    lm_factor_pool(out, b.counts, b.hi, b.lo,
+    lm_merge_means(out, b.counts, b.hi, b.lo,
                    (lm_panel){out.root.data + upper + lower, out.root.stride, m});
     for (int j = 0; j < m; j++) {
         lm_copy(lm_column(out.root, j), lm_column(a.root, j), upper);
@@ -36,10 +36,10 @@ static lm_status merge_one(const job *job, desk *desk, const lm_exec *exec) {
     return LM_OK;
 }
 
-static lm_status select_one(const job *job, desk *desk, const lm_exec *exec) {
-    lm_factor in = desk->a, out = desk->out;
+static lm_status select_one(const job *job, combine_scratch *scratch, const lm_exec *exec) {
+    lm_factor in = scratch->a, out = scratch->out;
     int m = out.root.columns;
-    double *top = job->uncentre ? desk->space.hi : NULL;
+    double *top = job->uncentre ? scratch->space.hi : NULL;
     lm_copy(out.counts, in.counts, LM_COUNTS);
     for (int j = 0; j < m; j++) {
         double hi = in.hi[job->picks[j]], lo = in.lo[job->picks[j]];
@@ -49,7 +49,7 @@ static lm_status select_one(const job *job, desk *desk, const lm_exec *exec) {
             out.hi[j] = hi, out.lo[j] = lo;
     }
     if (job->out->depth == m)
-        return lm_root_add(out.root, in.root, job->picks, top, &desk->space, exec);
+        return lm_root_add(out.root, in.root, job->picks, top, &scratch->space, exec);
     for (int j = 0; j < m; j++) {
         lm_copy(lm_column(out.root, j), lm_column(in.root, (int)job->picks[j]), in.root.stride);
         if (top) lm_column(out.root, j)[in.root.stride] = top[j];
@@ -59,14 +59,14 @@ static lm_status select_one(const job *job, desk *desk, const lm_exec *exec) {
 
 static lm_status run(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk desk = job->desks[self->worker];
+    combine_scratch scratch = job->scratch[self->worker];
     for (int64_t i = task * job->step; i < lm_min(job->out->members, (task + 1) * job->step); i++) {
-        lm_member_get(job->a, i, desk.a);
-        if (job->b) lm_member_get(job->b, i, desk.b);
-        if (job->out->members > 1) lm_factor_clear(desk.out);
-        LM_TRY(job->make(job, &desk, self));
-        if (!lm_factor_is_finite(desk.out)) return LM_OVERFLOW;
-        lm_member_put(job->out, i, desk.out);
+        lm_member_get(job->a, i, scratch.a);
+        if (job->b) lm_member_get(job->b, i, scratch.b);
+        if (job->out->members > 1) lm_factor_clear(scratch.out);
+        LM_TRY(job->make(job, &scratch, self));
+        if (!lm_factor_is_finite(scratch.out)) return LM_OVERFLOW;
+        lm_member_put(job->out, i, scratch.out);
     }
     return LM_OK;
 }
@@ -79,12 +79,12 @@ static lm_status make_all(job *job, const lm_exec *exec) {
     int64_t tasks = lm_ceil_div(out->members, job->step);
     int workers = lm_workers(exec, tasks, each * (double)out->members);
     lm_arena arena = {0};
-    job->desks = lm_take(&arena, workers, sizeof(desk));
-    for (int w = 0; job->desks && w < workers; w++) {
-        job->desks[w] = (desk){
-            .a = lm_member_room(&arena, job->a),
-            .b = job->b ? lm_member_room(&arena, job->b) : (lm_factor){0},
-            .out = lm_member_room(&arena, out),
+    job->scratch = lm_take(&arena, workers, sizeof(combine_scratch));
+    for (int w = 0; job->scratch && w < workers; w++) {
+        job->scratch[w] = (combine_scratch){
+            .a = lm_member_buffer(&arena, job->a),
+            .b = job->b ? lm_member_buffer(&arena, job->b) : (lm_factor){0},
+            .out = lm_member_buffer(&arena, out),
             .space = lm_workspace_new(&arena, m, out->depth == m ? MERGE_ROWS : 0),
         };
     }

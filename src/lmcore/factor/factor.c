@@ -37,17 +37,17 @@ static void transfer(const lm_factors *shape, double *to, ptrdiff_t to_step, con
     }
 }
 
-lm_factor lm_member_room(lm_arena *arena, const lm_factors *batch) {
+lm_factor lm_member_buffer(lm_arena *arena, const lm_factors *batch) {
     return batch->members == 1 ? lm_factor_at(batch->data, batch->columns, batch->depth)
                                : lm_factor_new(arena, batch->columns, batch->depth);
 }
 
-void lm_member_get(const lm_factors *batch, int64_t member, lm_factor room) {
-    if (batch->members > 1) transfer(batch, room.counts, 1, batch->data + member, batch->members);
+void lm_member_get(const lm_factors *batch, int64_t member, lm_factor buffer) {
+    if (batch->members > 1) transfer(batch, buffer.counts, 1, batch->data + member, batch->members);
 }
 
-void lm_member_put(const lm_factors *batch, int64_t member, lm_factor room) {
-    if (batch->members > 1) transfer(batch, batch->data + member, batch->members, room.counts, 1);
+void lm_member_put(const lm_factors *batch, int64_t member, lm_factor buffer) {
+    if (batch->members > 1) transfer(batch, batch->data + member, batch->members, buffer.counts, 1);
 }
 
 lm_workspace lm_workspace_new(lm_arena *arena, int columns, int capacity) {
@@ -55,7 +55,7 @@ lm_workspace lm_workspace_new(lm_arena *arena, int columns, int capacity) {
     return (lm_workspace){lm_block_new(arena, columns, capacity), hi, hi ? hi + columns : NULL};
 }
 
-void lm_factor_pool(lm_factor self, const double *counts, const double *hi, const double *lo,
+void lm_merge_means(lm_factor self, const double *counts, const double *hi, const double *lo,
                     lm_panel row) {
     double ours = self.counts[LM_WEIGHT], theirs = counts[LM_WEIGHT];
     for (int c = 0; c < LM_COUNTS; c++) self.counts[c] += counts[c];
@@ -91,8 +91,8 @@ lm_status lm_factor_add_rows(lm_factor self, const lm_rows *rows, int64_t first,
             for (int j = 0; j < data.columns; j++) lm_zero(lm_column(data, j) + padded, LM_PAD);
             padded += LM_PAD;
         }
-        lm_factor_pool(self, block->counts, space->hi, space->lo, lm_below(data, block->count));
-        lm_kernel->absorb(self.root, data, padded);
+        lm_merge_means(self, block->counts, space->hi, space->lo, lm_below(data, block->count));
+        lm_kernel->update_qr(self.root, data, padded);
     }
     return LM_OK;
 }
@@ -113,8 +113,8 @@ lm_status lm_root_add(lm_panel root, lm_panel other, const int64_t *picks, const
             lm_copy(to, lm_column(other, picks ? (int)picks[j] : j) + first, count);
             if (extra) to[count] = top[j];
         }
-        lm_kernel->absorb(lm_below(lm_columns(root, skip, m - skip), skip),
-                          lm_columns(data, skip, m - skip), padded);
+        lm_kernel->update_qr(lm_below(lm_columns(root, skip, m - skip), skip),
+                             lm_columns(data, skip, m - skip), padded);
     }
     return LM_OK;
 }
@@ -123,7 +123,7 @@ lm_status lm_factor_merge(lm_factor self, lm_factor other, lm_workspace *space,
                           const lm_exec *exec) {
     int m = self.root.columns;
     bool fresh = self.counts[LM_WEIGHT] == 0;
-    lm_factor_pool(self, other.counts, other.hi, other.lo, (lm_panel){space->hi, 1, m});
+    lm_merge_means(self, other.counts, other.hi, other.lo, (lm_panel){space->hi, 1, m});
     if (other.counts[LM_WEIGHT] == 0) return LM_OK;
     if (fresh && other.root.stride == m) {
         lm_copy(self.root.data, other.root.data, (int64_t)m * m);

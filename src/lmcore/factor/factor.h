@@ -25,9 +25,9 @@ void lm_factor_copy(lm_factor to, lm_factor from);
 bool lm_factor_is_finite(lm_factor factor);
 
 /* Where to work on a member of a batch: in place if it is the only one, else in scratch. */
-lm_factor lm_member_room(lm_arena *arena, const lm_factors *batch);
-void lm_member_get(const lm_factors *batch, int64_t member, lm_factor room);
-void lm_member_put(const lm_factors *batch, int64_t member, lm_factor room);
+lm_factor lm_member_buffer(lm_arena *arena, const lm_factors *batch);
+void lm_member_get(const lm_factors *batch, int64_t member, lm_factor buffer);
+void lm_member_put(const lm_factors *batch, int64_t member, lm_factor buffer);
 
 /* For members that cost `each` multiply-adds: whole cache lines of a batch, and a short task. */
 static inline int64_t lm_members_per_task(double each) {
@@ -43,8 +43,8 @@ typedef struct {
 lm_workspace lm_workspace_new(lm_arena *arena, int columns, int capacity);
 
 /* Takes other rows into self's counts and means. `row` gets what the root must then gain, beside
- * those rows' own root. */
-void lm_factor_pool(lm_factor self, const double *counts, const double *hi, const double *lo,
+ * those rows' own root: the difference of the means times sqrt(w1 w2 / (w1 + w2)). */
+void lm_merge_means(lm_factor self, const double *counts, const double *hi, const double *lo,
                     lm_panel row);
 
 /* Rotates the root `other`, or its columns `picks`, and the row `top` into a square root. `picks`

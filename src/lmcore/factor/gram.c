@@ -22,7 +22,7 @@ typedef struct {
     lm_block block;
     lm_panel gram;
     double counts[LM_COUNTS];
-} desk;
+} gram_scratch;
 
 typedef struct {
     int size; /* columns, with the constant */
@@ -33,7 +33,7 @@ typedef struct {
     double counts[LM_COUNTS];
     double *norms, *lost, *work;
     int workers;
-    desk *desks;
+    gram_scratch *scratch;
     /* The pass under way. */
     const lm_rows *rows;
     int64_t first;
@@ -58,22 +58,22 @@ static void precondition(const state *s, const lm_block *block) {
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     state *s = context;
-    desk *desk = &s->desks[self->worker];
-    lm_block *block = &desk->block;
+    gram_scratch *scratch = &s->scratch[self->worker];
+    lm_block *block = &scratch->block;
     block->overlapped = true;
-    for (int j = 0; j < s->size; j++) lm_zero(lm_column(desk->gram, j), lm_padded(j + 1));
-    lm_zero(desk->counts, LM_COUNTS);
+    for (int j = 0; j < s->size; j++) lm_zero(lm_column(scratch->gram, j), lm_padded(j + 1));
+    lm_zero(scratch->counts, LM_COUNTS);
     int64_t end = s->first + lm_task_end(s->cut, task);
     for (int64_t row = s->first + task * s->cut.step; row < end; row += block->count) {
         if (s->size > 256) LM_TRY(lm_check(self));
         LM_TRY(lm_block_load(block, s->rows, row, end, s->shift, s->rows->drop));
         lm_block_weigh(block);
         precondition(s, block);
-        lm_kernel->cross(block->panel, block->panel, block->padded, 1, desk->gram, block->ahead);
-        for (int c = 0; c < LM_COUNTS; c++) desk->counts[c] += block->counts[c];
+        lm_kernel->cross(block->panel, block->panel, block->padded, 1, scratch->gram, block->ahead);
+        for (int c = 0; c < LM_COUNTS; c++) scratch->counts[c] += block->counts[c];
         /* A column whose squares all underflow must not pass for a constant. */
         for (int j = 1; j < s->size; j++) {
-            double *square = lm_column(desk->gram, j) + j;
+            double *square = lm_column(scratch->gram, j) + j;
             if (*square == 0 && lm_norm(lm_column(block->panel, j), block->padded) > 0)
                 *square = 1e-300;
         }
@@ -83,11 +83,12 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
 
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     state *s = context;
-    const desk *desk = &s->desks[self->worker];
-    for (int c = 0; c < LM_COUNTS; c++) s->counts[c] = (task ? s->counts[c] : 0) + desk->counts[c];
+    const gram_scratch *scratch = &s->scratch[self->worker];
+    for (int c = 0; c < LM_COUNTS; c++)
+        s->counts[c] = (task ? s->counts[c] : 0) + scratch->counts[c];
     for (int j = 0; j < s->size; j++) {
         double *restrict hi = lm_column(s->gram, j), *restrict lo = lm_column(s->root, j);
-        const double *restrict part = lm_column(desk->gram, j);
+        const double *restrict part = lm_column(scratch->gram, j);
         if (task == 0) {
             lm_copy(hi, part, lm_padded(j + 1));
             lm_zero(lo, s->size);
@@ -104,7 +105,7 @@ static lm_status sum_rows(state *s, const lm_rows *rows, int64_t first, int64_t 
                           const lm_exec *exec) {
     s->rows = rows;
     s->first = first;
-    s->cut = lm_cut_rows(end - first, s->desks->block.capacity);
+    s->cut = lm_cut_rows(end - first, s->scratch->block.capacity);
     double work = (double)(end - first) * s->size * (s->size / 2 + LM_READ_COST);
     int workers = (int)lm_min(s->workers, lm_workers(exec, s->cut.tasks, work));
     LM_TRY(lm_run(&(lm_job){s->cut.tasks, workers, s, sum_task, add_task}, exec));
@@ -207,7 +208,7 @@ static lm_status find_factor(state *s, const lm_rows *rows, int64_t first, int64
     int64_t *index = lm_take(arena, pilot, sizeof *index);
     if (arena->failed) return LM_NO_MEMORY;
 
-    lm_block *block = &s->desks->block;
+    lm_block *block = &s->scratch->block;
     lm_rows few = sample(rows, first, end, lm_min(n, SHIFT_ROWS), index);
     LM_TRY(lm_block_load(block, &few, 0, few.count, NULL, true));
     if (block->counts[LM_WEIGHT] > 0)
@@ -245,9 +246,10 @@ lm_status lm_cholesky_qr(lm_factor out, const lm_rows *rows, int64_t first, int6
         .work = lm_doubles(&arena, size),
         .workers = lm_workers(exec, lm_cut_rows(end - first, capacity).tasks, work),
     };
-    s.desks = lm_take(&arena, s.workers, sizeof(desk));
-    for (int w = 0; s.desks && w < s.workers; w++)
-        s.desks[w] = (desk){lm_block_new(&arena, m, capacity), square_new(&arena, size), {0}};
+    s.scratch = lm_take(&arena, s.workers, sizeof(gram_scratch));
+    for (int w = 0; s.scratch && w < s.workers; w++)
+        s.scratch[w] =
+            (gram_scratch){lm_block_new(&arena, m, capacity), square_new(&arena, size), {0}};
 
     lm_status status = find_factor(&s, rows, first, end, &arena, done, exec);
     *done = *done && status == LM_OK;

@@ -6,7 +6,7 @@ typedef struct {
     lm_factor factor;
     lm_workspace space;
     lm_array *arrays;
-} desk;
+} group_scratch;
 
 typedef struct {
     const lm_rows *rows;
@@ -15,25 +15,26 @@ typedef struct {
     const int64_t *picks;
     int64_t step;
     int64_t long_rows; /* a member with more is worth all the threads */
-    desk *desks;
+    group_scratch *scratch;
 } job;
 
 static int64_t length_of(const job *job, int64_t member) {
     return job->starts ? job->starts[member + 1] - job->starts[member] : job->rows->count;
 }
 
-static lm_status factor_member(const job *job, desk *desk, int64_t member, const lm_exec *exec) {
+static lm_status factor_member(const job *job, group_scratch *scratch, int64_t member,
+                               const lm_exec *exec) {
     lm_rows rows = *job->rows;
     if (job->picks) {
         rows = lm_rows_bare(job->rows);
-        lm_rows_append(&rows, desk->arrays, job->rows, 0, job->out->columns - 1);
-        lm_rows_append(&rows, desk->arrays, job->rows, (int)job->picks[member], 1);
+        lm_rows_append(&rows, scratch->arrays, job->rows, 0, job->out->columns - 1);
+        lm_rows_append(&rows, scratch->arrays, job->rows, (int)job->picks[member], 1);
     }
     int64_t first = job->starts ? job->starts[member] : 0;
-    lm_factor_clear(desk->factor);
-    LM_TRY(lm_factor_rows(desk->factor, &rows, first, first + length_of(job, member), &desk->space,
-                          exec));
-    lm_member_put(job->out, member, desk->factor);
+    lm_factor_clear(scratch->factor);
+    LM_TRY(lm_factor_rows(scratch->factor, &rows, first, first + length_of(job, member),
+                          &scratch->space, exec));
+    lm_member_put(job->out, member, scratch->factor);
     return LM_OK;
 }
 
@@ -41,7 +42,7 @@ static lm_status factor_short_members(void *context, int64_t task, const lm_exec
     const job *job = context;
     for (int64_t i = task * job->step; i < lm_min(job->out->members, (task + 1) * job->step); i++) {
         if (length_of(job, i) <= job->long_rows)
-            LM_TRY(factor_member(job, &job->desks[self->worker], i, self));
+            LM_TRY(factor_member(job, &job->scratch[self->worker], i, self));
     }
     return LM_OK;
 }
@@ -56,14 +57,15 @@ static lm_status factor_members(job *job, double total_rows, const lm_exec *exec
     int workers = lm_workers(exec, tasks, per_row * total_rows);
 
     lm_arena arena = {0};
-    job->desks = lm_take(&arena, workers, sizeof(desk));
-    for (int w = 0; job->desks && w < workers; w++)
-        job->desks[w] = (desk){lm_member_room(&arena, job->out), lm_workspace_new(&arena, m, 256),
-                               lm_take(&arena, m, sizeof(lm_array))};
+    job->scratch = lm_take(&arena, workers, sizeof(group_scratch));
+    for (int w = 0; job->scratch && w < workers; w++)
+        job->scratch[w] =
+            (group_scratch){lm_member_buffer(&arena, job->out), lm_workspace_new(&arena, m, 256),
+                            lm_take(&arena, m, sizeof(lm_array))};
     lm_job work = {tasks, workers, job, factor_short_members, NULL};
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
     for (int64_t i = 0; status == LM_OK && i < members; i++) {
-        if (length_of(job, i) > job->long_rows) status = factor_member(job, job->desks, i, exec);
+        if (length_of(job, i) > job->long_rows) status = factor_member(job, job->scratch, i, exec);
     }
     return lm_release(&arena, status);
 }

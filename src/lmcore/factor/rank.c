@@ -14,17 +14,17 @@ lm_lengths lm_scaled_column(lm_factor factor, int j, double roundoff, double *ou
 }
 
 lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity) {
-    int64_t room = lm_min(depth, capacity);
-    double *data = lm_doubles(arena, room * (depth + room + 2));
+    int64_t most = lm_min(depth, capacity);
+    double *data = lm_doubles(arena, most * (depth + most + 2));
     lm_qr qr = {.depth = depth,
-                .capacity = (int)room,
-                .reaches = lm_take(arena, room, sizeof(int)),
-                .lengths = lm_take(arena, room, sizeof(lm_lengths))};
+                .capacity = (int)most,
+                .heights = lm_take(arena, most, sizeof(int)),
+                .lengths = lm_take(arena, most, sizeof(lm_lengths))};
     if (data) {
         qr.columns = (lm_panel){data, depth, qr.capacity};
-        qr.inverse = (lm_panel){data + room * depth, room, qr.capacity};
-        qr.taus = qr.inverse.data + room * room;
-        qr.coef = qr.taus + room;
+        qr.inverse = (lm_panel){data + most * depth, most, qr.capacity};
+        qr.taus = qr.inverse.data + most * most;
+        qr.coef = qr.taus + most;
     }
     return qr;
 }
@@ -38,7 +38,7 @@ void lm_qr_start(lm_qr *qr, const lm_problem *problem, double nobs) {
 void lm_qr_rotate(const lm_qr *qr, int first, lm_panel x) {
     for (int i = first; i < qr->rank; i++) {
         if (qr->taus[i] == 0) continue;
-        lm_kernel->reflect(qr->taus[i], lm_column(qr->columns, i) + i + 1, qr->reaches[i] - i - 1,
+        lm_kernel->reflect(qr->taus[i], lm_column(qr->columns, i) + i + 1, qr->heights[i] - i - 1,
                            (lm_panel){x.data + i, x.stride, x.columns});
     }
 }
@@ -58,21 +58,22 @@ static double rounding_level(const lm_qr *qr, lm_lengths x, bool is_response) {
 }
 
 bool lm_qr_push(lm_qr *qr, const double *column, lm_lengths lengths) {
-    int k = qr->rank, reach = qr->depth;
-    while (reach > k && column[reach - 1] == 0) reach--;
+    int k = qr->rank, height = qr->depth;
+    while (height > k && column[height - 1] == 0) height--;
     lm_zero(qr->coef, k);
     for (int i = 0; i < k; i++)
         lm_add_scaled(qr->coef, column[i], lm_column(qr->inverse, i), i + 1);
     qr->noise = lm_greater(rounding_level(qr, lengths, false), qr->tol * lengths.centred);
-    if (k == qr->limit || !(lm_norm(column + k, reach - k) > qr->noise)) return false;
+    if (k == qr->limit || !(lm_norm(column + k, height - k) > qr->noise)) return false;
 
     double *kept = lm_column(qr->columns, k), *inverse = lm_column(qr->inverse, k);
-    lm_copy(kept, column, reach);
+    lm_copy(kept, column, height);
     qr->taus[k] =
-        reach > k + 1 ? lm_kernel->make_reflection(kept + k, kept + k + 1, reach - k - 1) : 0;
-    qr->reaches[k] = reach;
+        height > k + 1 ? lm_kernel->make_reflection(kept + k, kept + k + 1, height - k - 1) : 0;
+    qr->heights[k] = height;
     qr->lengths[k] = lengths;
-    double unit = inverse[k] = 1 / kept[k];
+    double unit = 1 / kept[k];
+    inverse[k] = unit;
     for (int i = 0; i < k; i++) inverse[i] = -qr->coef[i] * unit;
     qr->rank++;
     return true;

@@ -40,7 +40,7 @@ typedef struct {
     lm_panel columns; /* R, with each reflection's vector under its diagonal entry */
     lm_panel inverse; /* of R */
     double *taus;
-    int *reaches; /* the rows below which each reflection does nothing */
+    int *heights; /* the rows below which each reflection does nothing */
     lm_lengths *lengths;
     double *coef; /* of the column last pushed or fitted, on the scaled columns */
     double noise; /* the threshold that it was held to */
@@ -51,10 +51,10 @@ lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity);
 /* Empties it, for the columns of a factor with `nobs` rows. */
 void lm_qr_start(lm_qr *qr, const lm_problem *problem, double nobs);
 
-/* Applies the reflections of the kept columns `first` and later to each column of x. */
+/* Applies the reflections of the kept columns `first` and later to each column of x (ormqr). */
 void lm_qr_rotate(const lm_qr *qr, int first, lm_panel x);
 
-/* Keeps a rotated column, unless it is aliased. */
+/* Keeps a rotated column, unless it is aliased: one step of geqr2, and one of trti2. */
 bool lm_qr_push(lm_qr *qr, const double *column, lm_lengths lengths);
 
 /* Fits a rotated response, and returns the length of its residual: 0 if the fit is exact. */

@@ -19,7 +19,7 @@ typedef struct {
     lm_panel low, run;  /* what rounding took from those; the same over a run of blocks */
     lm_panel removed;   /* minus the projection that the first pass found */
     double units[SLAB]; /* the second pass measures y in these, so that it can be squared */
-} desk;
+} slab_scratch;
 
 typedef struct {
     const lm_rows *rows;
@@ -30,40 +30,40 @@ typedef struct {
     /* A column is first shifted by its mean over a few rows, among them the heaviest. */
     int64_t sample;
     double sample_shares[SHIFT_ROWS];
-    desk *desks;
+    slab_scratch *scratch;
 } job;
 
-static void end_run(desk *desk, int64_t size, bool first) {
+static void end_run(slab_scratch *scratch, int64_t size, bool first) {
     if (first) {
-        lm_copy(desk->sums.data, desk->run.data, size);
-        lm_zero(desk->low.data, size);
+        lm_copy(scratch->sums.data, scratch->run.data, size);
+        lm_zero(scratch->low.data, size);
         return;
     }
     for (int64_t i = 0; i < size; i++)
-        lm_add_exactly(desk->sums.data + i, desk->low.data + i, desk->run.data[i]);
+        lm_add_exactly(scratch->sums.data + i, scratch->low.data + i, scratch->run.data[i]);
 }
 
 /* Projects the slab, less its means and, if `again`, less the projection already known. */
-static lm_status project(const job *job, desk *desk, const lm_rows *slab, const double *shift,
-                         bool again) {
-    lm_block *block = &desk->block;
-    int64_t size = desk->sums.stride * slab->columns, blocks = 0;
+static lm_status project(const job *job, slab_scratch *scratch, const lm_rows *slab,
+                         const double *shift, bool again) {
+    lm_block *block = &scratch->block;
+    int64_t size = scratch->sums.stride * slab->columns, blocks = 0;
     for (int64_t row = 0; row < slab->count; row += block->count) {
-        if (blocks % BLOCKS_PER_RUN == 0) lm_zero(desk->run.data, size);
+        if (blocks % BLOCKS_PER_RUN == 0) lm_zero(scratch->run.data, size);
         LM_TRY(lm_block_load(block, slab, row, slab->count, shift, false));
         lm_panel y = lm_block_data(block), q = lm_below(job->basis, row);
         if (job->roots) lm_kernel->scale_rows(y, block->padded, job->roots + row);
-        if (again) lm_kernel->multiply(q, desk->removed, block->padded, true, y);
+        if (again) lm_kernel->multiply(q, scratch->removed, block->padded, true, y);
         for (int j = 0; j < y.columns; j++) {
             double *x = lm_column(y, j);
-            for (int i = 0; again && i < block->padded; i++) x[i] *= desk->units[j];
-            lm_column(desk->run, j)[q.columns] += lm_dot(x, x, block->padded);
+            for (int i = 0; again && i < block->padded; i++) x[i] *= scratch->units[j];
+            lm_column(scratch->run, j)[q.columns] += lm_dot(x, x, block->padded);
         }
-        lm_kernel->cross(q, y, block->padded, 1, desk->run, block->ahead);
+        lm_kernel->cross(q, y, block->padded, 1, scratch->run, block->ahead);
         if (++blocks % BLOCKS_PER_RUN == 0 || row + block->count == slab->count)
-            end_run(desk, size, blocks <= BLOCKS_PER_RUN);
+            end_run(scratch, size, blocks <= BLOCKS_PER_RUN);
     }
-    lm_add_scaled(desk->sums.data, 1, desk->low.data, size);
+    lm_add_scaled(scratch->sums.data, 1, scratch->low.data, size);
     return LM_OK;
 }
 
@@ -74,10 +74,10 @@ static double explained(const job *job, int at) {
 }
 
 /* Adds a pass's findings to column `at`. Returns whether its residual can be trusted. */
-static bool record(const job *job, desk *desk, int j, int at, bool again) {
+static bool record(const job *job, slab_scratch *scratch, int j, int at, bool again) {
     int shared = job->basis.columns - 1;
-    double *sums = lm_column(desk->sums, j), *root = lm_column(job->out.root, at);
-    double *hi = job->out.hi + at, *lo = job->out.lo + at, unit = again ? 1 / desk->units[j] : 1;
+    double *sums = lm_column(scratch->sums, j), *root = lm_column(job->out.root, at);
+    double *hi = job->out.hi + at, *lo = job->out.lo + at, unit = again ? 1 / scratch->units[j] : 1;
     double squares = sums[shared + 1], left = squares - lm_dot(sums, sums, shared + 1);
     double step = *lo + sums[0] * unit * job->mean_unit;
     *lo = 0;
@@ -90,46 +90,46 @@ static bool record(const job *job, desk *desk, int j, int at, bool again) {
 }
 
 /* Sets up the second pass of column `at`, from the first one's findings. */
-static void plan_again(const job *job, desk *desk, int j, int at) {
+static void plan_again(const job *job, slab_scratch *scratch, int j, int at) {
     int shared = job->basis.columns - 1;
     const double *root = lm_column(job->out.root, at);
-    double *removed = lm_column(desk->removed, j);
+    double *removed = lm_column(scratch->removed, j);
     removed[0] = -job->out.lo[at] / job->mean_unit;
     for (int i = 0; i < shared; i++) removed[i + 1] = -root[i];
-    desk->units[j] = lm_unit_scale(explained(job, at) + DBL_MIN);
+    scratch->units[j] = lm_unit_scale(explained(job, at) + DBL_MIN);
 }
 
 static lm_status project_slab(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk *desk = &job->desks[self->worker];
+    slab_scratch *scratch = &job->scratch[self->worker];
     int first = job->basis.columns - 1 + (int)task * SLAB;
     lm_rows slab = lm_rows_bare(job->rows);
     slab.weights = slab.freq = NULL;
-    lm_rows_append(&slab, desk->arrays, job->rows, first,
+    lm_rows_append(&slab, scratch->arrays, job->rows, first,
                    (int)lm_min(SLAB, job->rows->columns - first));
 
     /* Reading a fresh page before writing it would fault twice, and interrupt every thread. */
     lm_zero(lm_column(job->out.root, first), job->out.root.stride * slab.columns);
     lm_zero(job->out.lo + first, slab.columns);
     double *means = job->out.hi + first;
-    lm_block *block = &desk->block;
+    lm_block *block = &scratch->block;
     LM_TRY(lm_block_load(block, &slab, job->sample, lm_min(job->sample + SHIFT_ROWS, slab.count),
                          NULL, false));
     for (int j = 0; j < slab.columns; j++)
         means[j] = lm_dot(lm_column(block->panel, j + 1), job->sample_shares, block->count);
 
-    LM_TRY(project(job, desk, &slab, means, false));
+    LM_TRY(project(job, scratch, &slab, means, false));
     bool trusted[SLAB], again = false;
     for (int j = 0; j < slab.columns; j++) {
-        trusted[j] = record(job, desk, j, first + j, false);
+        trusted[j] = record(job, scratch, j, first + j, false);
         again |= !trusted[j] && isfinite(means[j]);
     }
     if (again) {
-        for (int j = 0; j < slab.columns; j++) plan_again(job, desk, j, first + j);
-        LM_TRY(project(job, desk, &slab, means, true));
+        for (int j = 0; j < slab.columns; j++) plan_again(job, scratch, j, first + j);
+        LM_TRY(project(job, scratch, &slab, means, true));
     }
     for (int j = 0; j < slab.columns; j++) {
-        if (!trusted[j] && !(again && record(job, desk, j, first + j, true))) means[j] = NAN;
+        if (!trusted[j] && !(again && record(job, scratch, j, first + j, true))) means[j] = NAN;
     }
     return LM_OK;
 }
@@ -187,12 +187,12 @@ static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exe
     lm_block block = lm_block_new(arena, shared, n);
     lm_array *arrays = lm_take(arena, shared, sizeof *arrays);
     double *taus = lm_doubles(arena, shared + 1), *roots = lm_doubles(arena, lm_padded(n));
-    job->desks = lm_take(arena, workers, sizeof(desk));
-    for (int w = 0; job->desks && w < workers; w++) {
-        desk *desk = &job->desks[w];
-        desk->block = lm_block_new(arena, SLAB, BLOCK_ROWS);
-        desk->block.overlapped = true;
-        lm_panel *panels[] = {&desk->sums, &desk->low, &desk->run, &desk->removed};
+    job->scratch = lm_take(arena, workers, sizeof(slab_scratch));
+    for (int w = 0; job->scratch && w < workers; w++) {
+        slab_scratch *scratch = &job->scratch[w];
+        scratch->block = lm_block_new(arena, SLAB, BLOCK_ROWS);
+        scratch->block.overlapped = true;
+        lm_panel *panels[] = {&scratch->sums, &scratch->low, &scratch->run, &scratch->removed};
         for (int i = 0; i < 4; i++)
             *panels[i] = (lm_panel){lm_doubles(arena, size), shared + 2, SLAB};
     }

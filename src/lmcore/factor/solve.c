@@ -14,89 +14,92 @@ typedef struct {
     double *column;  /* the one being worked on, or a band of them */
     double *spreads; /* intercept first */
     double *lanes;
-} desk;
+} solve_scratch;
 
 typedef struct {
     const lm_problem *problem;
     double *solutions;
     int64_t count, step;
     const lm_geometry *geometry;
-    desk *desks;
+    solve_scratch *scratch;
 } job;
 
-static void describe_column(const job *job, const desk *desk, int64_t member, int j,
+static void describe_column(const job *job, const solve_scratch *scratch, int64_t member, int j,
                             const double *coordinates, double scale) {
     if (!job->geometry) return;
     int64_t at = member * job->problem->factors.columns + j;
-    double *to = job->geometry->reduced + at * desk->qr.capacity;
-    for (int i = 0; i < desk->qr.rank; i++) to[i] = coordinates[i] / scale;
-    job->geometry->noise[at] = desk->qr.noise / scale;
+    double *to = job->geometry->reduced + at * scratch->qr.capacity;
+    for (int i = 0; i < scratch->qr.rank; i++) to[i] = coordinates[i] / scale;
+    job->geometry->noise[at] = scratch->qr.noise / scale;
 }
 
-static void find_spreads(desk *desk, int p) {
-    const lm_qr *qr = &desk->qr;
-    double *squares = desk->column, *means = qr->coef;
-    double at_zero = 1 / desk->factor.counts[LM_WEIGHT];
+static void find_spreads(solve_scratch *scratch, int p) {
+    const lm_qr *qr = &scratch->qr;
+    double *squares = scratch->column, *means = qr->coef;
+    double at_zero = 1 / scratch->factor.counts[LM_WEIGHT];
     for (int k = 0; k < qr->rank; k++) {
         const double *inverse = lm_column(qr->inverse, k);
         squares[k] = 0;
         for (int i = 0; i <= k; i++) squares[i] += inverse[i] * inverse[i];
-        means[k] = desk->factor.hi[desk->kept[k]] * qr->lengths[k].scale;
+        means[k] = scratch->factor.hi[scratch->kept[k]] * qr->lengths[k].scale;
         at_zero += lm_square(lm_dot(inverse, means, k + 1));
     }
-    desk->spreads[0] = desk->factor.counts[LM_WEIGHT] > 0 ? sqrt(at_zero) : NAN;
-    for (int j = 1; j <= p; j++) desk->spreads[j] = NAN;
+    scratch->spreads[0] = scratch->factor.counts[LM_WEIGHT] > 0 ? sqrt(at_zero) : NAN;
+    for (int j = 1; j <= p; j++) scratch->spreads[j] = NAN;
     for (int k = 0; k < qr->rank; k++)
-        desk->spreads[1 + desk->kept[k]] = sqrt(squares[k]) * qr->lengths[k].scale;
+        scratch->spreads[1 + scratch->kept[k]] = sqrt(squares[k]) * qr->lengths[k].scale;
 }
 
-static void push_band(const job *job, desk *desk, int64_t member, int first, int width) {
-    lm_qr *qr = &desk->qr;
-    lm_panel band = {desk->column, qr->depth, width};
+static void push_band(const job *job, solve_scratch *scratch, int64_t member, int first,
+                      int width) {
+    lm_qr *qr = &scratch->qr;
+    lm_panel band = {scratch->column, qr->depth, width};
     lm_lengths lengths[BAND];
     for (int b = 0; b < width; b++)
-        lengths[b] = lm_scaled_column(desk->factor, first + b, job->problem->roundoff[first + b],
+        lengths[b] = lm_scaled_column(scratch->factor, first + b, job->problem->roundoff[first + b],
                                       lm_column(band, b));
     lm_qr_rotate(qr, 0, band);
     for (int b = 0; b < width; b++) {
         const double *coordinates = lm_column(band, b);
         if (lm_qr_push(qr, coordinates, lengths[b])) {
-            desk->kept[qr->rank - 1] = first + b;
+            scratch->kept[qr->rank - 1] = first + b;
             coordinates = lm_column(qr->columns, qr->rank - 1);
             lm_qr_rotate(qr, qr->rank - 1, lm_columns(band, b + 1, width - b - 1));
         }
-        describe_column(job, desk, member, first + b, coordinates, lengths[b].scale);
+        describe_column(job, scratch, member, first + b, coordinates, lengths[b].scale);
     }
 }
 
-static lm_status solve_design(const job *job, desk *desk, int64_t member, const lm_exec *exec) {
+static lm_status solve_design(const job *job, solve_scratch *scratch, int64_t member,
+                              const lm_exec *exec) {
     const lm_problem *problem = job->problem;
     int p = problem->predictors;
-    lm_qr *qr = &desk->qr;
-    lm_member_get(&problem->factors, member, desk->factor);
-    lm_qr_start(qr, problem, desk->factor.counts[LM_NOBS]);
+    lm_qr *qr = &scratch->qr;
+    lm_member_get(&problem->factors, member, scratch->factor);
+    lm_qr_start(qr, problem, scratch->factor.counts[LM_NOBS]);
     for (int first = 0; first < p; first += BAND) {
         if (first > 0) LM_TRY(lm_check(exec));
         if (qr->rank == qr->limit && !job->geometry) break; /* all the rest are aliased */
-        push_band(job, desk, member, first, (int)lm_min(BAND, p - first));
+        push_band(job, scratch, member, first, (int)lm_min(BAND, p - first));
     }
-    find_spreads(desk, p);
+    find_spreads(scratch, p);
     for (int i = 0; job->geometry && i < qr->rank; i++) {
-        double *to = job->geometry->whitener + (member * p + desk->kept[i]) * qr->capacity;
+        double *to = job->geometry->whitener + (member * p + scratch->kept[i]) * qr->capacity;
         for (int k = i; k < qr->rank; k++)
             to[k] = lm_column(qr->inverse, k)[i] * qr->lengths[i].scale;
     }
     return LM_OK;
 }
 
-static lm_status solve_response(const job *job, desk *desk, int64_t member, int j, int64_t slot) {
-    lm_qr *qr = &desk->qr;
-    lm_factor factor = desk->factor;
+static lm_status solve_response(const job *job, solve_scratch *scratch, int64_t member, int j,
+                                int64_t slot) {
+    lm_qr *qr = &scratch->qr;
+    lm_factor factor = scratch->factor;
     ptrdiff_t p = job->problem->predictors, step = job->count;
-    lm_lengths lengths = lm_scaled_column(factor, j, LM_EPSILON, desk->column);
-    lm_qr_rotate(qr, 0, (lm_panel){desk->column, 0, 1});
-    double residual = lm_qr_fit(qr, desk->column, lengths), unit = 1 / lengths.scale;
-    describe_column(job, desk, member, j, desk->column, lengths.scale);
+    lm_lengths lengths = lm_scaled_column(factor, j, LM_EPSILON, scratch->column);
+    lm_qr_rotate(qr, 0, (lm_panel){scratch->column, 0, 1});
+    double residual = lm_qr_fit(qr, scratch->column, lengths), unit = 1 / lengths.scale;
+    describe_column(job, scratch, member, j, scratch->column, lengths.scale);
 
     /* What is only rounding in a constant response explains nothing. */
     bool constant = lengths.centred <= LM_STORED_MARGIN * LM_EPSILON * lengths.uncentred;
@@ -104,17 +107,17 @@ static lm_status solve_response(const job *job, desk *desk, int64_t member, int 
     double *out = job->solutions + slot, *coef = out + LM_COEF * step;
     out[LM_RANK * step] = qr->rank;
     out[LM_RESIDUAL * step] = saturated ? 0 : residual * unit;
-    out[LM_EXPLAINED * step] = constant ? 0 : lm_norm(desk->column, qr->rank) * unit;
+    out[LM_EXPLAINED * step] = constant ? 0 : lm_norm(scratch->column, qr->rank) * unit;
     for (ptrdiff_t i = 0; i <= p; i++) {
         coef[i * step] = NAN;
-        coef[(p + 1 + i) * step] = desk->spreads[i];
+        coef[(p + 1 + i) * step] = scratch->spreads[i];
     }
     double high = factor.hi[j], low = factor.lo[j];
     for (int k = 0; k < qr->rank; k++) {
         double slope = constant ? 0 : qr->coef[k] * (qr->lengths[k].scale * unit);
-        coef[(1 + desk->kept[k]) * step] = slope;
-        high -= slope * factor.hi[desk->kept[k]];
-        low -= slope * factor.lo[desk->kept[k]];
+        coef[(1 + scratch->kept[k]) * step] = slope;
+        high -= slope * factor.hi[scratch->kept[k]];
+        low -= slope * factor.lo[scratch->kept[k]];
     }
     if (factor.counts[LM_WEIGHT] > 0) coef[0] = high + low;
     return isfinite(high) ? LM_OK : LM_OVERFLOW;
@@ -122,17 +125,17 @@ static lm_status solve_response(const job *job, desk *desk, int64_t member, int 
 
 static lm_status solve_members(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk *desk = &job->desks[self->worker];
+    solve_scratch *scratch = &job->scratch[self->worker];
     int lanes = lm_kernel->lanes;
     int64_t end = lm_min(job->count, (task + 1) * job->step);
     for (int64_t first = task * job->step; first < end; first += lanes) {
         unsigned left = ~0u;
-        if (desk->lanes && first + lanes <= end)
-            left = lm_kernel->solve_plain(job->problem, first, job->solutions, desk->lanes);
+        if (scratch->lanes && first + lanes <= end)
+            left = lm_kernel->solve_plain(job->problem, first, job->solutions, scratch->lanes);
         for (int64_t i = first; left && i < lm_min(first + lanes, end); i++, left >>= 1) {
             if (!(left & 1)) continue;
-            LM_TRY(solve_design(job, desk, i, self));
-            LM_TRY(solve_response(job, desk, i, job->problem->predictors, i));
+            LM_TRY(solve_design(job, scratch, i, self));
+            LM_TRY(solve_response(job, scratch, i, job->problem->predictors, i));
         }
     }
     return LM_OK;
@@ -140,9 +143,9 @@ static lm_status solve_members(void *context, int64_t task, const lm_exec *self)
 
 static lm_status solve_responses(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk *desk = &job->desks[self->worker];
+    solve_scratch *scratch = &job->scratch[self->worker];
     for (int64_t i = task * job->step; i < lm_min(job->count, (task + 1) * job->step); i++)
-        LM_TRY(solve_response(job, desk, 0, job->problem->predictors + (int)i, i));
+        LM_TRY(solve_response(job, scratch, 0, job->problem->predictors + (int)i, i));
     return LM_OK;
 }
 
@@ -163,23 +166,23 @@ lm_status lm_solve(const lm_problem *problem, double *solutions, const lm_geomet
     int workers = lm_workers(exec, tasks, each * (double)job.count);
 
     lm_arena arena = {0};
-    job.desks = lm_take(&arena, workers, sizeof(desk));
+    job.scratch = lm_take(&arena, workers, sizeof(solve_scratch));
     lm_status status = LM_OK;
     for (int w = 0; !arena.failed && status == LM_OK && w < workers; w++) {
-        desk *desk = &job.desks[w];
+        solve_scratch *scratch = &job.scratch[w];
         if (shared && w > 0) {
-            *desk = job.desks[0];
-            desk->qr.coef = lm_doubles(&arena, p);
-            desk->column = lm_doubles(&arena, depth);
+            *scratch = job.scratch[0];
+            scratch->qr.coef = lm_doubles(&arena, p);
+            scratch->column = lm_doubles(&arena, depth);
             continue;
         }
-        desk->factor = lm_member_room(&arena, factors);
-        desk->qr = lm_qr_new(&arena, depth, p);
-        desk->kept = lm_take(&arena, desk->qr.capacity, sizeof(int));
-        desk->column = lm_doubles(&arena, depth * lm_min(BAND, p + 1));
-        desk->spreads = lm_doubles(&arena, p + 1);
-        desk->lanes = by_lanes ? lm_doubles(&arena, depth * depth * LM_PAD) : NULL;
-        if (shared && !arena.failed) status = solve_design(&job, desk, 0, exec);
+        scratch->factor = lm_member_buffer(&arena, factors);
+        scratch->qr = lm_qr_new(&arena, depth, p);
+        scratch->kept = lm_take(&arena, scratch->qr.capacity, sizeof(int));
+        scratch->column = lm_doubles(&arena, depth * lm_min(BAND, p + 1));
+        scratch->spreads = lm_doubles(&arena, p + 1);
+        scratch->lanes = by_lanes ? lm_doubles(&arena, depth * depth * LM_PAD) : NULL;
+        if (shared && !arena.failed) status = solve_design(&job, scratch, 0, exec);
     }
     lm_job work = {tasks, workers, &job, shared ? solve_responses : solve_members, NULL};
     if (!arena.failed && status == LM_OK) status = lm_run(&work, exec);

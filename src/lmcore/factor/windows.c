@@ -22,61 +22,63 @@ typedef struct {
     int64_t base, stacked, middle, end;
     lm_factor prefix, core; /* `prefix` covers rows middle .. end */
     int64_t core_start;
-    double *lanes, *scratch;
-} desk;
+    double *lanes, *fringe_rows;
+} window_scratch;
 
 typedef struct {
     const lm_rows *rows;
     const int64_t *starts, *ends;
     const lm_factors *out;
     int64_t stretch, most_stacked;
-    desk *desks;
+    window_scratch *scratch;
 } job;
 
-static lm_factor suffix_at(const job *job, const desk *desk, int64_t i) {
+static lm_factor suffix_at(const job *job, const window_scratch *scratch, int64_t i) {
     int m = job->rows->columns;
-    return lm_factor_at(desk->suffixes + i * lm_record_size(m, m), m, m);
+    return lm_factor_at(scratch->suffixes + i * lm_record_size(m, m), m, m);
 }
 
 /* Factors the suffixes of rows start .. end. None that begins after `last_start` will be used. */
-static lm_status restack(const job *job, desk *desk, int64_t start, int64_t end, int64_t last_start,
-                         const lm_exec *exec) {
-    desk->base = start;
-    desk->middle = desk->end = end;
-    desk->stacked = lm_min(job->most_stacked, (lm_min(last_start, end) - start) / PIECE + 1);
-    lm_factor_clear(desk->prefix);
-    for (int64_t i = desk->stacked - 1; i >= 0; i--) {
-        lm_factor suffix = suffix_at(job, desk, i);
+static lm_status restack(const job *job, window_scratch *scratch, int64_t start, int64_t end,
+                         int64_t last_start, const lm_exec *exec) {
+    scratch->base = start;
+    scratch->middle = scratch->end = end;
+    scratch->stacked = lm_min(job->most_stacked, (lm_min(last_start, end) - start) / PIECE + 1);
+    lm_factor_clear(scratch->prefix);
+    for (int64_t i = scratch->stacked - 1; i >= 0; i--) {
+        lm_factor suffix = suffix_at(job, scratch, i);
         int64_t first = start + i * PIECE;
-        if (i == desk->stacked - 1) {
+        if (i == scratch->stacked - 1) {
             lm_factor_clear(suffix);
-            LM_TRY(lm_factor_rows(suffix, job->rows, first, end, &desk->space, exec));
+            LM_TRY(lm_factor_rows(suffix, job->rows, first, end, &scratch->space, exec));
         } else {
             if (i % 64 == 63) LM_TRY(lm_check(exec));
-            lm_factor_copy(suffix, suffix_at(job, desk, i + 1));
-            LM_TRY(lm_factor_add_rows(suffix, job->rows, first, first + PIECE, &desk->space, exec));
+            lm_factor_copy(suffix, suffix_at(job, scratch, i + 1));
+            LM_TRY(
+                lm_factor_add_rows(suffix, job->rows, first, first + PIECE, &scratch->space, exec));
         }
     }
     return LM_OK;
 }
 
-/* Makes desk->core the factor of rows start .. end, which are multiples of PIECE. */
-static lm_status move_core(const job *job, desk *desk, int64_t start, int64_t end,
+/* Makes scratch->core the factor of rows start .. end, which are multiples of PIECE. */
+static lm_status move_core(const job *job, window_scratch *scratch, int64_t start, int64_t end,
                            int64_t last_start, const lm_exec *exec) {
-    if (start == desk->core_start && end == desk->end) return LM_OK;
-    desk->core_start = start;
-    if (start >= desk->base + desk->stacked * PIECE)
-        LM_TRY(restack(job, desk, start, end, last_start, exec));
-    LM_TRY(lm_factor_add_rows(desk->prefix, job->rows, desk->end, end, &desk->space, exec));
-    desk->end = end;
-    int64_t i = (start - desk->base) / PIECE;
-    lm_factor_copy(desk->core, suffix_at(job, desk, i));
-    LM_TRY(lm_factor_merge(desk->core, desk->prefix, &desk->space, exec));
+    if (start == scratch->core_start && end == scratch->end) return LM_OK;
+    scratch->core_start = start;
+    if (start >= scratch->base + scratch->stacked * PIECE)
+        LM_TRY(restack(job, scratch, start, end, last_start, exec));
+    LM_TRY(
+        lm_factor_add_rows(scratch->prefix, job->rows, scratch->end, end, &scratch->space, exec));
+    scratch->end = end;
+    int64_t i = (start - scratch->base) / PIECE;
+    lm_factor_copy(scratch->core, suffix_at(job, scratch, i));
+    LM_TRY(lm_factor_merge(scratch->core, scratch->prefix, &scratch->space, exec));
     /* An expanding window would otherwise gather rounding in one ever longer prefix. */
-    if (i == desk->stacked - 1 && end - desk->middle >= LONGEST_PREFIX) {
-        lm_factor_copy(suffix_at(job, desk, i), desk->core);
-        lm_factor_clear(desk->prefix);
-        desk->middle = end;
+    if (i == scratch->stacked - 1 && end - scratch->middle >= LONGEST_PREFIX) {
+        lm_factor_copy(suffix_at(job, scratch, i), scratch->core);
+        lm_factor_clear(scratch->prefix);
+        scratch->middle = end;
     }
     return LM_OK;
 }
@@ -109,7 +111,7 @@ static lm_status next_fringe(cache *cache, const lm_rows *rows, int64_t *first, 
     return LM_OK;
 }
 
-static lm_status factor_lanes(const job *job, desk *desk, int64_t first, int count,
+static lm_status factor_lanes(const job *job, window_scratch *scratch, int64_t first, int count,
                               int64_t last_start, const lm_exec *exec) {
     int64_t starts[LM_PAD], ends[LM_PAD];
     for (int l = 0; l < LM_PAD; l++) {
@@ -119,54 +121,55 @@ static lm_status factor_lanes(const job *job, desk *desk, int64_t first, int cou
     int64_t left = starts[0], left_end = lm_ceil_div(starts[count - 1], PIECE) * PIECE;
     int64_t right = ends[0] / PIECE * PIECE, right_end = ends[count - 1];
     if (left_end < right) {
-        LM_TRY(move_core(job, desk, left_end, right, last_start, exec));
+        LM_TRY(move_core(job, scratch, left_end, right, last_start, exec));
     } else {
         left_end = right = left;
-        lm_factor_clear(desk->core);
-        desk->core_start = -1;
+        lm_factor_clear(scratch->core);
+        scratch->core_start = -1;
     }
-    lm_kernel->spread_factor(desk->core.counts, job->rows->columns, desk->lanes);
+    lm_kernel->spread_factor(scratch->core.counts, job->rows->columns, scratch->lanes);
     while (left < left_end || right < right_end) {
         lm_fringe fringes[2];
-        LM_TRY(next_fringe(&desk->caches[0], job->rows, &left, left_end, &fringes[0]));
-        LM_TRY(next_fringe(&desk->caches[1], job->rows, &right, right_end, &fringes[1]));
-        lm_kernel->add_fringes(fringes, starts, ends, desk->lanes, desk->scratch);
+        LM_TRY(next_fringe(&scratch->caches[0], job->rows, &left, left_end, &fringes[0]));
+        LM_TRY(next_fringe(&scratch->caches[1], job->rows, &right, right_end, &fringes[1]));
+        lm_kernel->add_fringes(fringes, starts, ends, scratch->lanes, scratch->fringe_rows);
     }
     const int64_t *index = job->rows->index;
     bool finite = lm_kernel->store_factors(
-        desk->lanes, (lm_span){first, index ? index + first : NULL, count, count}, job->out);
+        scratch->lanes, (lm_span){first, index ? index + first : NULL, count, count}, job->out);
     return finite ? LM_OK : LM_OVERFLOW;
 }
 
 static lm_status factor_stretch(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk desk = job->desks[self->worker];
+    window_scratch scratch = job->scratch[self->worker];
     int lanes = lm_kernel->lanes;
     int64_t end = lm_min(job->rows->count, (task + 1) * job->stretch);
     int64_t last_start = job->starts[end - 1] + PIECE - 1;
     for (int64_t first = task * job->stretch; first < end; first += lanes) {
         if (first % 256 == 0) LM_TRY(lm_check(self));
-        LM_TRY(factor_lanes(job, &desk, first, (int)lm_min(lanes, end - first), last_start, self));
+        LM_TRY(
+            factor_lanes(job, &scratch, first, (int)lm_min(lanes, end - first), last_start, self));
     }
     return LM_OK;
 }
 
-static desk desk_new(lm_arena *arena, int m, int64_t most_stacked) {
+static window_scratch scratch_new(lm_arena *arena, int m, int64_t most_stacked) {
     int64_t record = lm_record_size(m, m);
-    desk desk = {
+    window_scratch scratch = {
         .space = lm_workspace_new(arena, m, CACHE_ROWS),
         .suffixes = lm_doubles(arena, most_stacked * record),
         .prefix = lm_factor_new(arena, m, m),
         .core = lm_factor_new(arena, m, m),
         .core_start = -1,
         .lanes = lm_doubles(arena, record * LM_PAD),
-        .scratch = lm_doubles(arena, (2 * LM_FRINGE_ROWS + 1) * (int64_t)m * LM_PAD),
+        .fringe_rows = lm_doubles(arena, (2 * LM_FRINGE_ROWS + 1) * (int64_t)m * LM_PAD),
     };
     for (int c = 0; c < 2; c++) {
         lm_panel counts = {lm_doubles(arena, CACHE_ROWS * LM_COUNTS), CACHE_ROWS, LM_COUNTS};
-        desk.caches[c] = (cache){lm_block_new(arena, m, CACHE_ROWS), counts, 0};
+        scratch.caches[c] = (cache){lm_block_new(arena, m, CACHE_ROWS), counts, 0};
     }
-    return desk;
+    return scratch;
 }
 
 lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, const int64_t *ends,
@@ -180,9 +183,9 @@ lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, cons
     int64_t tasks = lm_ceil_div(n, stretch);
     int workers = lm_workers(exec, tasks, (double)n * 40 * m * m);
     lm_arena arena = {0};
-    job.desks = lm_take(&arena, workers, sizeof(desk));
-    for (int w = 0; job.desks && w < workers; w++)
-        job.desks[w] = desk_new(&arena, m, job.most_stacked);
+    job.scratch = lm_take(&arena, workers, sizeof(window_scratch));
+    for (int w = 0; job.scratch && w < workers; w++)
+        job.scratch[w] = scratch_new(&arena, m, job.most_stacked);
     lm_job work = {tasks, workers, &job, factor_stretch, NULL};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
 }

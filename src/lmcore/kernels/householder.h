@@ -56,7 +56,7 @@ static void reflect(double tau, const double *v, ptrdiff_t count, lm_panel x) {
     reflect_all(tau, v, count, x, (lm_panel){x.data + 1, x.stride, x.columns}, 0);
 }
 
-static void absorb(lm_panel root, lm_panel block, int rows) {
+static void update_qr(lm_panel root, lm_panel block, int rows) {
     ptrdiff_t count = rows & -LM_PAD; /* tells the compiler that no partial vector is left */
     for (int j = 0; j < block.columns; j++) {
         double *v = lm_column(block, j);

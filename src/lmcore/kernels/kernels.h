@@ -1,6 +1,7 @@
 /* The inner loops. Each instruction set has one table of them, built from the same source.
  *
- * "Padded" lengths are multiples of LM_PAD. No pointer need be aligned. */
+ * "Padded" lengths are multiples of LM_PAD. No pointer need be aligned. A name in brackets is
+ * the BLAS or LAPACK routine that does the same job. */
 #ifndef LM_KERNELS_H
 #define LM_KERNELS_H
 
@@ -46,7 +47,7 @@ typedef struct {
     int64_t first;
     const int64_t *index;
     int count;
-    int reach; /* rows up to here are fetched early, as packing goes */
+    int prefetch_end; /* rows up to here are fetched early, as packing goes */
 } lm_span;
 
 /* Memory that will be read next, in pieces as long as a column of the block in hand. A product
@@ -88,27 +89,29 @@ typedef struct {
                    double *lo);
 
     /* out += sign a'b, over padded rows. If a and b start together, only the upper triangle of
-     * `out` is meaningful afterwards. */
+     * `out` is meaningful afterwards (gemm, or syrk). */
     void (*cross)(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead);
-    /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block. */
+    /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block (gemm).
+     */
     void (*multiply)(lm_panel a, lm_panel b, int rows, bool add, lm_panel out);
 
     double (*dot)(const double *x, const double *y, ptrdiff_t count);
-    /* y += factor x */
+    /* y += factor x (axpy) */
     void (*add_scaled)(double *y, double factor, const double *x, ptrdiff_t count);
     /* Both at once, so that reading x overlaps with the update: returns x'z, and y += factor w. */
     double (*dot_and_add)(const double *x, const double *z, double *y, double factor,
                           const double *w, ptrdiff_t count);
-    /* The Euclidean norm of values whose squares may overflow or underflow. */
+    /* The Euclidean norm of values whose squares may overflow or underflow (nrm2). */
     double (*scaled_norm)(const double *x, ptrdiff_t count);
 
     /* The reflection I - tau [1; v][1; v]' that takes [*head; tail] to [norm; 0], up to sign.
-     * Writes the signed norm to *head and v to `tail`, and returns tau. */
+     * Writes the signed norm to *head and v to `tail`, and returns tau (larfg). */
     double (*make_reflection)(double *head, double *tail, ptrdiff_t count);
-    /* Applies it to each column of `x`, whose first entry is the head. */
+    /* Applies it to each column of `x`, whose first entry is the head (larf). */
     void (*reflect)(double tau, const double *v, ptrdiff_t count, lm_panel x);
-    /* Householder QR of the upper triangle `root` stacked on the padded rows, which it destroys. */
-    void (*absorb)(lm_panel root, lm_panel block, int rows);
+    /* Householder QR of the upper triangle `root` stacked on the padded rows, which it destroys
+     * (tpqrt, unblocked, and without keeping Q). */
+    void (*update_qr)(lm_panel root, lm_panel block, int rows);
 
     /* A vector of factors, one window to a lane, with entries `lanes` apart: start from one factor,
      * then add the rows of the fringes that lie in each lane's window. A fringe has at most

@@ -28,7 +28,7 @@ INLINE vec dot_lanes(const vec *x, const vec *y, int count) {
 }
 
 /* Householder QR of each lane's triangle stacked on its `count` rows. */
-static void absorb_lanes(vec *root, int m, vec *rows, int count) {
+static void update_qr_lanes(vec *root, int m, vec *rows, int count) {
     for (ptrdiff_t j = 0; j < m; j++) {
         vec *v = rows + j * count, alpha = root[j * m + j], unscale = splat(1);
         vec squares = alpha * alpha + dot_lanes(v, v, count);
@@ -113,7 +113,7 @@ static void add_fringes(const lm_fringe fringes[2], const int64_t *starts, const
         hi[j] = high;
         lo[j] = low;
     }
-    absorb_lanes(lo + m, m, rows, count + 1);
+    update_qr_lanes(lo + m, m, rows, count + 1);
 }
 
 /* A batch has too many streams for the CPU to follow by itself. */

@@ -66,11 +66,12 @@ INLINE void pack_columns(const lm_array *array, lm_span rows, int done, const do
         if (adjacent) {
             const char *from = row_at(array, rows, 0) + offset;
             for (; i + LANES <= rows.count; i += LANES) {
-                if (rows.reach) __builtin_prefetch(from + (i + rows.count) * lm_size_of(type));
+                if (rows.prefetch_end)
+                    __builtin_prefetch(from + (i + rows.count) * lm_size_of(type));
                 store(to + i, read_adjacent(from + i * lm_size_of(type), type) - centre);
             }
         }
-        for (; rows.index && i < lm_min(rows.count, rows.reach - ROWS_AHEAD); i++) {
+        for (; rows.index && i < lm_min(rows.count, rows.prefetch_end - ROWS_AHEAD); i++) {
             __builtin_prefetch(row_at(array, rows, i + ROWS_AHEAD) + offset, 0, 2);
             to[i] = read_one(row_at(array, rows, i) + offset, type) - centre;
         }
@@ -107,7 +108,7 @@ INLINE int pack_tiles(const lm_array *array, lm_span rows, const double *shift, 
     for (; i + LANES <= rows.count; i += LANES) {
         const char *from[LANES];
         UNROLL for (int l = 0; l < LANES; l++) from[l] = row_at(array, rows, i + l);
-        for (int l = 0; l < LANES && i + l + ROWS_AHEAD < rows.reach; l++) {
+        for (int l = 0; l < LANES && i + l + ROWS_AHEAD < rows.prefetch_end; l++) {
             const char *next = row_at(array, rows, i + l + ROWS_AHEAD);
             for (int byte = 0; byte < bytes; byte += LINE) __builtin_prefetch(next + byte, 0, 2);
             if (rows.index) __builtin_prefetch(next + bytes - 1, 0, 2);

@@ -222,12 +222,12 @@ lm_rows lm_rows_bare(const lm_rows *rows) {
     return bare;
 }
 
-void lm_rows_append(lm_rows *part, lm_array *room, const lm_rows *rows, int first, int count) {
-    part->arrays = room;
+void lm_rows_append(lm_rows *part, lm_array *arrays, const lm_rows *rows, int first, int count) {
+    part->arrays = arrays;
     part->columns += count;
     for (const lm_array *array = rows->arrays; count > 0; array++) {
         if (first < array->width) {
-            lm_array *piece = &room[part->array_count++];
+            lm_array *piece = &arrays[part->array_count++];
             *piece = *array;
             if (first > 0) piece->data += first * array->column_stride;
             piece->width = (int)lm_min(count, array->width - first);

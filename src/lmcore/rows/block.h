@@ -22,7 +22,7 @@ typedef struct {
 /* A good capacity for this many columns. */
 int lm_block_rows(int columns);
 
-/* With room for one more row than `capacity`. */
+/* It can hold one more row than `capacity`. */
 lm_block lm_block_new(lm_arena *arena, int columns, int capacity);
 
 /* One for each worker. */
@@ -40,8 +40,8 @@ static inline lm_panel lm_block_data(const lm_block *block) {
 /* Multiplies the data by column 0. */
 void lm_block_weigh(lm_block *block);
 
-/* Appends columns first .. first + count of `rows` to `part`, whose arrays are `room`. */
-void lm_rows_append(lm_rows *part, lm_array *room, const lm_rows *rows, int first, int count);
+/* Appends columns first .. first + count of `rows` to `part`, which keeps them in `arrays`. */
+void lm_rows_append(lm_rows *part, lm_array *arrays, const lm_rows *rows, int first, int count);
 
 /* The same rows, weights and options, with no columns. */
 lm_rows lm_rows_bare(const lm_rows *rows);

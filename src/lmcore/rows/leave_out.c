@@ -13,7 +13,7 @@ typedef struct {
     lm_panel residual_shifts, leverage_shifts; /* a column per node */
     lm_panel changes, on_axes, first, latest, work;
     double *shares, *steps, *once, *units, *ones, *sums;
-} desk;
+} leave_out_scratch;
 
 typedef struct {
     const lm_rows *rows;
@@ -22,7 +22,7 @@ typedef struct {
     lm_panel to_residuals, filter, axes, from_axes;
     double *sums;
     uint8_t *refit;
-    desk *desks;
+    leave_out_scratch *scratch;
 } job;
 
 static double weight_of(const lm_block *block, int i) {
@@ -31,17 +31,17 @@ static double weight_of(const lm_block *block, int i) {
 
 /* Leaving out a row lowers each scaled column's variance by D, and so turns the ridge matrix
  * A = X'X + penalty I into A - penalty D. Finds D, and returns its largest entry. */
-static double find_changes(const job *job, desk *desk, uint8_t *refit) {
-    const lm_block *block = &desk->mapped.block;
+static double find_changes(const job *job, leave_out_scratch *scratch, uint8_t *refit) {
+    const lm_block *block = &scratch->mapped.block;
     double total = job->smoother->weight, largest = 0;
     for (int i = 0; i < block->padded; i++) {
-        double weight = weight_of(block, i) * desk->shares[i], most = 0;
+        double weight = weight_of(block, i) * scratch->shares[i], most = 0;
         double unit = weight < total / 2 ? 1 / (total - weight) : 0;
-        for (int j = 0; j < desk->work.columns; j++) {
+        for (int j = 0; j < scratch->work.columns; j++) {
             double x = lm_column(block->panel, j + 1)[i] * job->smoother->scales[j];
-            double change = (total * unit * x * x * desk->shares[i] - weight) * unit;
-            lm_column(desk->work, j)[i] = x;
-            lm_column(desk->changes, j)[i] = change;
+            double change = (total * unit * x * x * scratch->shares[i] - weight) * unit;
+            lm_column(scratch->work, j)[i] = x;
+            lm_column(scratch->changes, j)[i] = change;
             most = lm_greater(most, fabs(change));
         }
         if (unit > 0 && most <= MOST_CHANGE) {
@@ -49,100 +49,107 @@ static double find_changes(const job *job, desk *desk, uint8_t *refit) {
             continue;
         }
         if (weight > 0) refit[i] = true;
-        for (int j = 0; j < desk->work.columns; j++) lm_column(desk->changes, j)[i] = 0;
+        for (int j = 0; j < scratch->work.columns; j++) lm_column(scratch->changes, j)[i] = 0;
     }
     return largest;
 }
 
-/* out = A^-1 x, for each row's x given on the principal axes. Uses desk->work. */
-static void solve_ridge(const job *job, desk *desk, lm_panel on_axes, double penalty,
-                        lm_panel out) {
-    int rows = desk->mapped.block.padded;
+/* out = A^-1 x, for each row's x given on the principal axes. Uses scratch->work. */
+static void solve_ridge(const job *job, leave_out_scratch *scratch, lm_panel on_axes,
+                        double penalty, lm_panel out) {
+    int rows = scratch->mapped.block.padded;
     for (int j = 0; j < on_axes.columns; j++) {
-        double *from = lm_column(on_axes, j), *to = lm_column(desk->work, j);
+        double *from = lm_column(on_axes, j), *to = lm_column(scratch->work, j);
         double unit = 1 / (lm_square(job->smoother->singular[j]) + penalty);
         for (int i = 0; i < rows; i++) to[i] = from[i] * unit;
     }
-    lm_kernel->multiply(desk->work, job->from_axes, rows, false, out);
+    lm_kernel->multiply(scratch->work, job->from_axes, rows, false, out);
 }
 
 /* How one node's residuals and leverages shift, by the Neumann series of (A - penalty D)^-1. */
-static void find_shifts(const job *job, desk *desk, int node, double largest_change) {
+static void find_shifts(const job *job, leave_out_scratch *scratch, int node,
+                        double largest_change) {
     const lm_smoother *smoother = job->smoother;
-    int p = job->axes.columns, rows = desk->mapped.block.padded;
+    int p = job->axes.columns, rows = scratch->mapped.block.padded;
     int model = (int)smoother->nodes[node];
     double penalty = smoother->penalties[model];
     double rate = largest_change * penalty / (lm_square(smoother->singular[p - 1]) + penalty);
     double tail = largest_change; /* a bound, relative to what the penalty does to the fit */
-    double *residuals = lm_column(desk->residual_shifts, node);
-    double *leverages = lm_column(desk->leverage_shifts, node);
+    double *residuals = lm_column(scratch->residual_shifts, node);
+    double *leverages = lm_column(scratch->leverage_shifts, node);
     lm_zero(residuals, rows);
     lm_zero(leverages, rows);
     lm_panel slopes = {(double *)smoother->slopes + (ptrdiff_t)node * p, p, 1};
-    solve_ridge(job, desk, desk->on_axes, penalty, desk->first);
-    for (lm_panel term = desk->first;; term = desk->latest) {
-        double *restrict steps = desk->steps;
+    solve_ridge(job, scratch, scratch->on_axes, penalty, scratch->first);
+    for (lm_panel term = scratch->first;; term = scratch->latest) {
+        double *restrict steps = scratch->steps;
         lm_zero(steps, rows);
         for (int j = 0; j < p; j++) {
-            const double *change = lm_column(desk->changes, j), *first = lm_column(desk->first, j);
-            double *from = lm_column(term, j), *to = lm_column(desk->latest, j);
+            const double *change = lm_column(scratch->changes, j),
+                         *first = lm_column(scratch->first, j);
+            double *from = lm_column(term, j), *to = lm_column(scratch->latest, j);
             for (int i = 0; i < rows; i++) {
                 to[i] = penalty * change[i] * from[i];
                 steps[i] += to[i] * first[i];
             }
         }
         lm_add_scaled(leverages, 1, steps, rows);
-        lm_kernel->multiply(desk->latest, slopes, rows, false, (lm_panel){steps, 0, 1});
+        lm_kernel->multiply(scratch->latest, slopes, rows, false, (lm_panel){steps, 0, 1});
         lm_add_scaled(residuals, -1, steps, rows);
         if (!((tail *= rate) > SERIES_TOLERANCE)) return;
-        lm_kernel->multiply(desk->latest, job->axes, rows, false, desk->work);
-        solve_ridge(job, desk, desk->work, penalty, desk->latest);
+        lm_kernel->multiply(scratch->latest, job->axes, rows, false, scratch->work);
+        solve_ridge(job, scratch, scratch->work, penalty, scratch->latest);
     }
 }
 
-static lm_status rescale(const job *job, desk *desk, uint8_t *refit, const lm_exec *exec) {
+static lm_status rescale(const job *job, leave_out_scratch *scratch, uint8_t *refit,
+                         const lm_exec *exec) {
     const lm_smoother *smoother = job->smoother;
-    int rows = desk->mapped.block.padded;
-    double largest = find_changes(job, desk, refit);
-    lm_kernel->multiply(desk->work, job->axes, rows, false, desk->on_axes);
+    int rows = scratch->mapped.block.padded;
+    double largest = find_changes(job, scratch, refit);
+    lm_kernel->multiply(scratch->work, job->axes, rows, false, scratch->on_axes);
     /* Past the rank a row has only rounding, which a small penalty would magnify. */
     for (int j = 0; j < job->axes.columns; j++) {
-        if (smoother->singular[j] == 0) lm_zero(lm_column(desk->on_axes, j), rows);
+        if (smoother->singular[j] == 0) lm_zero(lm_column(scratch->on_axes, j), rows);
     }
     for (int node = 0; node < smoother->node_count; node++) {
         LM_TRY(lm_check(exec));
-        find_shifts(job, desk, node, largest);
+        find_shifts(job, scratch, node, largest);
     }
     lm_panel weights = {(double *)smoother->interpolation, smoother->node_count, smoother->models};
-    lm_kernel->multiply(desk->residual_shifts, weights, rows, true, desk->residuals);
-    lm_kernel->multiply(desk->leverage_shifts, weights, rows, true, desk->leverages);
+    lm_kernel->multiply(scratch->residual_shifts, weights, rows, true, scratch->residuals);
+    lm_kernel->multiply(scratch->leverage_shifts, weights, rows, true, scratch->leverages);
     return LM_OK;
 }
 
-static lm_status find_errors(const job *job, desk *desk, uint8_t *refit, const lm_exec *exec) {
-    const lm_block *block = &desk->mapped.block;
-    lm_panel z = desk->mapped.out;
+static lm_status find_errors(const job *job, leave_out_scratch *scratch, uint8_t *refit,
+                             const lm_exec *exec) {
+    const lm_block *block = &scratch->mapped.block;
+    lm_panel z = scratch->mapped.out;
     int rows = block->padded;
     /* Only one of a row's repeats is left out. */
     for (int i = 0; i < rows; i++)
-        desk->shares[i] = weight_of(block, i) == 0 ? 0 : job->rows->freq ? 1 / block->freq[i] : 1;
-    lm_kernel->multiply(z, job->to_residuals, rows, false, desk->residuals);
+        scratch->shares[i] = weight_of(block, i) == 0 ? 0
+                             : job->rows->freq        ? 1 / block->freq[i]
+                                                      : 1;
+    lm_kernel->multiply(z, job->to_residuals, rows, false, scratch->residuals);
     for (int j = 0; j < z.columns - 1; j++)
         lm_kernel->scale_rows(lm_columns(z, j, 1), rows, lm_column(z, j));
     for (int i = 0; i < rows; i++) lm_column(z, z.columns - 1)[i] = weight_of(block, i);
-    lm_kernel->multiply(z, job->filter, rows, false, desk->leverages);
-    if (job->smoother->penalties) LM_TRY(rescale(job, desk, refit, exec));
-    lm_kernel->scale_rows(desk->leverages, rows, desk->shares);
+    lm_kernel->multiply(z, job->filter, rows, false, scratch->leverages);
+    if (job->smoother->penalties) LM_TRY(rescale(job, scratch, refit, exec));
+    lm_kernel->scale_rows(scratch->leverages, rows, scratch->shares);
     return LM_OK;
 }
 
-static void add_errors(const job *job, desk *desk, uint8_t *refit) {
-    const lm_block *block = &desk->mapped.block;
+static void add_errors(const job *job, leave_out_scratch *scratch, uint8_t *refit) {
+    const lm_block *block = &scratch->mapped.block;
     int models = job->smoother->models, rows = block->count;
-    double *restrict most = desk->steps, *restrict once = desk->once, *restrict unit = desk->units;
+    double *restrict most = scratch->steps, *restrict once = scratch->once,
+                     *restrict unit = scratch->units;
     lm_zero(most, rows);
     for (int model = 0; model < models; model++) {
-        const double *leverages = lm_column(desk->leverages, model);
+        const double *leverages = lm_column(scratch->leverages, model);
         for (int i = 0; i < rows; i++) most[i] = lm_greater(most[i], leverages[i]);
     }
     /* Residuals carry the root of the weight of all of a row's repeats. */
@@ -150,33 +157,33 @@ static void add_errors(const job *job, desk *desk, uint8_t *refit) {
     for (int i = 0; i < rows; i++) {
         refit[i] |= most[i] > 1 - LEAST_ROOM;
         unit[i] = refit[i] ? 0 : 1 / total;
-        once[i] = desk->shares[i] * weight_of(block, i) * unit[i];
+        once[i] = scratch->shares[i] * weight_of(block, i) * unit[i];
         squared_shares += once[i] * weight_of(block, i) * unit[i];
     }
     for (int model = 0; model < models; model++) {
-        double *restrict terms = lm_column(desk->residuals, model);
-        double *restrict each = lm_column(desk->leverages, model);
+        double *restrict terms = lm_column(scratch->residuals, model);
+        double *restrict each = lm_column(scratch->leverages, model);
         for (int i = 0; i < rows; i++) {
             terms[i] = lm_square(terms[i] / lm_greater(1 - each[i], LEAST_ROOM)) * unit[i];
-            each[i] = terms[i] * desk->shares[i];
+            each[i] = terms[i] * scratch->shares[i];
         }
-        desk->sums[model] += lm_dot(terms, desk->ones, rows);
-        desk->sums[models + model] += squared_shares;
-        desk->sums[2 * models + model] += lm_dot(terms, once, rows);
-        desk->sums[3 * models + model] += lm_dot(terms, each, rows);
+        scratch->sums[model] += lm_dot(terms, scratch->ones, rows);
+        scratch->sums[models + model] += squared_shares;
+        scratch->sums[2 * models + model] += lm_dot(terms, once, rows);
+        scratch->sums[3 * models + model] += lm_dot(terms, each, rows);
     }
 }
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk *desk = &job->desks[self->worker];
-    lm_zero(desk->sums, SUMS * job->smoother->models);
+    leave_out_scratch *scratch = &job->scratch[self->worker];
+    lm_zero(scratch->sums, SUMS * job->smoother->models);
     int64_t end = lm_task_end(job->cut, task);
-    for (int64_t row = task * job->cut.step; row < end; row += desk->mapped.block.count) {
+    for (int64_t row = task * job->cut.step; row < end; row += scratch->mapped.block.count) {
         LM_TRY(lm_check(self));
-        LM_TRY(lm_mapped_load(&desk->mapped, job->rows, row, end));
-        LM_TRY(find_errors(job, desk, job->refit + row, self));
-        add_errors(job, desk, job->refit + row);
+        LM_TRY(lm_mapped_load(&scratch->mapped, job->rows, row, end));
+        LM_TRY(find_errors(job, scratch, job->refit + row, self));
+        add_errors(job, scratch, job->refit + row);
     }
     return LM_OK;
 }
@@ -184,7 +191,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     (void)task;
     const job *job = context;
-    lm_add_scaled(job->sums, 1, job->desks[self->worker].sums, SUMS * job->smoother->models);
+    lm_add_scaled(job->sums, 1, job->scratch[self->worker].sums, SUMS * job->smoother->models);
     return LM_OK;
 }
 
@@ -224,21 +231,23 @@ lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoo
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, extra, exec);
     lm_arena arena = {0};
     prepare(&job, map->outputs, p, &arena);
-    job.desks = lm_take(&arena, workers, sizeof(desk));
-    for (int w = 0; job.desks && w < workers; w++) {
-        desk *desk = &job.desks[w];
-        desk->mapped = lm_mapped_new(&arena, rows, map);
-        desk->residuals = lm_mapped_panel(&arena, &desk->mapped, models);
-        desk->leverages = lm_mapped_panel(&arena, &desk->mapped, models);
-        desk->residual_shifts = lm_mapped_panel(&arena, &desk->mapped, smoother->node_count);
-        desk->leverage_shifts = lm_mapped_panel(&arena, &desk->mapped, smoother->node_count);
-        lm_panel *by_predictor[] = {&desk->changes, &desk->on_axes, &desk->first, &desk->latest,
-                                    &desk->work};
-        for (int i = 0; i < 5; i++) *by_predictor[i] = lm_mapped_panel(&arena, &desk->mapped, p);
-        double **by_row[] = {&desk->shares, &desk->steps, &desk->once, &desk->units, &desk->ones};
-        for (int i = 0; i < 5; i++) *by_row[i] = lm_mapped_panel(&arena, &desk->mapped, 1).data;
-        for (int i = 0; desk->ones && i < desk->mapped.block.capacity; i++) desk->ones[i] = 1;
-        desk->sums = lm_doubles(&arena, SUMS * models);
+    job.scratch = lm_take(&arena, workers, sizeof(leave_out_scratch));
+    for (int w = 0; job.scratch && w < workers; w++) {
+        leave_out_scratch *scratch = &job.scratch[w];
+        scratch->mapped = lm_mapped_new(&arena, rows, map);
+        scratch->residuals = lm_mapped_panel(&arena, &scratch->mapped, models);
+        scratch->leverages = lm_mapped_panel(&arena, &scratch->mapped, models);
+        scratch->residual_shifts = lm_mapped_panel(&arena, &scratch->mapped, smoother->node_count);
+        scratch->leverage_shifts = lm_mapped_panel(&arena, &scratch->mapped, smoother->node_count);
+        lm_panel *by_predictor[] = {&scratch->changes, &scratch->on_axes, &scratch->first,
+                                    &scratch->latest, &scratch->work};
+        for (int i = 0; i < 5; i++) *by_predictor[i] = lm_mapped_panel(&arena, &scratch->mapped, p);
+        double **by_row[] = {&scratch->shares, &scratch->steps, &scratch->once, &scratch->units,
+                             &scratch->ones};
+        for (int i = 0; i < 5; i++) *by_row[i] = lm_mapped_panel(&arena, &scratch->mapped, 1).data;
+        for (int i = 0; scratch->ones && i < scratch->mapped.block.capacity; i++)
+            scratch->ones[i] = 1;
+        scratch->sums = lm_doubles(&arena, SUMS * models);
     }
     lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));

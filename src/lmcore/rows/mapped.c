@@ -16,13 +16,13 @@ lm_mapped lm_mapped_new(lm_arena *arena, const lm_rows *rows, const lm_map *map)
     lm_mapped self = {
         .map = map,
         .block = lm_block_new(arena, rows->columns, (int)lm_max(1, lm_min(capacity, rows->count))),
-        .reaches = lm_take_zeroed(arena, lm_ceil_div(map->outputs, GROUP), sizeof(int)),
+        .inputs_used = lm_take_zeroed(arena, lm_ceil_div(map->outputs, GROUP), sizeof(int)),
     };
     self.out = lm_mapped_panel(arena, &self, map->outputs);
-    for (int j = 0; self.reaches && j < map->outputs; j++) {
-        int reach = inputs, *known = &self.reaches[j / GROUP];
-        while (reach > *known && map->matrix[(ptrdiff_t)j * inputs + reach - 1] == 0) reach--;
-        *known = reach;
+    for (int j = 0; self.inputs_used && j < map->outputs; j++) {
+        int used = inputs, *known = &self.inputs_used[j / GROUP];
+        while (used > *known && map->matrix[(ptrdiff_t)j * inputs + used - 1] == 0) used--;
+        *known = used;
     }
     return self;
 }
@@ -34,7 +34,7 @@ lm_status lm_mapped_load(lm_mapped *self, const lm_rows *rows, int64_t first, in
     lm_panel matrix = {(double *)self->map->matrix, rows->columns + 1, self->map->outputs};
     for (int j = 0; j < matrix.columns; j += GROUP) {
         int width = (int)lm_min(GROUP, matrix.columns - j);
-        lm_kernel->multiply(lm_columns(block->panel, 0, self->reaches[j / GROUP]),
+        lm_kernel->multiply(lm_columns(block->panel, 0, self->inputs_used[j / GROUP]),
                             lm_columns(matrix, j, width), block->padded, false,
                             lm_columns(self->out, j, width));
     }

@@ -8,7 +8,7 @@ typedef struct {
     const lm_map *map;
     lm_block block;
     lm_panel out; /* 0 in dropped rows and padding; times the root of the weight, if there is one */
-    int *reaches; /* for each group of outputs, how many inputs they depend on */
+    int *inputs_used; /* for each group of outputs, how many inputs they depend on */
 } lm_mapped;
 
 lm_mapped lm_mapped_new(lm_arena *arena, const lm_rows *rows, const lm_map *map);

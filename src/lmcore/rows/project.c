@@ -9,7 +9,7 @@ typedef struct {
     double *out;
     /* Through one map: */
     int kept;
-    lm_mapped *desks;
+    lm_mapped *scratch;
     /* Or each row by its own member: */
     const lm_factors *factors;
     const double *slopes;
@@ -25,17 +25,17 @@ static void blank_dropped(const lm_block *block, double *out) {
 
 static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    lm_mapped *desk = &job->desks[self->worker];
-    int outputs = desk->out.columns, kept = job->kept;
+    lm_mapped *mapped = &job->scratch[self->worker];
+    int outputs = mapped->out.columns, kept = job->kept;
     int64_t end = lm_task_end(job->cut, task);
-    for (int64_t row = task * job->cut.step; row < end; row += desk->block.count) {
+    for (int64_t row = task * job->cut.step; row < end; row += mapped->block.count) {
         if (outputs > 64) LM_TRY(lm_check(self));
-        LM_TRY(lm_mapped_load(desk, job->rows, row, end));
-        if (kept < outputs) lm_mapped_squares(desk, kept, outputs, lm_column(desk->out, kept));
+        LM_TRY(lm_mapped_load(mapped, job->rows, row, end));
+        if (kept < outputs) lm_mapped_squares(mapped, kept, outputs, lm_column(mapped->out, kept));
         for (int j = 0; j < lm_min(kept + 1, outputs); j++) {
             double *to = job->out + j * job->rows->count + row;
-            lm_copy(to, lm_column(desk->out, j), desk->block.count);
-            blank_dropped(&desk->block, to);
+            lm_copy(to, lm_column(mapped->out, j), mapped->block.count);
+            blank_dropped(&mapped->block, to);
         }
     }
     return LM_OK;
@@ -46,8 +46,9 @@ lm_status lm_project(const lm_rows *rows, const lm_map *map, int kept, double *o
     job job = {.rows = rows, .cut = lm_cut_rows(rows->count, 256), .out = out, .kept = kept};
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0, exec);
     lm_arena arena = {0};
-    job.desks = lm_take(&arena, workers, sizeof *job.desks);
-    for (int w = 0; job.desks && w < workers; w++) job.desks[w] = lm_mapped_new(&arena, rows, map);
+    job.scratch = lm_take(&arena, workers, sizeof *job.scratch);
+    for (int w = 0; job.scratch && w < workers; w++)
+        job.scratch[w] = lm_mapped_new(&arena, rows, map);
     lm_job work = {job.cut.tasks, workers, &job, map_task, NULL};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
 }

@@ -9,7 +9,7 @@ typedef struct {
     lm_panel meat, sums;
     double *running;
     int64_t skipped;
-} desk;
+} meat_scratch;
 
 typedef struct {
     const lm_rows *rows;
@@ -17,17 +17,18 @@ typedef struct {
     lm_cut cut;
     lm_panel meat;
     int64_t skipped;
-    desk *desks;
+    meat_scratch *scratch;
 } job;
 
-/* Leaves the scores of a block of rows first .. end in desk->mapped.out. Where each row stands
+/* Leaves the scores of a block of rows first .. end in scratch->mapped.out. Where each row stands
  * `alone`, its repeats are separate terms, and so count under the square. */
-static lm_status load_scores(const job *job, desk *desk, int64_t first, int64_t end, bool alone) {
-    lm_block *block = &desk->mapped.block;
-    LM_TRY(lm_mapped_load(&desk->mapped, job->rows, first, end));
+static lm_status load_scores(const job *job, meat_scratch *scratch, int64_t first, int64_t end,
+                             bool alone) {
+    lm_block *block = &scratch->mapped.block;
+    LM_TRY(lm_mapped_load(&scratch->mapped, job->rows, first, end));
     int k = job->meat.columns, power = job->kind->leverage_power;
-    double *residuals = lm_column(desk->mapped.out, k), *leverages = desk->sums.data;
-    if (power) lm_mapped_squares(&desk->mapped, 0, k, leverages);
+    double *residuals = lm_column(scratch->mapped.out, k), *leverages = scratch->sums.data;
+    if (power) lm_mapped_squares(&scratch->mapped, 0, k, leverages);
     for (int i = 0; alone && job->rows->freq && i < block->count; i++) {
         if (block->freq[i] == 0) continue;
         residuals[i] /= sqrt(block->freq[i]);
@@ -35,26 +36,26 @@ static lm_status load_scores(const job *job, desk *desk, int64_t first, int64_t 
     }
     for (int i = 0; power && i < block->count; i++) {
         double room = 1 - leverages[i];
-        desk->skipped += room < LM_LEAST_ROOM;
+        scratch->skipped += room < LM_LEAST_ROOM;
         residuals[i] = room < LM_LEAST_ROOM ? 0 : residuals[i] / (power == 1 ? sqrt(room) : room);
     }
-    lm_kernel->scale_rows(lm_columns(desk->mapped.out, 0, k), block->padded, residuals);
+    lm_kernel->scale_rows(lm_columns(scratch->mapped.out, 0, k), block->padded, residuals);
     return LM_OK;
 }
 
-static void add_products(desk *desk, lm_panel terms, int count) {
+static void add_products(meat_scratch *scratch, lm_panel terms, int count) {
     int padded = (int)lm_padded(count);
-    terms.columns = desk->meat.columns;
+    terms.columns = scratch->meat.columns;
     for (int j = 0; j < terms.columns; j++) lm_zero(lm_column(terms, j) + count, padded - count);
-    lm_kernel->cross(terms, terms, padded, 1, desk->meat, (lm_ahead){0});
+    lm_kernel->cross(terms, terms, padded, 1, scratch->meat, (lm_ahead){0});
 }
 
-static lm_status sum_rows(const job *job, desk *desk, int64_t row, int64_t end,
+static lm_status sum_rows(const job *job, meat_scratch *scratch, int64_t row, int64_t end,
                           const lm_exec *exec) {
-    for (; row < end; row += desk->mapped.block.count) {
+    for (; row < end; row += scratch->mapped.block.count) {
         LM_TRY(lm_check(exec));
-        LM_TRY(load_scores(job, desk, row, end, true));
-        add_products(desk, desk->mapped.out, desk->mapped.block.count);
+        LM_TRY(load_scores(job, scratch, row, end, true));
+        add_products(scratch, scratch->mapped.out, scratch->mapped.block.count);
     }
     return LM_OK;
 }
@@ -73,85 +74,85 @@ static int64_t cluster_from(const lm_sandwich *kind, int64_t row) {
 }
 
 /* The clusters that start in rows first .. end. */
-static lm_status sum_clusters(const job *job, desk *desk, int64_t first, int64_t end,
+static lm_status sum_clusters(const job *job, meat_scratch *scratch, int64_t first, int64_t end,
                               const lm_exec *exec) {
     const int64_t *starts = job->kind->starts;
     int64_t cluster = cluster_from(job->kind, first), last = starts[cluster_from(job->kind, end)];
-    lm_block *block = &desk->mapped.block;
+    lm_block *block = &scratch->mapped.block;
     for (int64_t row = starts[cluster]; row < last; row += block->count) {
         LM_TRY(lm_check(exec));
-        LM_TRY(load_scores(job, desk, row, last, false));
+        LM_TRY(load_scores(job, scratch, row, last, false));
         int finished = 0;
         for (int i = 0, stop; i < block->count; i = stop) {
             while (starts[cluster + 1] <= row + i) cluster++;
             stop = (int)lm_min(block->count, starts[cluster + 1] - row);
             bool whole = row + stop == starts[cluster + 1];
-            for (int j = 0; j < desk->meat.columns; j++) {
-                double sum = desk->running[j], *scores = lm_column(desk->mapped.out, j);
+            for (int j = 0; j < scratch->meat.columns; j++) {
+                double sum = scratch->running[j], *scores = lm_column(scratch->mapped.out, j);
                 for (int r = i; r < stop; r++) sum += scores[r];
-                lm_column(desk->sums, j)[finished] = sum;
-                desk->running[j] = whole ? 0 : sum;
+                lm_column(scratch->sums, j)[finished] = sum;
+                scratch->running[j] = whole ? 0 : sum;
             }
             finished += whole;
         }
-        if (finished) add_products(desk, desk->sums, finished);
+        if (finished) add_products(scratch, scratch->sums, finished);
     }
     return LM_OK;
 }
 
 /* Adds `sign` times the scores of `count` rows from `first` to the sums. Rows outside the data, and
  * those before `oldest`, have none. */
-static lm_status add_scores(const job *job, desk *desk, int64_t first, int count, int64_t oldest,
-                            double sign) {
+static lm_status add_scores(const job *job, meat_scratch *scratch, int64_t first, int count,
+                            int64_t oldest, double sign) {
     int64_t from = lm_max(first, oldest), to = lm_min(first + count, job->rows->count);
     if (from >= to) return LM_OK;
-    LM_TRY(load_scores(job, desk, from, to, false));
-    for (int j = 0; j < desk->meat.columns; j++)
-        lm_add_scaled(lm_column(desk->sums, j) + (from - first), sign,
-                      lm_column(desk->mapped.out, j), to - from);
+    LM_TRY(load_scores(job, scratch, from, to, false));
+    for (int j = 0; j < scratch->meat.columns; j++)
+        lm_add_scaled(lm_column(scratch->sums, j) + (from - first), sign,
+                      lm_column(scratch->mapped.out, j), to - from);
     return LM_OK;
 }
 
 /* The runs that end in rows first .. end, which go past the data's end. */
-static lm_status sum_runs(const job *job, desk *desk, int64_t first, int64_t end,
+static lm_status sum_runs(const job *job, meat_scratch *scratch, int64_t first, int64_t end,
                           const lm_exec *exec) {
     int64_t lags = job->kind->lags, oldest = lm_max(0, first - lags);
     for (int64_t row = oldest, count; row < end; row += count) {
         LM_TRY(lm_check(exec));
-        count = lm_min(desk->mapped.block.capacity, (row < first ? first : end) - row);
-        lm_zero(desk->sums.data, desk->sums.stride * desk->sums.columns);
-        LM_TRY(add_scores(job, desk, row, (int)count, oldest, 1));
-        LM_TRY(add_scores(job, desk, row - lags - 1, (int)count, oldest, -1));
-        for (int j = 0; j < desk->meat.columns; j++) {
-            double *steps = lm_column(desk->sums, j), sum = desk->running[j];
+        count = lm_min(scratch->mapped.block.capacity, (row < first ? first : end) - row);
+        lm_zero(scratch->sums.data, scratch->sums.stride * scratch->sums.columns);
+        LM_TRY(add_scores(job, scratch, row, (int)count, oldest, 1));
+        LM_TRY(add_scores(job, scratch, row - lags - 1, (int)count, oldest, -1));
+        for (int j = 0; j < scratch->meat.columns; j++) {
+            double *steps = lm_column(scratch->sums, j), sum = scratch->running[j];
             for (int i = 0; i < count; i++) steps[i] = sum += steps[i];
-            desk->running[j] = sum;
+            scratch->running[j] = sum;
         }
-        if (row >= first) add_products(desk, desk->sums, (int)count);
+        if (row >= first) add_products(scratch, scratch->sums, (int)count);
     }
     return LM_OK;
 }
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    desk *desk = &job->desks[self->worker];
-    lm_zero(desk->meat.data, desk->meat.stride * desk->meat.columns);
-    lm_zero(desk->running, desk->meat.columns);
-    desk->skipped = 0;
+    meat_scratch *scratch = &job->scratch[self->worker];
+    lm_zero(scratch->meat.data, scratch->meat.stride * scratch->meat.columns);
+    lm_zero(scratch->running, scratch->meat.columns);
+    scratch->skipped = 0;
     return (job->kind->starts ? sum_clusters
             : job->kind->lags
                 ? sum_runs
-                : sum_rows)(job, desk, task * job->cut.step, lm_task_end(job->cut, task), self);
+                : sum_rows)(job, scratch, task * job->cut.step, lm_task_end(job->cut, task), self);
 }
 
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     (void)task;
     job *job = context;
-    const desk *desk = &job->desks[self->worker];
+    const meat_scratch *scratch = &job->scratch[self->worker];
     for (int j = 0; j < job->meat.columns; j++)
         lm_add_scaled(lm_column(job->meat, j), 1 / (1.0 + (double)job->kind->lags),
-                      lm_column(desk->meat, j), j + 1);
-    job->skipped += desk->skipped;
+                      lm_column(scratch->meat, j), j + 1);
+    job->skipped += scratch->skipped;
     return LM_OK;
 }
 
@@ -164,13 +165,13 @@ lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kin
     job.cut.tasks = lm_ceil_div(job.cut.rows, job.cut.step);
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0.5 * k * k, exec);
     lm_arena arena = {0};
-    job.desks = lm_take(&arena, workers, sizeof(desk));
-    for (int w = 0; job.desks && w < workers; w++) {
-        desk *desk = &job.desks[w];
-        desk->mapped = lm_mapped_new(&arena, rows, map);
-        desk->meat = (lm_panel){lm_doubles(&arena, (int64_t)k * k), k, k};
-        desk->sums = lm_mapped_panel(&arena, &desk->mapped, k + 1);
-        desk->running = lm_doubles(&arena, k);
+    job.scratch = lm_take(&arena, workers, sizeof(meat_scratch));
+    for (int w = 0; job.scratch && w < workers; w++) {
+        meat_scratch *scratch = &job.scratch[w];
+        scratch->mapped = lm_mapped_new(&arena, rows, map);
+        scratch->meat = (lm_panel){lm_doubles(&arena, (int64_t)k * k), k, k};
+        scratch->sums = lm_mapped_panel(&arena, &scratch->mapped, k + 1);
+        scratch->running = lm_doubles(&arena, k);
     }
     lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);

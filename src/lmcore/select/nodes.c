@@ -13,7 +13,7 @@ typedef struct {
     int size, rank; /* of the terms that are in; the rank is a lower bound */
     double rss;     /* a lower bound for all the subsets below */
     uint8_t *states;
-    int64_t room;
+    int64_t capacity;
 } node;
 
 typedef struct lm_levels {
@@ -69,10 +69,10 @@ static void project_out(node *at, double *column, lm_lengths lengths) {
     at->rank += left > lm_most_noise(lengths);
     at->columns = later;
     if (left <= lm_least_noise(exactly_stored(lengths))) return;
-    int reach = at->rows;
-    while (column[reach - 1] == 0) reach--;
-    double tau = lm_kernel->make_reflection(column, column + 1, reach - 1);
-    lm_kernel->reflect(tau, column + 1, reach - 1, later);
+    int height = at->rows;
+    while (column[height - 1] == 0) height--;
+    double tau = lm_kernel->make_reflection(column, column + 1, height - 1);
+    lm_kernel->reflect(tau, column + 1, height - 1, later);
     at->columns = lm_below(later, 1);
     at->rows--;
 }
@@ -81,10 +81,10 @@ static void project_out(node *at, double *column, lm_lengths lengths) {
 static bool descend(lm_walker *walker, const node *parent, node *slot, node *child) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
     const lm_choice *choice = scaled->choice;
-    int64_t room = (int64_t)parent->rows * parent->columns.columns + 1;
-    if (slot->room < room) {
-        slot->room = lm_min(2 * room, (int64_t)scaled->depth * (scaled->p + 1) + 1);
-        slot->columns.data = lm_doubles(&walker->levels->arena, slot->room);
+    int64_t needed = (int64_t)parent->rows * parent->columns.columns + 1;
+    if (slot->capacity < needed) {
+        slot->capacity = lm_min(2 * needed, (int64_t)scaled->depth * (scaled->p + 1) + 1);
+        slot->columns.data = lm_doubles(&walker->levels->arena, slot->capacity);
         slot->states = lm_take(&walker->levels->arena, choice->terms, 1);
     }
     if (walker->levels->arena.failed) return false;
@@ -162,8 +162,8 @@ static survey examine(lm_walker *walker, node *at) {
         if (at->states[t] == LM_FREE) walker->levels->terms[found.terms++] = t;
     }
     /* Trying every column, or every pair of very many, costs less than a bound would. */
-    int room = choice->max_size - at->size;
-    found.factored = found.columns < at->rows && room > (found.columns > LM_MOST_FREE ? 2 : 1);
+    int vacancies = choice->max_size - at->size;
+    found.factored = found.columns < at->rows && vacancies > (found.columns > LM_MOST_FREE ? 2 : 1);
     if (found.factored) triangulate(walker, at, &found);
     return found;
 }
@@ -174,10 +174,10 @@ static bool worth(lm_walker *walker, const node *at, int taken, int least_gained
     int size = at->size + taken, rank = at->rank + (int)lm_max(0, least_gained);
     if (size > search->scaled.choice->max_size) return false;
     double limit = walker->limits[search->scaled.choice->gain ? rank : size];
-    if (lm_greater(rss, search->pool.floor) > limit) return false;
-    return limit >
-               search->pool.floor * (1 + 1e-9) + (search->scaled.choice->gain ? 1e-9 * limit : 0) ||
-           lm_pool_wins_tie(&search->pool, walker->states, size, rank);
+    if (lm_greater(rss, search->incumbents.floor) > limit) return false;
+    return limit > search->incumbents.floor * (1 + 1e-9) +
+                       (search->scaled.choice->gain ? 1e-9 * limit : 0) ||
+           lm_incumbents_wins_tie(&search->incumbents, walker->states, size, rank);
 }
 
 static bool is_plain(const lm_walker *walker, int t) {
@@ -244,7 +244,7 @@ static bool hand_over(lm_walker *walker, const node *at, const survey *found, in
 static int choose(lm_walker *walker, const survey *found, double rss) {
     const levels *levels = walker->levels;
     /* At the floor every subset ties, and the earliest terms win. */
-    if (rss <= walker->search->pool.floor * (1 + 1e-9) + lm_square(found->noise))
+    if (rss <= walker->search->incumbents.floor * (1 + 1e-9) + lm_square(found->noise))
         return levels->terms[0];
     int best = 0, best_class = -1;
     double best_worth = 0;
@@ -264,7 +264,7 @@ static int choose(lm_walker *walker, const survey *found, double rss) {
 static void drop_spare_constants(lm_walker *walker) {
     for (int t = 0, out = 0; t < walker->search->scaled.choice->terms; t++) {
         if (walker->states[t] == LM_IN || !is_constant(walker, t)) continue;
-        if (out >= walker->search->pool.keep) walker->states[t] = LM_OUT;
+        if (out >= walker->search->incumbents.keep) walker->states[t] = LM_OUT;
         out += walker->states[t] == LM_OUT;
     }
 }
@@ -274,7 +274,7 @@ static void leave_unvisited(lm_walker *walker, const node *at) {
         (int)lm_min(at->size + at->columns.columns - 1, walker->search->scaled.choice->max_size);
     for (int k = at->size; k <= most; k++)
         walker->bounds[k] =
-            lm_lesser(walker->bounds[k], lm_greater(at->rss, walker->search->pool.floor));
+            lm_lesser(walker->bounds[k], lm_greater(at->rss, walker->search->incumbents.floor));
 }
 
 /* The term to branch on, or -1 if the node is finished. */

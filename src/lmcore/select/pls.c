@@ -76,21 +76,21 @@ static lm_status find_components(pass *pass, lm_job *job, double *residual, lm_c
         LM_TRY(lm_check(exec));
         LM_TRY(lm_run(job, &quiet));
         if (k == wanted) return LM_OK;
-        double reach = orthogonalise(pass->weight, out->weights, p, k);
-        if (!(reach > EXHAUSTED * longest)) return LM_OK;
+        double weight_norm = orthogonalise(pass->weight, out->weights, p, k);
+        if (!(weight_norm > EXHAUSTED * longest)) return LM_OK;
         /* Once at least squares, dependent columns would go on into their null space. */
         bool fitted = out->residuals[k] <= EXHAUSTED * out->residuals[0] ||
-                      slope * reach <= EXHAUSTED * longest * out->residuals[k];
+                      slope * weight_norm <= EXHAUSTED * longest * out->residuals[k];
         if (fitted && depth < p) return LM_OK;
-        double length = orthogonalise(pass->image, out->scores, depth, k) / reach;
+        double length = orthogonalise(pass->image, out->scores, depth, k) / weight_norm;
         if (!isfinite(length)) return LM_OVERFLOW;
         if (!(length > EXHAUSTED * longest)) return LM_OK;
         longest = lm_greater(longest, length);
 
         double *weight = out->weights + k * p, *score = out->scores + k * depth;
         double *rotation = out->rotations + k * p;
-        divide(weight, pass->weight, reach, p);
-        divide(score, pass->image, reach * length, depth);
+        divide(weight, pass->weight, weight_norm, p);
+        divide(score, pass->image, weight_norm * length, depth);
         lm_copy(rotation, weight, p);
         for (int i = 0; i < k; i++)
             lm_add_scaled(rotation, -lm_dot(out->loadings + i * p, weight, p),

@@ -19,10 +19,10 @@ void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state) {
     }
 }
 
-static void read_pool(lm_walker *walker) {
-    lm_pool *pool = &walker->search->pool;
-    int version = pool->version;
-    if (walker->version != version) lm_pool_limits(pool, walker->limits);
+static void read_limits(lm_walker *walker) {
+    lm_incumbents *incumbents = &walker->search->incumbents;
+    int version = incumbents->version;
+    if (walker->version != version) lm_incumbents_limits(incumbents, walker->limits);
     walker->version = version;
 }
 
@@ -30,14 +30,14 @@ void lm_offer(lm_walker *walker, int size) {
     lm_search *search = walker->search;
     if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
     if (search->status != LM_OK || lm_is_past(search->deadline + UNWINDING_SECONDS)) {
-        walker->bounds[size] = search->pool.floor;
+        walker->bounds[size] = search->incumbents.floor;
         walker->countdown = 0;
         return;
     }
     for (int t = 0; t < search->scaled.choice->terms; t++)
         walker->model[t] = walker->states[t] == LM_IN;
-    lm_pool_offer(&search->pool, &walker->fitter, walker->model, size);
-    read_pool(walker);
+    lm_incumbents_offer(&search->incumbents, &walker->fitter, walker->model, size);
+    read_limits(walker);
     walker->countdown = 0;
 }
 
@@ -62,7 +62,7 @@ static void share(lm_walker *walker) {
 void lm_look_up(lm_walker *walker) {
     lm_search *search = walker->search;
     walker->countdown = LM_NODES_PER_LOOK;
-    read_pool(walker);
+    read_limits(walker);
     if (!walker->exec->is_helper) lm_report(&search->reporter, ++search->looks, 0);
     if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
     if (lm_is_past(search->deadline)) search->expired = true;
@@ -115,7 +115,8 @@ static lm_walker walker_new(lm_arena *arena, lm_search *search) {
     return walker;
 }
 
-/* Starts the pool, so that bounds bite at once. Sets `expired` if there is no time to finish. */
+/* Finds the first incumbents, so that bounds bite at once. Sets `expired` if there is no time to
+ * finish. */
 static lm_status seed(lm_search *search, const lm_best *best, const lm_exec *exec) {
     const lm_choice *choice = search->scaled.choice;
     for (int64_t i = 0; i < best->seed_count; i++) {
@@ -125,7 +126,7 @@ static lm_status seed(lm_search *search, const lm_best *best, const lm_exec *exe
         const uint8_t *model = best->seeds + i * choice->terms;
         int size = 0;
         for (int t = 0; t < choice->terms; t++) size += model[t] * lm_term_width(choice, t);
-        lm_pool_offer(&search->pool, &search->walkers->fitter, model, size);
+        lm_incumbents_offer(&search->incumbents, &search->walkers->fitter, model, size);
     }
     return LM_OK;
 }
@@ -142,8 +143,8 @@ static double floor_of(const lm_scaled_choice *scaled, lm_arena *arena) {
 static void report(const lm_search *search, int workers, lm_best *best) {
     const lm_choice *choice = search->scaled.choice;
     int fit_size = search->scaled.p + 2;
-    for (int64_t i = 0; i < (int64_t)search->pool.lists * best->keep; i++) {
-        lm_entry entry = search->pool.entries[i];
+    for (int64_t i = 0; i < (int64_t)search->incumbents.lists * best->keep; i++) {
+        lm_entry entry = search->incumbents.entries[i];
         if (entry.score == INFINITY) continue;
         memcpy(best->models + best->count * choice->terms, entry.model, (size_t)choice->terms);
         lm_copy(best->fits + best->count * fit_size, entry.fit, fit_size);
@@ -165,14 +166,15 @@ lm_status lm_best_subsets(const lm_choice *choice, lm_best *best, const lm_exec 
     search.scaled = lm_choice_scale(&arena, choice);
     if (arena.failed) return lm_release(&arena, LM_NO_MEMORY);
     int workers = choice->terms < FEWEST_TERMS_TO_SHARE ? 1 : lm_workers(exec, 256, INFINITY);
-    search.pool = lm_pool_new(&arena, &search.scaled, best->keep, floor_of(&search.scaled, &arena));
+    search.incumbents =
+        lm_incumbents_new(&arena, &search.scaled, best->keep, floor_of(&search.scaled, &arena));
     search.queue = lm_take(&arena, (int64_t)workers * choice->terms, 1);
     search.walkers = lm_take(&arena, workers, sizeof(lm_walker));
     for (int w = 0; search.walkers && w < workers; w++)
         search.walkers[w] = walker_new(&arena, &search);
 
     best->count = best->complete = 0;
-    for (int k = 0; k <= choice->max_size; k++) best->bounds[k] = search.pool.floor;
+    for (int k = 0; k <= choice->max_size; k++) best->bounds[k] = search.incumbents.floor;
     lm_status status = arena.failed ? LM_NO_MEMORY : seed(&search, best, exec);
     if (status == LM_OK && !search.expired) {
         for (int t = 0; t < choice->terms; t++)

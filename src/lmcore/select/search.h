@@ -6,8 +6,8 @@
  *    exact fits, more columns than rows. It branches first on the terms that need it.
  *  - kernels/subtree.h keeps the cross products and their inverse, which is far cheaper, once the
  *    free terms are single, well-conditioned columns.
- * Both only propose subsets. pool.c measures each one afresh and ranks them in a total order, so
- * the result does not depend on the order of the visits, nor therefore on the threads.
+ * Both only propose subsets. incumbents.c measures each one afresh and ranks them in a total order,
+ * so the result does not depend on the order of the visits, nor therefore on the threads.
  *
  * Every RSS here is a share of the total sum of squares. */
 #ifndef LM_SEARCH_H
@@ -32,19 +32,21 @@ typedef struct {
     double floor;      /* the RSS of all the terms, at which subsets tie */
     atomic_bool lock;
     atomic_int version;
-} lm_pool;
+} lm_incumbents;
 
-lm_pool lm_pool_new(lm_arena *arena, const lm_scaled_choice *scaled, int keep, double floor);
+lm_incumbents lm_incumbents_new(lm_arena *arena, const lm_scaled_choice *scaled, int keep,
+                                double floor);
 
 /* Measures a subset, and keeps it if it is among the best. */
-void lm_pool_offer(lm_pool *pool, lm_fitter *fitter, const uint8_t *model, int size);
+void lm_incumbents_offer(lm_incumbents *incumbents, lm_fitter *fitter, const uint8_t *model,
+                         int size);
 
 /* The RSS over which a subset cannot be kept: by size, or by rank if there is one list. */
-void lm_pool_limits(lm_pool *pool, double *limits);
+void lm_incumbents_limits(lm_incumbents *incumbents, double *limits);
 
 /* Whether a subset of this size that reaches the floor could be kept, if it has at least this rank
  * and the given states. */
-bool lm_pool_wins_tie(lm_pool *pool, const uint8_t *states, int size, int rank);
+bool lm_incumbents_wins_tie(lm_incumbents *incumbents, const uint8_t *states, int size, int rank);
 
 typedef struct {
     int term;
@@ -59,7 +61,7 @@ typedef struct lm_walker {
     uint8_t *start;  /* at the node that the walker was given */
     lm_turn *turns;  /* the branches since */
     int depth;
-    double *limits; /* a copy of the pool's */
+    double *limits; /* a copy of the incumbents' */
     double *bounds; /* by size: the least RSS in what was left unvisited */
     int version, countdown;
     bool stopped;
@@ -70,7 +72,7 @@ typedef struct lm_walker {
 
 typedef struct lm_search {
     lm_scaled_choice scaled;
-    lm_pool pool;
+    lm_incumbents incumbents;
     double deadline;
     lm_walker *walkers;
     /* Nodes given up for idle walkers. */
@@ -89,7 +91,7 @@ void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state);
  */
 void lm_offer(lm_walker *walker, int size);
 
-/* Shares work, reads the clock and the pool, and sets `stopped`. */
+/* Shares work, reads the clock and the incumbents, and sets `stopped`. */
 void lm_look_up(lm_walker *walker);
 
 enum { LM_NODES_PER_LOOK = 64 };

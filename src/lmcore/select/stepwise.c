@@ -184,8 +184,8 @@ static lm_status walk(search *s, lm_direction direction, double deadline, int64_
         if (s->choice->forced[t] || direction == LM_BACKWARD) toggle(s, t);
     }
     LM_TRY(refactor(s, 0, exec));
-    int room = *count;
-    for (*count = 0; *count < room && !lm_is_past(deadline); ++*count) {
+    int capacity = *count;
+    for (*count = 0; *count < capacity && !lm_is_past(deadline); ++*count) {
         lm_report(exec, *count, direction == LM_BOTH ? 0 : s->choice->terms);
         LM_TRY(lm_check(exec));
         move best = direction == LM_BACKWARD ? (move){.term = -1} : best_addition(s), removal;
