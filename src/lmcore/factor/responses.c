@@ -1,32 +1,44 @@
-/* Many columns against one design: find an orthonormal basis Q of the design once, and then each
- * column y needs only Q'y and the length of what is left. */
+/* Many responses against one design.
+ *
+ * The weighted design, with the constant first, is factored once as Q R. A response y, less a rough
+ * mean, then needs only
+ *     e = Q'y   and   |residual|^2 = y'y - e'e,
+ * where e's first entry corrects the mean, and the rest are y's column of the root. If that
+ * subtraction cancels, or y cannot be squared, a second pass does the same to y - Q e, rescaled,
+ * and adds what it finds. This is Gram-Schmidt with one reorthogonalisation: Daniel, Gragg, Kaufman
+ * and Stewart (1976), "Reorthogonalization and stable algorithms for updating the Gram-Schmidt QR
+ * factorization", Math. Comp. 30, 772-795. A column that fails twice is left to the caller. */
 #include "factor.h"
 #include "parallel.h"
 
 #include <float.h>
 
+/* A task takes a slab of responses. Sums are plain within a run of blocks, and compensated across
+ * runs, so that their error does not grow with the number of rows. */
 enum { SLAB = 128, BLOCK_ROWS = 128, SHIFT_ROWS = 16, BLOCKS_PER_RUN = 16 };
 
-/* A residual this much smaller than the column, in squares, cannot be got by subtraction. */
+/* y'y - e'e errs by about eps y'y. If it is over y'y / 200, that is at most 200 eps of itself. */
 static const double MOST_CANCELLATION = 200;
-/* Subtraction leaves an error of sqrt(eps) times the length, so under this share it is rounding. */
+/* At worst the residual's length errs by sqrt(eps) |y|. If the second pass's y is under sqrt(eps)
+ * of the fitted values, that error is no more than their rounding. */
 static const double ROOT_EPSILON = 1e-8;
 
 typedef struct {
     lm_block block;
     lm_array arrays[SLAB];
-    lm_panel sums;      /* Q'y, and under it y'y */
-    lm_panel low, run;  /* what rounding took from those; the same over a run of blocks */
-    lm_panel removed;   /* minus the projection that the first pass found */
-    double units[SLAB]; /* the second pass measures y in these, so that it can be squared */
+    lm_panel sums;       /* Q'y, and under it y'y */
+    lm_panel low;        /* what rounding took from those */
+    lm_panel run;        /* the sums over the current run of blocks */
+    lm_panel removed;    /* minus the projection that the first pass found */
+    double scales[SLAB]; /* powers of two that make the second pass's y safe to square */
 } slab_scratch;
 
 typedef struct {
     const lm_rows *rows;
     lm_factor out;
-    lm_panel basis;
-    double *roots; /* NULL if every weight is 1 */
-    double mean_unit;
+    lm_panel basis;   /* Q */
+    double *roots;    /* of the weights; NULL if every one is 1 */
+    double mean_unit; /* 1 / R[0, 0], which turns e[0] into a mean */
     /* A column is first shifted by its mean over a few rows, among them the heaviest. */
     int64_t sample;
     double sample_shares[SHIFT_ROWS];
@@ -56,11 +68,12 @@ static lm_status project(const job *job, slab_scratch *scratch, const lm_rows *s
         if (again) lm_kernel->multiply(q, scratch->removed, block->padded, true, y);
         for (int j = 0; j < y.columns; j++) {
             double *x = lm_column(y, j);
-            for (int i = 0; again && i < block->padded; i++) x[i] *= scratch->units[j];
+            for (int i = 0; again && i < block->padded; i++) x[i] *= scratch->scales[j];
             lm_column(scratch->run, j)[q.columns] += lm_dot(x, x, block->padded);
         }
         lm_kernel->cross(q, y, block->padded, 1, scratch->run, block->ahead);
-        if (++blocks % BLOCKS_PER_RUN == 0 || row + block->count == slab->count)
+        blocks++;
+        if (blocks % BLOCKS_PER_RUN == 0 || row + block->count == slab->count)
             end_run(scratch, size, blocks <= BLOCKS_PER_RUN);
     }
     lm_add_scaled(scratch->sums.data, 1, scratch->low.data, size);
@@ -73,30 +86,32 @@ static double explained(const job *job, int at) {
            LM_EPSILON * fabs(job->out.hi[at] / job->mean_unit);
 }
 
-/* Adds a pass's findings to column `at`. Returns whether its residual can be trusted. */
-static bool record(const job *job, slab_scratch *scratch, int j, int at, bool again) {
+/* Adds the sums of the slab's column j to the factor's column `at`. Returns whether its
+ * residual can be trusted. */
+static bool add_projection(const job *job, slab_scratch *scratch, int j, int at, bool again) {
     int shared = job->basis.columns - 1;
     double *sums = lm_column(scratch->sums, j), *root = lm_column(job->out.root, at);
-    double *hi = job->out.hi + at, *lo = job->out.lo + at, unit = again ? 1 / scratch->units[j] : 1;
-    double squares = sums[shared + 1], left = squares - lm_dot(sums, sums, shared + 1);
+    double *hi = job->out.hi + at, *lo = job->out.lo + at;
+    double unit = again ? 1 / scratch->scales[j] : 1;
+    double squares = sums[shared + 1], rss = squares - lm_dot(sums, sums, shared + 1);
     double step = *lo + sums[0] * unit * job->mean_unit;
     *lo = 0;
     lm_add_exactly(hi, lo, step);
     lm_add_scaled(root, unit, sums + 1, shared);
-    root[shared] = sqrt(lm_greater(0, left)) * unit;
-    if (left * MOST_CANCELLATION > squares && lm_in_safe_range(squares)) return true;
+    root[shared] = sqrt(lm_greater(0, rss)) * unit;
+    if (rss * MOST_CANCELLATION > squares && lm_in_safe_range(squares)) return true;
     /* After the first pass, an exact fit leaves only rounding. */
     return again && sqrt(squares) * unit <= ROOT_EPSILON * explained(job, at);
 }
 
 /* Sets up the second pass of column `at`, from the first one's findings. */
-static void plan_again(const job *job, slab_scratch *scratch, int j, int at) {
+static void plan_second_pass(const job *job, slab_scratch *scratch, int j, int at) {
     int shared = job->basis.columns - 1;
     const double *root = lm_column(job->out.root, at);
     double *removed = lm_column(scratch->removed, j);
     removed[0] = -job->out.lo[at] / job->mean_unit;
     for (int i = 0; i < shared; i++) removed[i + 1] = -root[i];
-    scratch->units[j] = lm_unit_scale(explained(job, at) + DBL_MIN);
+    scratch->scales[j] = lm_unit_scale(explained(job, at) + DBL_MIN);
 }
 
 static lm_status project_slab(void *context, int64_t task, const lm_exec *self) {
@@ -119,17 +134,20 @@ static lm_status project_slab(void *context, int64_t task, const lm_exec *self) 
         means[j] = lm_dot(lm_column(block->panel, j + 1), job->sample_shares, block->count);
 
     LM_TRY(project(job, scratch, &slab, means, false));
-    bool trusted[SLAB], again = false;
+    bool trusted[SLAB], any_doubtful = false;
     for (int j = 0; j < slab.columns; j++) {
-        trusted[j] = record(job, scratch, j, first + j, false);
-        again |= !trusted[j] && isfinite(means[j]);
+        trusted[j] = add_projection(job, scratch, j, first + j, false);
+        any_doubtful |= !trusted[j] && isfinite(means[j]);
     }
-    if (again) {
-        for (int j = 0; j < slab.columns; j++) plan_again(job, scratch, j, first + j);
+    if (any_doubtful) {
+        for (int j = 0; j < slab.columns; j++) plan_second_pass(job, scratch, j, first + j);
         LM_TRY(project(job, scratch, &slab, means, true));
+        for (int j = 0; j < slab.columns; j++) {
+            if (!trusted[j]) trusted[j] = add_projection(job, scratch, j, first + j, true);
+        }
     }
     for (int j = 0; j < slab.columns; j++) {
-        if (!trusted[j] && !(again && record(job, scratch, j, first + j, true))) means[j] = NAN;
+        if (!trusted[j]) means[j] = NAN;
     }
     return LM_OK;
 }
@@ -144,19 +162,22 @@ static void choose_sample(job *job, const double *roots, int n) {
         job->sample_shares[i] = lm_square(roots[job->sample + i] / length);
 }
 
-/* Applies reflection j to the later columns. The kernel's own sums are too plain for long ones. */
+/* Applies reflection j to the later columns (larf). On long columns lm_dot rounds less than the
+ * `reflect` kernel's single running sum. */
 static void reflect_later(lm_panel q, int n, int j, double tau) {
     const double *v = lm_column(q, j) + j + 1;
     for (int k = j + 1; k < q.columns; k++) {
-        double *x = lm_column(q, k) + j, step = tau * (x[0] + lm_dot(v, x + 1, n - j - 1));
+        double *x = lm_column(q, k) + j;
+        double step = tau * (x[0] + lm_dot(v, x + 1, n - j - 1));
         x[0] -= step;
         lm_add_scaled(x + 1, -step, v, n - j - 1);
     }
 }
 
-/* Householder QR of the design, with the constant first. Q overwrites it. */
+/* Householder QR of the design, with the constant first (geqr2). Q then overwrites it (org2r). */
 static lm_status find_basis(job *job, lm_block *design, double *taus, const lm_exec *exec) {
-    lm_panel q = job->basis = design->panel;
+    lm_panel q = design->panel;
+    job->basis = q;
     int n = design->count;
     lm_kernel->centre(lm_block_data(design), design->padded, q.data, design->counts[LM_WEIGHT],
                       job->out.hi, job->out.lo);

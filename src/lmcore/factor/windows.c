@@ -1,11 +1,18 @@
 /* Sliding windows without subtraction.
  *
- * Neighbouring windows, one to a vector lane, share a core of whole pieces of rows, and differ in
- * two short fringes. The core is a queue made of two stacks: the suffixes of an older stretch of
- * rows, each factored from the right, and the growing prefix of the rows since. */
+ * Write F(a, b) for the factor of rows a .. b, and + for a merge. Neighbouring windows, one to a
+ * vector lane, share a core s .. e of whole pieces of rows, and differ in two short fringes:
+ *     window = left fringe + F(s, e) + right fringe
+ *     F(s, e) = F(s, middle) + F(middle, e)                       a suffix and the prefix
+ *     F(s, middle) = F(s, s + PIECE) + F(s + PIECE, middle)       stacked from the right
+ * The prefix grows as e does. When s passes the last suffix, middle moves up to e and the stack is
+ * rebuilt, so the cost of a row does not grow with the window. This is the "two-stacks" queue of
+ * Tangwongsan, Hirzel and Schneider (2017), "Low-latency sliding-window aggregation in worst-case
+ * constant time", DEBS. kernels/members.h adds the fringes. */
 #include "factor.h"
 #include "parallel.h"
 
+/* All in rows. A stretch is the consecutive windows of one task. */
 enum { PIECE = 16, CACHE_ROWS = 256, LONGEST_PREFIX = 4096, LEAST_STRETCH = 8192 };
 
 /* Recently loaded rows, with each one's counts. */
@@ -17,12 +24,15 @@ typedef struct {
 
 typedef struct {
     lm_workspace space;
-    cache caches[2];
+    cache caches[2];  /* for the left fringe and the right */
     double *suffixes; /* number i covers rows base + i PIECE .. middle */
-    int64_t base, stacked, middle, end;
-    lm_factor prefix, core; /* `prefix` covers rows middle .. end */
-    int64_t core_start;
-    double *lanes, *fringe_rows;
+    int64_t stacked;  /* how many suffixes there are */
+    int64_t base, middle, end;
+    lm_factor prefix;    /* of rows middle .. end */
+    lm_factor core;      /* of rows core_start .. end */
+    int64_t core_start;  /* -1 if the core is empty */
+    double *lanes;       /* a factor in each lane */
+    double *fringe_rows; /* for add_fringes */
 } window_scratch;
 
 typedef struct {
@@ -42,7 +52,8 @@ static lm_factor suffix_at(const job *job, const window_scratch *scratch, int64_
 static lm_status restack(const job *job, window_scratch *scratch, int64_t start, int64_t end,
                          int64_t last_start, const lm_exec *exec) {
     scratch->base = start;
-    scratch->middle = scratch->end = end;
+    scratch->middle = end;
+    scratch->end = end;
     scratch->stacked = lm_min(job->most_stacked, (lm_min(last_start, end) - start) / PIECE + 1);
     lm_factor_clear(scratch->prefix);
     for (int64_t i = scratch->stacked - 1; i >= 0; i--) {
@@ -104,13 +115,14 @@ static lm_status next_fringe(cache *cache, const lm_rows *rows, int64_t *first, 
     int count = (int)lm_min(LM_FRINGE_ROWS, end - *first);
     if (*first < cache->first || *first + count > cache->first + cache->block.count)
         LM_TRY(refill(cache, rows, *first));
-    *out = (lm_fringe){cache->block.panel, cache->counts, *first, count};
-    out->data.data += *first - cache->first;
-    out->counts.data += *first - cache->first;
+    int64_t skip = *first - cache->first;
+    *out = (lm_fringe){lm_below(cache->block.panel, skip), lm_below(cache->counts, skip), *first,
+                       count};
     *first += count;
     return LM_OK;
 }
 
+/* Factors the `count` windows from `first`. Spare lanes repeat the last one. */
 static lm_status factor_lanes(const job *job, window_scratch *scratch, int64_t first, int count,
                               int64_t last_start, const lm_exec *exec) {
     int64_t starts[LM_PAD], ends[LM_PAD];
@@ -118,12 +130,15 @@ static lm_status factor_lanes(const job *job, window_scratch *scratch, int64_t f
         starts[l] = job->starts[first + lm_min(l, count - 1)];
         ends[l] = job->ends[first + lm_min(l, count - 1)];
     }
+    /* The fringes are rows left .. left_end and right .. right_end, with the core between them. */
     int64_t left = starts[0], left_end = lm_ceil_div(starts[count - 1], PIECE) * PIECE;
     int64_t right = ends[0] / PIECE * PIECE, right_end = ends[count - 1];
     if (left_end < right) {
         LM_TRY(move_core(job, scratch, left_end, right, last_start, exec));
     } else {
-        left_end = right = left;
+        /* The windows share no whole piece, so the right fringe takes every row. */
+        left_end = left;
+        right = left;
         lm_factor_clear(scratch->core);
         scratch->core_start = -1;
     }

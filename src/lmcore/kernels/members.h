@@ -1,4 +1,11 @@
-/* Tiny factors cannot fill a vector, so these kernels give each lane a member of its own. */
+/* Tiny factors cannot fill a vector, so these kernels give each lane a member of its own.
+ *
+ * A factor of weight W, mean m and root R gains rows x_i of weights w_i by
+ *     W+ = W + sum w_i,   m+ = (W m + sum w_i x_i) / W+,
+ *     R+ = the triangle of the QR of [R; sqrt(w_i) (x_i - m+); sqrt(W) (m - m+)].
+ * A row has weight 0 in the lanes whose windows lack it. The mean is found in two passes, as
+ * hi + lo. For both the update and the second pass, see Chan, Golub and LeVeque (1983), "Algorithms
+ * for computing the sample variance: analysis and recommendations", Amer. Statist. 37, 242-247. */
 #include "factor/rank.h"
 #include "vector.h"
 
@@ -27,7 +34,9 @@ INLINE vec dot_lanes(const vec *x, const vec *y, int count) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-/* Householder QR of each lane's triangle stacked on its `count` rows. */
+/* Householder QR of each lane's triangle stacked on its `count` rows (tpqrt, unblocked). Unlike
+ * larfg's, the vector u = [alpha - beta; v] is not normalised, which saves a pass over it. Since
+ * u'u = -2 beta u_1, the reflection is I + u u' / (beta u_1). */
 static void update_qr_lanes(vec *root, int m, vec *rows, int count) {
     for (ptrdiff_t j = 0; j < m; j++) {
         vec *v = rows + j * count, alpha = root[j * m + j], unscale = splat(1);
@@ -43,25 +52,24 @@ static void update_qr_lanes(vec *root, int m, vec *rows, int count) {
         }
         vec beta = choose((mask)(alpha > 0), -root_of(squares), root_of(squares));
         vec head = alpha - beta;
-        vec gain = choose((mask)(squares > 0), 1 / (beta * head), splat(0));
+        vec factor = choose((mask)(squares > 0), 1 / (beta * head), splat(0));
         root[j * m + j] = beta * unscale;
         for (ptrdiff_t k = j + 1; k < m; k++) {
             vec *x = rows + k * count;
-            vec step = (head * root[k * m + j] + dot_lanes(v, x, count)) * gain;
+            vec step = (head * root[k * m + j] + dot_lanes(v, x, count)) * factor;
             root[k * m + j] += step * head;
             _Pragma("GCC unroll 4") for (int i = 0; i < count; i++) x[i] += step * v[i];
         }
     }
 }
 
-INLINE mask holds(mask start, mask end, int64_t row) {
+INLINE mask in_window(mask start, mask end, int64_t row) {
     return (start <= row) & (end > row);
 }
 
-/* Adds a row's counts to the lanes whose windows hold it, and returns the root of its weight there.
- */
-INLINE vec take_row(const lm_fringe *fringe, int i, mask start, mask end, vec counts[LM_COUNTS]) {
-    mask inside = holds(start, end, fringe->first + i);
+/* Adds a row's counts to the lanes that hold it, and returns the root of its weight in each. */
+INLINE vec count_row(const lm_fringe *fringe, int i, mask start, mask end, vec counts[LM_COUNTS]) {
+    mask inside = in_window(start, end, fringe->first + i);
     UNROLL for (int c = 0; c < LM_COUNTS; c++) counts[c] +=
         choose(inside, splat(lm_column(fringe->counts, c)[i]), splat(0));
     return choose(inside, splat(fringe->data.data[i]), splat(0));
@@ -76,21 +84,24 @@ static void add_fringes(const lm_fringe fringes[2], const int64_t *starts, const
     memcpy(&start, starts, sizeof start);
     memcpy(&end, ends, sizeof end);
     vec added[LM_COUNTS] = {{0}};
-    /* A row that leaves the windows and one that enters them rarely meet, and so can share a slot.
-     */
+    /* The first rows to leave and the last to enter are rarely in one window, and can then share
+     * slots. The slots are the `paired` rows, the rest of the left fringe, and the right one's
+     * `alone` rows. */
     const lm_fringe *left = &fringes[0], *right = &fringes[1];
-    int paired = (int)lm_min(LANES - 1, lm_min(left->count, right->count)),
-        alone = right->count - paired;
+    int paired = (int)lm_min(LANES - 1, lm_min(left->count, right->count));
+    int alone = right->count - paired;
     mask takes_right[LANES] = {{0}};
     for (int i = 0; i < paired; i++) {
-        takes_right[i] = holds(start, end, right->first + alone + i);
-        if (bits_of(takes_right[i] & holds(start, end, left->first + i)))
-            paired = 0, alone = right->count;
+        takes_right[i] = in_window(start, end, right->first + alone + i);
+        if (bits_of(takes_right[i] & in_window(start, end, left->first + i))) {
+            paired = 0;
+            alone = right->count;
+        }
     }
     int count = left->count + alone;
-    for (int i = 0; i < left->count; i++) roots[i] = take_row(left, i, start, end, added);
-    for (int i = 0; i < alone; i++) roots[left->count + i] = take_row(right, i, start, end, added);
-    for (int i = 0; i < paired; i++) roots[i] += take_row(right, alone + i, start, end, added);
+    for (int i = 0; i < left->count; i++) roots[i] = count_row(left, i, start, end, added);
+    for (int i = 0; i < alone; i++) roots[left->count + i] = count_row(right, i, start, end, added);
+    for (int i = 0; i < paired; i++) roots[i] += count_row(right, alone + i, start, end, added);
     for (int c = 0; c < LM_COUNTS; c++) counts[c] += added[c];
     vec unit = choose((mask)(counts[LM_WEIGHT] > 0), 1 / counts[LM_WEIGHT], splat(0));
     vec old_share = old_weight * unit, old_root = root_of(old_weight);
@@ -133,7 +144,8 @@ static bool store_factors(const double *factors, lm_span members, const lm_facto
     ptrdiff_t m = out->columns, root = LM_COUNTS + 2 * m, step = out->members;
     vec total = {0};
     for (ptrdiff_t j = -1; j < m; j++) { /* what precedes the root, then its columns */
-        for (ptrdiff_t e = j < 0 ? 0 : root + j * m; e <= root + lm_max(j, 0) * m + j; e++) {
+        ptrdiff_t first = j < 0 ? 0 : root + j * m, last = root + lm_max(j, 0) * m + j;
+        for (ptrdiff_t e = first; e <= last; e++) {
             vec entry = load(factors + e * LANES);
             double *to = out->data + e * step;
             total += magnitude(entry);
@@ -148,6 +160,9 @@ static bool store_factors(const double *factors, lm_span members, const lm_facto
     return !bits_of(~(mask)(total < LM_LARGEST_NORM));
 }
 
+/* With e for the part of y's column above the diagonal, the slopes are b = R^-1 e (trsv). For unit
+ * variance, their errors are the lengths of the rows of R^-1 (trti2), and the intercept's is
+ * sqrt(1 / W + |R^-T m|^2). */
 static unsigned solve_plain(const lm_problem *problem, int64_t first, double *solutions,
                             double *scratch) {
     const ptrdiff_t p = problem->predictors, m = p + 1, step = problem->factors.members;
@@ -157,6 +172,7 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
     vec weight = load_entry(counts + LM_WEIGHT * step), explained = {0}, left = {0};
     mask plain = (mask)(load_entry(counts + LM_NOBS * step) > (double)(p + problem->intercept));
 
+    /* `effects`, `explained` and `left` are of column j on the earlier ones; y comes last. */
     for (ptrdiff_t j = 0; j < m; j++) {
         explained = splat(0);
         for (ptrdiff_t i = 0; i < j; i++) {
@@ -165,7 +181,8 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
         }
         left = load_entry(root + (j * m + j) * step);
         vec centred = explained + left * left, mean = load_entry(hi + j * step);
-        /* Twice the squares of the two parts bound the square of the rule's largest threshold. */
+        /* The rank rule's threshold is at most a + b, for a = stored * the uncentred length and
+         * b = cap * the centred one. (a + b)^2 <= 2 (a^2 + b^2) saves the square roots. */
         double stored = LM_STORED_MARGIN * (j < p ? problem->roundoff[j] : LM_EPSILON);
         double cap = j < p ? lm_greater(LM_ALIAS_CAP, problem->tol) : LM_EXACT_CAP;
         vec most = stored * stored * (centred + weight * mean * mean) + cap * cap * centred;
@@ -182,21 +199,22 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
     }
 
     double *out = solutions + first, *coef = out + LM_COEF * step, *spread = coef + m * step;
-    vec high = load_entry(hi + p * step), low = load_entry(lo + p * step), at_zero = 1 / weight;
+    vec high = load_entry(hi + p * step), low = load_entry(lo + p * step);
+    vec intercept_variance = 1 / weight;
     for (ptrdiff_t j = p - 1; j >= 0; j--) {
         vec sum = effects[j], squares = {0}, mean_part = {0};
         for (ptrdiff_t k = j + 1; k < p; k++) sum -= load(root + (k * m + j) * step) * slopes[k];
         slopes[j] = sum * inverse[j * p + j];
         for (ptrdiff_t k = j; k < p; k++) squares += inverse[k * p + j] * inverse[k * p + j];
         for (ptrdiff_t i = 0; i <= j; i++) mean_part += inverse[j * p + i] * load(hi + i * step);
-        at_zero += mean_part * mean_part;
+        intercept_variance += mean_part * mean_part;
         high -= slopes[j] * load(hi + j * step);
         low -= slopes[j] * load_entry(lo + j * step);
         store_entry(coef + (j + 1) * step, slopes[j]);
         store_entry(spread + (j + 1) * step, root_of(squares));
     }
     store_entry(coef, high + low);
-    store_entry(spread, root_of(at_zero));
+    store_entry(spread, root_of(intercept_variance));
     store_entry(out + LM_RANK * step, splat((double)p));
     store_entry(out + LM_RESIDUAL * step, magnitude(left));
     store_entry(out + LM_EXPLAINED * step, root_of(explained));

@@ -69,8 +69,8 @@ static event next_event(const path *s, double now) {
         if (s->signs[j] != 0) continue;
         const double *column = lm_column(s->a, j);
         double at_zero = lm_dot(column + k, y + k, below), sign = copysign(1, at_zero);
-        double closing_rate = 1 - sign * lm_dot(column, s->d, k),
-               penalty = fabs(at_zero) / closing_rate;
+        double closing_rate = 1 - sign * lm_dot(column, s->d, k);
+        double penalty = fabs(at_zero) / closing_rate;
         if (at_zero == 0 || (closing_rate > 0 && penalty < next.penalty * (1 - TIE))) continue;
         double left = lm_norm(column + k, below);
         double noise = left * s->lengths[s->p] + s->lengths[j] * lm_norm(y + k, below);

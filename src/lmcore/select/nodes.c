@@ -1,11 +1,33 @@
-/* Search nodes in factor form. A node holds what the terms that are in leave of the free columns
- * and of y, and only orthogonal transformations touch it. */
+/* Search nodes in factor form; search.h has the outline.
+ *
+ * A node holds [A | r]: what the terms that are in leave of the free columns and of y. Its RSS is
+ * |r|^2, and that of every subset below is at least min |r - A b|^2, the last pivot of the QR of
+ * [A | r], squared. Branching on a column a of A = [a | B] gives
+ *     out:  [B | r]
+ *     in:   H [B | r] without its first row, where the reflection H takes a to a multiple of e1.
+ * Only orthogonal transformations touch a node, so its condition number is never squared.
+ *
+ * The bound on a QR tree is from Gatu and Kontoghiorghes (2006), "Branch-and-bound algorithms for
+ * computing the best-subset regression models", J. Comput. Graph. Statist. 15, 139-156.
+ *
+ * Each margin below errs towards visiting: too wide a one costs time, never a subset. Columns and
+ * y are scaled to a length near 1, so margins on lengths are absolute. */
 #include "search.h"
 
 /* The inverse form takes over if its rounding is at most this share of the node's least RSS. */
 static const double MOST_MARGIN = 1e-5;
 /* A column whose variance is inflated this much is settled before the others. */
 static const double COLLINEAR = 1e4;
+/* An RSS within this share of the floor counts as the floor. It must exceed the 2^-36 to which
+ * incumbents.c rounds scores, and the 2^-34 by which it widens limits. */
+static const double FLOOR_SLACK = 1e-9;
+/* The share by which a residual's length may differ when its subset is fitted afresh. An allowance,
+ * not a bound: some 10^10 roundings. */
+static const double REFIT_SLACK = 1e-6;
+/* In choosing a branch, a term's gain only separates terms whose costs are alike. */
+static const double GAIN_WEIGHT = 1e-3;
+/* A node with more rows takes long enough to poll at each one. */
+enum { SLOW_NODE_ROWS = 64 };
 
 typedef struct {
     lm_panel columns; /* the free terms' columns, then y; the stride is at least `rows` */
@@ -13,17 +35,22 @@ typedef struct {
     int size, rank; /* of the terms that are in; the rank is a lower bound */
     double rss;     /* a lower bound for all the subsets below */
     uint8_t *states;
-    int64_t capacity;
+    int64_t capacity; /* of columns.data */
 } node;
 
 typedef struct lm_levels {
     lm_arena arena; /* levels are allocated when they are first reached */
-    node *nodes;
+    node *nodes;    /* two for each level, used in turn */
     lm_qr qr;
-    double *work, *scratch;
+    double *drop_work;                     /* for lm_drop_cost */
+    double *triangles, *effects, *scratch; /* for an lm_subtree */
     uint8_t *all_free;
+    /* For each free term of the node in hand: */
     int *terms;
-    double *costs, *inflations, *gains; /* of each free term */
+    int *ranks;         /* how many of its columns the QR kept */
+    double *costs;      /* the rise in RSS if it alone goes out */
+    double *gains;      /* the fall in RSS if its first column alone comes in */
+    double *inflations; /* its first column's diagonal entry in (A'A)^-1 */
 } levels;
 
 struct lm_levels *lm_levels_new(lm_arena *arena, const lm_scaled_choice *scaled) {
@@ -32,11 +59,13 @@ struct lm_levels *lm_levels_new(lm_arena *arena, const lm_scaled_choice *scaled)
     levels filled = {
         .nodes = lm_take_zeroed(arena, 2 * (terms + 1), sizeof(node)),
         .qr = lm_qr_new(arena, scaled->depth, p),
-        .work =
-            lm_doubles(arena, lm_max((int64_t)scaled->depth * (p + 1), 2 * lm_padded(most) * most)),
+        .drop_work = lm_doubles(arena, (int64_t)scaled->depth * (p + 1)),
+        .triangles = lm_doubles(arena, 2 * lm_padded(most) * most),
+        .effects = lm_doubles(arena, most),
         .scratch = lm_doubles(arena, lm_subtree_scratch(most)),
         .all_free = lm_take(arena, terms, 1),
         .terms = lm_take(arena, terms, sizeof(int)),
+        .ranks = lm_take(arena, terms, sizeof(int)),
         .costs = lm_doubles(arena, terms),
         .inflations = lm_doubles(arena, terms),
         .gains = lm_doubles(arena, terms),
@@ -61,9 +90,10 @@ static lm_lengths exactly_stored(lm_lengths lengths) {
     return lengths;
 }
 
-/* Projects `column` out of the later ones. */
-static void project_out(node *at, double *column, lm_lengths lengths) {
-    lm_panel later = {column + at->columns.stride, at->columns.stride, --at->columns.columns};
+/* Takes the first column in, by projecting it out of the later ones (larfg, then larf). */
+static void take_first_column(node *at, lm_lengths lengths) {
+    double *column = at->columns.data;
+    lm_panel later = lm_columns(at->columns, 1, at->columns.columns - 1);
     double left = lm_norm(column, at->rows);
     at->size++;
     at->rank += left > lm_most_noise(lengths);
@@ -75,6 +105,11 @@ static void project_out(node *at, double *column, lm_lengths lengths) {
     lm_kernel->reflect(tau, column + 1, height - 1, later);
     at->columns = lm_below(later, 1);
     at->rows--;
+}
+
+static void append_column(node *at, const double *column) {
+    lm_copy(lm_column(at->columns, at->columns.columns), column, at->rows);
+    at->columns.columns++;
 }
 
 /* The node with the walker's states, from an ancestor. False if memory ran out. */
@@ -90,34 +125,35 @@ static bool descend(lm_walker *walker, const node *parent, node *slot, node *chi
     if (walker->levels->arena.failed) return false;
     *child = *parent;
     child->columns = (lm_panel){slot->columns.data, parent->rows, 0};
-    child->states = memcpy(slot->states, walker->states, (size_t)choice->terms);
+    child->states = slot->states;
+    memcpy(child->states, walker->states, (size_t)choice->terms);
+    /* The columns that come in go first, then those that stay free. */
     for (int state = LM_IN; state <= LM_FREE; state++) {
         for (int t = 0, j = 0; t < choice->terms; t++) {
             if (parent->states[t] != LM_FREE) continue;
             for (int end = j + lm_term_width(choice, t); j < end; j++) {
-                if (child->states[t] == state)
-                    lm_copy(lm_column(child->columns, child->columns.columns++),
-                            lm_column(parent->columns, j), parent->rows);
+                if (child->states[t] == state) append_column(child, lm_column(parent->columns, j));
             }
         }
     }
-    lm_copy(lm_column(child->columns, child->columns.columns++), response(parent), parent->rows);
+    append_column(child, response(parent));
     for (int t = 0; t < choice->terms; t++) {
         if (parent->states[t] != LM_FREE || child->states[t] != LM_IN) continue;
         for (int j = lm_term_first(choice, t); j < lm_term_first(choice, t + 1); j++)
-            project_out(child, child->columns.data, scaled->lengths[j]);
+            take_first_column(child, scaled->lengths[j]);
     }
     return true;
 }
 
 /* What is known of a node's free columns. */
 typedef struct {
-    int terms, columns, sure_rank;
+    int terms, columns;
+    int sure_rank; /* columns that no subset could find aliased */
     bool factored;
     double noise; /* in the length of the residual */
 } survey;
 
-/* Makes the free columns a triangle, which gives the node's bound and each term's worth. */
+/* Makes the free columns a triangle, which gives the node's bound and each term's cost (geqr2). */
 static void triangulate(lm_walker *walker, node *at, survey *found) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
     const lm_choice *choice = scaled->choice;
@@ -135,22 +171,25 @@ static void triangulate(lm_walker *walker, node *at, survey *found) {
             }
             lm_zero(column + qr->rank, at->rows - qr->rank);
         }
-        levels->costs[i] = qr->rank - before; /* for now */
+        levels->ranks[i] = qr->rank - before;
     }
     double *y = response(at), residual = lm_norm(y + qr->rank, at->rows - qr->rank);
     y[qr->rank] = residual;
-    at->rows = qr->depth = qr->rank + 1;
+    at->rows = qr->rank + 1;
+    qr->depth = at->rows;
     lm_qr_fit(qr, y, scaled->lengths[scaled->p]);
     found->noise = qr->noise;
-    at->rss = lm_greater(at->rss, lm_square(lm_greater(0, residual - qr->noise)) * scaled->unit);
+    /* The rank rule's threshold is what rounding may have added to the residual's length. */
+    double shortest = lm_greater(0, residual - qr->noise);
+    at->rss = lm_greater(at->rss, lm_square(shortest) * scaled->unit);
 
     for (int i = 0, first = 0; i < found->terms; i++) {
-        int count = (int)levels->costs[i];
+        int count = levels->ranks[i];
         double inflation = count < lm_term_width(choice, levels->terms[i]) ? INFINITY : 0;
         for (int k = first; count > 0 && k < qr->rank; k++)
             inflation += lm_square(lm_column(qr->inverse, k)[first]);
         levels->inflations[i] = inflation;
-        levels->costs[i] = lm_drop_cost(qr, first, count, y, levels->work) * scaled->unit;
+        levels->costs[i] = lm_drop_cost(qr, first, count, y, levels->drop_work) * scaled->unit;
         first += count;
     }
 }
@@ -168,18 +207,23 @@ static survey examine(lm_walker *walker, node *at) {
     return found;
 }
 
-/* Whether a subset with `taken` more columns, of this RSS or more, could be kept. */
-static bool worth(lm_walker *walker, const node *at, int taken, int least_gained, double rss) {
-    lm_search *search = walker->search;
+/* Whether a subset could be kept that has `taken` more columns, a rank higher by `least_gained` or
+ * more, and this RSS or more. */
+static bool could_be_kept(lm_walker *walker, const node *at, int taken, int least_gained,
+                          double rss) {
+    const lm_choice *choice = walker->search->scaled.choice;
+    lm_incumbents *incumbents = &walker->search->incumbents;
     int size = at->size + taken, rank = at->rank + (int)lm_max(0, least_gained);
-    if (size > search->scaled.choice->max_size) return false;
-    double limit = walker->limits[search->scaled.choice->gain ? rank : size];
-    if (lm_greater(rss, search->incumbents.floor) > limit) return false;
-    return limit > search->incumbents.floor * (1 + 1e-9) +
-                       (search->scaled.choice->gain ? 1e-9 * limit : 0) ||
-           lm_incumbents_wins_tie(&search->incumbents, walker->states, size, rank);
+    if (size > choice->max_size) return false;
+    double limit = walker->limits[choice->gain ? rank : size];
+    if (lm_greater(rss, incumbents->floor) > limit) return false;
+    /* An incumbent at the floor cannot be beaten, only tied. Under a criterion the limit is got
+     * back from a rounded score, and so has slack of its own. */
+    double tied = incumbents->floor * (1 + FLOOR_SLACK) + (choice->gain ? FLOOR_SLACK * limit : 0);
+    return limit > tied || lm_incumbents_wins_tie(incumbents, walker->states, size, rank);
 }
 
+/* Whether a term is one column, which neither needs a free term nor is needed by one. */
 static bool is_plain(const lm_walker *walker, int t) {
     const lm_choice *choice = walker->search->scaled.choice;
     for (int other = 0; choice->parent_starts[choice->terms] > 0 && other < choice->terms;
@@ -197,21 +241,29 @@ static bool is_constant(const lm_walker *walker, int t) {
            lm_term_width(scaled->choice, t) == 1 && lengths.centred <= lm_least_noise(lengths);
 }
 
-/* What each free term's first column would take off the RSS, with the rounding in its favour. */
+/* What each free term's first column x would take off the RSS: g^2, where g = x'r / |x|. Noise of
+ * length d in r moves g by d, and in x by about d / |x|. Since |g| <= sqrt(rss), g^2 moves by the
+ * order of sqrt(rss) d (1 + 1 / |x|), which is added. */
 static void find_gains(lm_walker *walker, const node *at, const survey *found, double rss) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
-    for (int i = 0, j = 0; i < found->terms;
-         j += lm_term_width(scaled->choice, walker->levels->terms[i++])) {
+    for (int i = 0, j = 0; i < found->terms; i++) {
         const double *x = lm_column(at->columns, j);
         double squares = lm_dot(x, x, at->rows);
         double gain = lm_square(lm_dot(x, response(at), at->rows)) * scaled->unit / squares;
         walker->levels->gains[i] =
             squares > 0 ? gain + sqrt(rss) * LM_ARITHMETIC_NOISE * (1 + 1 / sqrt(squares)) : 0;
+        j += lm_term_width(scaled->choice, walker->levels->terms[i]);
     }
 }
 
-static bool hand_over(lm_walker *walker, const node *at, const survey *found, int fewest, int most,
-                      double rss) {
+/* Searches below the node in inverse form, unless its terms or its condition rule that out.
+ *
+ * The margin is a first-order estimate of that form's error in any RSS. Elimination on H = A'A errs
+ * by about eps cond(H) rss, and cond(H) <= trace(H) trace(H^-1), which is about f times the sum of
+ * the inflations; 64 is a safety factor. The node's own noise d in a length of at most sqrt(rss)
+ * adds 2 d sqrt(rss). */
+static bool try_inverse_form(lm_walker *walker, const node *at, const survey *found, int fewest,
+                             int most, double rss) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
     levels *levels = walker->levels;
     int f = found->terms;
@@ -227,35 +279,39 @@ static bool hand_over(lm_walker *walker, const node *at, const survey *found, in
     if (!(margin < MOST_MARGIN * least)) return false;
 
     ptrdiff_t stride = lm_padded(f);
-    lm_panel root = {levels->work, stride, f}, inverse = {levels->work + stride * f, stride, f};
-    lm_zero(levels->work, 2 * stride * f);
+    lm_panel root = {levels->triangles, stride, f};
+    lm_panel inverse = {levels->triangles + stride * f, stride, f};
+    lm_zero(levels->triangles, 2 * stride * f);
     for (int j = 0; j < f; j++) {
         lm_copy(lm_column(root, j), lm_column(at->columns, j), j + 1);
         for (int i = 0; i <= j; i++) lm_column(inverse, i)[j] = lm_column(levels->qr.inverse, j)[i];
-        levels->gains[j] = response(at)[j] * root_unit;
+        levels->effects[j] = response(at)[j] * root_unit;
     }
     const double *limits = walker->limits + (scaled->choice->gain ? at->rank : at->size);
     lm_kernel->search(&(lm_subtree){walker, f, at->size, fewest, most, limits, levels->terms, root,
-                                    inverse, levels->gains, least, margin, levels->scratch});
+                                    inverse, levels->effects, least, margin, levels->scratch});
     return true;
 }
 
 /* The term to branch on: one that stands in the way of the inverse form, and matters most. */
-static int choose(lm_walker *walker, const survey *found, double rss) {
+static int choose_branch(lm_walker *walker, const survey *found, double rss) {
     const levels *levels = walker->levels;
     /* At the floor every subset ties, and the earliest terms win. */
-    if (rss <= walker->search->incumbents.floor * (1 + 1e-9) + lm_square(found->noise))
+    if (rss <= walker->search->incumbents.floor * (1 + FLOOR_SLACK) + lm_square(found->noise))
         return levels->terms[0];
     int best = 0, best_class = -1;
-    double best_worth = 0;
+    double best_merit = 0;
     for (int i = 0; i < found->terms; i++) {
         if (is_constant(walker, levels->terms[i])) return levels->terms[i];
         bool inflated = found->factored && levels->inflations[i] > COLLINEAR;
         int class = inflated || !is_plain(walker, levels->terms[i]);
-        double worth =
-            found->factored ? levels->costs[i] + 1e-3 * levels->gains[i] : levels->gains[i];
-        if (class > best_class || (class == best_class && worth > best_worth))
-            best = i, best_class = class, best_worth = worth;
+        double merit =
+            found->factored ? levels->costs[i] + GAIN_WEIGHT * levels->gains[i] : levels->gains[i];
+        if (class > best_class || (class == best_class && merit > best_merit)) {
+            best = i;
+            best_class = class;
+            best_merit = merit;
+        }
     }
     return levels->terms[best];
 }
@@ -277,24 +333,30 @@ static void leave_unvisited(lm_walker *walker, const node *at) {
             lm_lesser(walker->bounds[k], lm_greater(at->rss, walker->search->incumbents.floor));
 }
 
-/* The term to branch on, or -1 if the node is finished. */
-static int work_on(lm_walker *walker, node *at, bool grew) {
+/* Offers the node's subset if it `grew`, and returns the term to branch on, or else -1. */
+static int bound_node(lm_walker *walker, node *at, bool grew) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
     const levels *levels = walker->levels;
     double length = lm_norm(response(at), at->rows), rss = lm_square(length) * scaled->unit;
-    double hopeful = lm_square(lm_greater(0, length * (1 - 1e-6) - LM_EXACT_CAP)) * scaled->unit;
-    if (grew && worth(walker, at, 0, 0, hopeful)) lm_offer(walker, at->size);
+    /* The least RSS that a fresh fit could give this subset: it rounds differently, and may call a
+     * residual of up to LM_EXACT_CAP an exact fit. */
+    double least_own =
+        lm_square(lm_greater(0, length * (1 - REFIT_SLACK) - LM_EXACT_CAP)) * scaled->unit;
+    if (grew && could_be_kept(walker, at, 0, 0, least_own)) lm_offer(walker, at->size);
     if (at->size >= scaled->choice->max_size) return -1;
 
     survey found = examine(walker, at);
     int fewest = 1, most = (int)lm_min(found.columns, scaled->choice->max_size - at->size);
     int doubtful = found.columns - found.sure_rank;
-    while (most >= 1 && !worth(walker, at, most, most - doubtful, at->rss)) most--;
-    while (fewest < most && !worth(walker, at, fewest, fewest - doubtful, at->rss)) fewest++;
-    if (most < 1 || hand_over(walker, at, &found, fewest, most, rss)) return -1;
+    while (most >= 1 && !could_be_kept(walker, at, most, most - doubtful, at->rss)) most--;
+    while (fewest < most && !could_be_kept(walker, at, fewest, fewest - doubtful, at->rss))
+        fewest++;
+    if (most < 1) return -1;
+    if (try_inverse_form(walker, at, &found, fewest, most, rss)) return -1;
 
     find_gains(walker, at, &found, rss);
-    if (most > 1) return choose(walker, &found, rss);
+    if (most > 1) return choose_branch(walker, &found, rss);
+    /* Only one more column can come in, so try each. */
     for (int i = 0; i < found.terms; i++) {
         int t = levels->terms[i];
         bool allowed = lm_term_width(scaled->choice, t) == 1;
@@ -302,7 +364,7 @@ static int work_on(lm_walker *walker, node *at, bool grew) {
              k++)
             allowed &= walker->states[scaled->choice->parents[k]] == LM_IN;
         walker->states[t] = LM_IN;
-        if (allowed && worth(walker, at, 1, 0, hopeful - levels->gains[i]))
+        if (allowed && could_be_kept(walker, at, 1, 0, least_own - levels->gains[i]))
             lm_offer(walker, at->size + 1);
         walker->states[t] = LM_FREE;
     }
@@ -316,7 +378,7 @@ static void visit(lm_walker *walker, const node *parent, int level) {
     int depth = walker->depth;
     node at = *parent;
     for (int round = 0;; round++) {
-        if (round > 0 || level == 0 || --walker->countdown <= 0) lm_look_up(walker);
+        if (round > 0 || level == 0 || --walker->countdown <= 0) lm_poll_search(walker);
         if (walker->stopped) {
             leave_unvisited(walker, &at);
             break;
@@ -327,12 +389,12 @@ static void visit(lm_walker *walker, const node *parent, int level) {
             walker->search->status = LM_NO_MEMORY;
             break;
         }
-        int term = work_on(walker, &at, round == 0);
+        int term = bound_node(walker, &at, round == 0);
         if (term < 0) break;
         lm_turn *turn = &walker->turns[walker->depth++];
         *turn = (lm_turn){term, true};
         lm_settle(choice, walker->states, term, LM_IN);
-        if (at.rows > 64) walker->countdown = 0;
+        if (at.rows > SLOW_NODE_ROWS) walker->countdown = 0;
         visit(walker, &at, level + 1);
         if (!turn->pending) break;
         turn->pending = false;

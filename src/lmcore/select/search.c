@@ -59,11 +59,11 @@ static void share(lm_walker *walker) {
     lm_unlock(&search->lock);
 }
 
-void lm_look_up(lm_walker *walker) {
+void lm_poll_search(lm_walker *walker) {
     lm_search *search = walker->search;
-    walker->countdown = LM_NODES_PER_LOOK;
+    walker->countdown = LM_NODES_PER_POLL;
     read_limits(walker);
-    if (!walker->exec->is_helper) lm_report(&search->reporter, ++search->looks, 0);
+    if (!walker->exec->is_helper) lm_report(&search->reporter, ++search->polls, 0);
     if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
     if (lm_is_past(search->deadline)) search->expired = true;
     walker->stopped = search->expired || search->status != LM_OK;

@@ -81,20 +81,19 @@ typedef struct lm_search {
     int active;
     uint8_t *queue;
     lm_exec reporter;
-    int64_t looks;
+    int64_t polls;
 } lm_search;
 
 /* Sets a term in or out, together with the terms that this forces. */
 void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state);
 
-/* Offers the terms that are in. Once the search has stopped, they may only be noted as unvisited.
- */
+/* Offers the terms that are in. A stopped search may only note them as unvisited. */
 void lm_offer(lm_walker *walker, int size);
 
 /* Shares work, reads the clock and the incumbents, and sets `stopped`. */
-void lm_look_up(lm_walker *walker);
+void lm_poll_search(lm_walker *walker);
 
-enum { LM_NODES_PER_LOOK = 64 };
+enum { LM_NODES_PER_POLL = 64 };
 
 struct lm_levels *lm_levels_new(lm_arena *arena, const lm_scaled_choice *scaled);
 void lm_levels_release(struct lm_levels *levels);
