@@ -9,6 +9,8 @@
 #include "factor.h"
 #include "parallel.h"
 
+#include <float.h>
+
 /* The most that Q'Q may magnify rounding: in the result, in a pilot, and as the pilot predicts. */
 static const double RESULT_LIMIT = 256, PILOT_LIMIT = 1e8, PREDICTED_LIMIT = 64;
 /* A column is reduced by the earlier ones if they leave less than this share of its length. */
@@ -75,7 +77,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
         for (int j = 1; j < s->size; j++) {
             double *square = lm_column(scratch->gram, j) + j;
             if (*square == 0 && lm_norm(lm_column(block->panel, j), block->padded) > 0)
-                *square = 1e-300;
+                *square = DBL_MIN;
         }
     }
     return LM_OK;
@@ -112,7 +114,7 @@ static lm_status sum_rows(state *s, const lm_rows *rows, int64_t first, int64_t 
     for (int j = 0; j < s->size; j++) {
         double *column = lm_column(s->gram, j);
         lm_add_scaled(column, 1, lm_column(s->root, j), j + 1);
-        if (column[j] != 0 && !(column[j] > 1e-240 && column[j] < 1e240)) return LM_OVERFLOW;
+        if (column[j] != 0 && !lm_in_safe_range(column[j])) return LM_OVERFLOW;
         s->norms[j] = sqrt(column[j]);
     }
     return LM_OK;

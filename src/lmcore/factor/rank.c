@@ -9,7 +9,8 @@ lm_lengths lm_scaled_column(lm_factor factor, int j, double roundoff, double *ou
     for (ptrdiff_t i = 0; i < depth; i++) out[i] = column[i] * scale;
     double centred = length * scale;
     double offset = sqrt(factor.counts[LM_WEIGHT]) * fabs(factor.hi[j] * scale);
-    double uncentred = offset < 1e100 ? sqrt(centred * centred + offset * offset) : offset;
+    double uncentred =
+        offset < sqrt(LM_SAFE_SQUARE) ? sqrt(centred * centred + offset * offset) : offset;
     return (lm_lengths){scale, centred, uncentred, roundoff};
 }
 

@@ -3,7 +3,7 @@
 
 INLINE double make_reflection(double *head, double *tail, ptrdiff_t count) {
     double squares = dot(tail, tail, count), alpha = *head, beta;
-    if (lm_in_safe_range(squares) && fabs(alpha) < 1e140) {
+    if (lm_in_safe_range(squares) && fabs(alpha) < sqrt(LM_SAFE_SQUARE)) {
         beta = -copysign(sqrt(alpha * alpha + squares), alpha);
         double unit = 1 / (alpha - beta);
         ptrdiff_t i = 0;

@@ -153,7 +153,7 @@ static inline void lm_add_scaled(double *y, double factor, const double *x, ptrd
 
 /* Whether a sum of squares lost nothing to overflow or underflow. */
 static inline bool lm_in_safe_range(double squares) {
-    return squares > 1e-280 && squares < 1e280;
+    return squares > 1 / LM_SAFE_SQUARE && squares < LM_SAFE_SQUARE;
 }
 
 /* The Euclidean norm, at any scale. */

@@ -24,6 +24,11 @@ INLINE vec unit_scales(vec v) {
     return (vec)((exponents - (exponents == 0)) << 52);
 }
 
+/* As lm_in_safe_range. */
+INLINE mask in_safe_range(vec squares) {
+    return (mask)(squares > 1 / LM_SAFE_SQUARE) & (mask)(squares < LM_SAFE_SQUARE);
+}
+
 INLINE vec dot_lanes(const vec *x, const vec *y, int count) {
     vec sums[4] = {{0}};
     int i = 0;
@@ -41,7 +46,7 @@ static void update_qr_lanes(vec *root, int m, vec *rows, int count) {
     for (ptrdiff_t j = 0; j < m; j++) {
         vec *v = rows + j * count, alpha = root[j * m + j], unscale = splat(1);
         vec squares = alpha * alpha + dot_lanes(v, v, count);
-        if (bits_of(~((mask)(squares > 1e-100) & (mask)(squares < 1e100)))) {
+        if (bits_of(~in_safe_range(squares))) {
             vec largest = magnitude(alpha);
             for (int i = 0; i < count; i++) largest += magnitude(v[i]);
             vec scale = unit_scales(largest);
@@ -186,8 +191,7 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
         double stored = LM_STORED_MARGIN * (j < p ? problem->roundoff[j] : LM_EPSILON);
         double cap = j < p ? lm_greater(LM_ALIAS_CAP, problem->tol) : LM_EXACT_CAP;
         vec most = stored * stored * (centred + weight * mean * mean) + cap * cap * centred;
-        plain &=
-            (mask)(left * left > 2 * most) & (mask)(centred > 1e-120) & (mask)(centred < 1e120);
+        plain &= (mask)(left * left > 2 * most) & in_safe_range(centred);
         if (j == p) break;
         vec unit = 1 / left;
         for (ptrdiff_t i = 0; i < j; i++) {
