@@ -43,9 +43,10 @@ typedef struct {
 typedef struct {
     int threads;
     lm_watch *watch;
-    int worker;     /* inside a job: whose scratch to use */
+    int worker;     /* inside a job: which worker this is, from 0 */
     bool nested;    /* inside a job, which reports the progress */
     bool is_helper; /* not on the caller's thread, so it must not poll */
+    void *scratch;  /* inside a job that allocates scratch: this worker's */
 } lm_exec;
 
 /* ---- Rows ---- */

@@ -10,6 +10,7 @@ enum { TURNS_BEFORE_SLEEP = 4000, TURNS_BEFORE_PARKING = 200, IDLE_SECONDS = 1 }
 
 typedef struct team {
     const lm_job *job;
+    char *scratch; /* the workers', one after another */
     const lm_exec *caller;
     _Atomic int64_t next, committed, finished;
     atomic_int busy, status;
@@ -176,8 +177,9 @@ static bool note(team *all, lm_status status) {
 
 static void work(team *all, int worker) {
     const lm_job *job = all->job;
-    const lm_exec *exec =
-        &(lm_exec){1, all->caller->watch, worker, true, worker > 0 || all->caller->is_helper};
+    bool is_helper = worker > 0 || all->caller->is_helper;
+    void *scratch = all->scratch ? all->scratch + worker * job->scratch.size : NULL;
+    const lm_exec *exec = &(lm_exec){1, all->caller->watch, worker, true, is_helper, scratch};
     for (int64_t task; (task = all->next++) < job->tasks;) {
         if (!note(all, job->run(job->context, task, exec))) break;
         if (job->commit) {
@@ -242,10 +244,16 @@ static void close_seats(team *all) {
 
 lm_status lm_run(const lm_job *job, const lm_exec *exec) {
     team all = {.job = job, .caller = exec};
+    lm_arena arena = {0};
+    if (job->scratch.init) all.scratch = lm_take(&arena, job->workers, job->scratch.size);
+    for (int w = 0; all.scratch && w < job->workers; w++)
+        job->scratch.init(all.scratch + w * job->scratch.size, job->context, &arena);
+    if (arena.failed) return lm_release(&arena, LM_NO_MEMORY);
+
     if (job->workers > 1) open_seats(&all, job->workers - 1);
     work(&all, 0);
     if (job->workers > 1) close_seats(&all);
     /* Only this thread can poll, so it must not block while the others work. */
     for (int turns = 0; all.busy > 0; lm_wait(&turns)) note(&all, lm_check(exec));
-    return (lm_status)all.status;
+    return lm_release(&arena, (lm_status)all.status);
 }

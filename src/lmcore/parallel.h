@@ -4,6 +4,13 @@
 
 #include "base.h"
 
+/* Each worker's own memory. `init` fills `size` bytes, and takes any more that it needs from the
+ * arena, which may fail. */
+typedef struct {
+    size_t size;
+    void (*init)(void *memory, const void *context, lm_arena *arena);
+} lm_scratch;
+
 typedef struct {
     int64_t tasks;
     int workers;
@@ -12,6 +19,9 @@ typedef struct {
     /* Optional. Follows each `run` on the same worker, one at a time and in task order, which makes
      * a sum independent of the thread count. */
     lm_status (*commit)(void *context, int64_t task, const lm_exec *self);
+    /* Optional. Tasks find it in self->scratch. It lasts for one lm_run, so a caller that needs its
+     * workers' memory before or after that keeps an array, indexed by self->worker. */
+    lm_scratch scratch;
 } lm_job;
 
 /* How many workers repay their start, for `tasks` tasks of `work` multiply-adds in all. */

@@ -56,7 +56,7 @@ static lm_status householder_qr(lm_factor out, const lm_rows *rows, int64_t firs
         job.scratch[w] =
             (qr_scratch){lm_factor_new(&arena, m, m), lm_workspace_new(&arena, m, capacity)};
     for (int l = 0; !arena.failed && l < depth; l++) job.levels[l] = lm_factor_new(&arena, m, m);
-    lm_job work = {job.cut.tasks, workers, &job, factor_task, carry_task};
+    lm_job work = {job.cut.tasks, workers, &job, factor_task, carry_task, {0}};
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
     for (int l = 0; status == LM_OK && l < depth; l++) {
         if (job.cut.tasks >> l & 1)

@@ -15,7 +15,6 @@ typedef struct job {
     bool uncentre;
     lm_status (*make)(const struct job *job, combine_scratch *scratch, const lm_exec *exec);
     int64_t step;
-    combine_scratch *scratch;
 } job;
 
 static lm_status merge_one(const job *job, combine_scratch *scratch, const lm_exec *exec) {
@@ -59,7 +58,7 @@ static lm_status select_one(const job *job, combine_scratch *scratch, const lm_e
 
 static lm_status run(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    combine_scratch scratch = job->scratch[self->worker];
+    combine_scratch scratch = *(combine_scratch *)self->scratch;
     for (int64_t i = task * job->step; i < lm_min(job->out->members, (task + 1) * job->step); i++) {
         lm_member_get(job->a, i, scratch.a);
         if (job->b) lm_member_get(job->b, i, scratch.b);
@@ -71,6 +70,17 @@ static lm_status run(void *context, int64_t task, const lm_exec *self) {
     return LM_OK;
 }
 
+static void init_scratch(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    int m = job->out->columns;
+    *(combine_scratch *)memory = (combine_scratch){
+        .a = lm_member_buffer(arena, job->a),
+        .b = job->b ? lm_member_buffer(arena, job->b) : (lm_factor){0},
+        .out = lm_member_buffer(arena, job->out),
+        .space = lm_workspace_new(arena, m, job->out->depth == m ? MERGE_ROWS : 0),
+    };
+}
+
 static lm_status make_all(job *job, const lm_exec *exec) {
     const lm_factors *out = job->out;
     int m = out->columns;
@@ -78,18 +88,8 @@ static lm_status make_all(job *job, const lm_exec *exec) {
     job->step = lm_members_per_task(each);
     int64_t tasks = lm_ceil_div(out->members, job->step);
     int workers = lm_workers(exec, tasks, each * (double)out->members);
-    lm_arena arena = {0};
-    job->scratch = lm_take(&arena, workers, sizeof(combine_scratch));
-    for (int w = 0; job->scratch && w < workers; w++) {
-        job->scratch[w] = (combine_scratch){
-            .a = lm_member_buffer(&arena, job->a),
-            .b = job->b ? lm_member_buffer(&arena, job->b) : (lm_factor){0},
-            .out = lm_member_buffer(&arena, out),
-            .space = lm_workspace_new(&arena, m, out->depth == m ? MERGE_ROWS : 0),
-        };
-    }
-    lm_job work = {tasks, workers, job, run, NULL};
-    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
+    lm_job work = {tasks, workers, job, run, NULL, {sizeof(combine_scratch), init_scratch}};
+    return lm_run(&work, exec);
 }
 
 lm_status lm_merge(const lm_factors *a, const lm_factors *b, const lm_factors *out,

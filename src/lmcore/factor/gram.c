@@ -110,7 +110,7 @@ static lm_status sum_rows(state *s, const lm_rows *rows, int64_t first, int64_t 
     s->cut = lm_cut_rows(end - first, s->scratch->block.capacity);
     double work = (double)(end - first) * s->size * (s->size / 2 + LM_READ_COST);
     int workers = (int)lm_min(s->workers, lm_workers(exec, s->cut.tasks, work));
-    LM_TRY(lm_run(&(lm_job){s->cut.tasks, workers, s, sum_task, add_task}, exec));
+    LM_TRY(lm_run(&(lm_job){s->cut.tasks, workers, s, sum_task, add_task, {0}}, exec));
     for (int j = 0; j < s->size; j++) {
         double *column = lm_column(s->gram, j);
         lm_add_scaled(column, 1, lm_column(s->root, j), j + 1);

@@ -62,7 +62,7 @@ static lm_status factor_members(job *job, double total_rows, const lm_exec *exec
         job->scratch[w] =
             (group_scratch){lm_member_buffer(&arena, job->out), lm_workspace_new(&arena, m, 256),
                             lm_take(&arena, m, sizeof(lm_array))};
-    lm_job work = {tasks, workers, job, factor_short_members, NULL};
+    lm_job work = {tasks, workers, job, factor_short_members, NULL, {0}};
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
     for (int64_t i = 0; status == LM_OK && i < members; i++) {
         if (length_of(job, i) > job->long_rows) status = factor_member(job, job->scratch, i, exec);

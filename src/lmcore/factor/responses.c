@@ -42,7 +42,6 @@ typedef struct {
     /* A column is first shifted by its mean over a few rows, among them the heaviest. */
     int64_t sample;
     double sample_shares[SHIFT_ROWS];
-    slab_scratch *scratch;
 } job;
 
 static void end_run(slab_scratch *scratch, int64_t size, bool first) {
@@ -116,7 +115,7 @@ static void plan_second_pass(const job *job, slab_scratch *scratch, int j, int a
 
 static lm_status project_slab(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    slab_scratch *scratch = &job->scratch[self->worker];
+    slab_scratch *scratch = self->scratch;
     int first = job->basis.columns - 1 + (int)task * SLAB;
     lm_rows slab = lm_rows_bare(job->rows);
     slab.weights = slab.freq = NULL;
@@ -200,23 +199,25 @@ static lm_status find_basis(job *job, lm_block *design, double *taus, const lm_e
     return LM_OK;
 }
 
+static void init_scratch(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    slab_scratch *scratch = memory;
+    ptrdiff_t height = job->basis.columns + 1;
+    scratch->block = lm_block_new(arena, SLAB, BLOCK_ROWS);
+    scratch->block.overlapped = true;
+    lm_panel *panels[] = {&scratch->sums, &scratch->low, &scratch->run, &scratch->removed};
+    for (int i = 0; i < 4; i++)
+        *panels[i] = (lm_panel){lm_doubles(arena, height * SLAB), height, SLAB};
+}
+
 static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exec *exec) {
     const lm_rows *rows = job->rows;
     int n = (int)rows->count, others = rows->columns - shared;
-    int64_t tasks = lm_ceil_div(others, SLAB), size = (shared + 2) * (int64_t)SLAB;
+    int64_t tasks = lm_ceil_div(others, SLAB);
     int workers = lm_workers(exec, tasks, (double)n * others * (shared + LM_READ_COST));
     lm_block block = lm_block_new(arena, shared, n);
     lm_array *arrays = lm_take(arena, shared, sizeof *arrays);
     double *taus = lm_doubles(arena, shared + 1), *roots = lm_doubles(arena, lm_padded(n));
-    job->scratch = lm_take(arena, workers, sizeof(slab_scratch));
-    for (int w = 0; job->scratch && w < workers; w++) {
-        slab_scratch *scratch = &job->scratch[w];
-        scratch->block = lm_block_new(arena, SLAB, BLOCK_ROWS);
-        scratch->block.overlapped = true;
-        lm_panel *panels[] = {&scratch->sums, &scratch->low, &scratch->run, &scratch->removed};
-        for (int i = 0; i < 4; i++)
-            *panels[i] = (lm_panel){lm_doubles(arena, size), shared + 2, SLAB};
-    }
     if (arena->failed) return LM_NO_MEMORY;
 
     lm_rows design = lm_rows_bare(rows);
@@ -228,7 +229,8 @@ static lm_status project_all(job *job, int shared, lm_arena *arena, const lm_exe
     job->roots = block.weighted ? roots : NULL;
     choose_sample(job, roots, n);
     LM_TRY(find_basis(job, &block, taus, exec));
-    return lm_run(&(lm_job){tasks, workers, job, project_slab, NULL}, exec);
+    lm_job work = {tasks, workers, job, project_slab, NULL, {sizeof(slab_scratch), init_scratch}};
+    return lm_run(&work, exec);
 }
 
 lm_status lm_accumulate_responses(const lm_rows *rows, const lm_factors *out, const lm_exec *exec) {

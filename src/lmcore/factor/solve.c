@@ -184,7 +184,7 @@ lm_status lm_solve(const lm_problem *problem, double *solutions, const lm_geomet
         scratch->lanes = by_lanes ? lm_doubles(&arena, depth * depth * LM_PAD) : NULL;
         if (shared && !arena.failed) status = solve_design(&job, scratch, 0, exec);
     }
-    lm_job work = {tasks, workers, &job, shared ? solve_responses : solve_members, NULL};
+    lm_job work = {tasks, workers, &job, shared ? solve_responses : solve_members, NULL, {0}};
     if (!arena.failed && status == LM_OK) status = lm_run(&work, exec);
     return lm_release(&arena, status);
 }

@@ -9,18 +9,28 @@ typedef struct {
     const lm_rows *rows;
     lm_factor out;
     double *roots;
-    lm_block *blocks;
-    lm_array *arrays;
 } job;
+
+typedef struct {
+    lm_block block;
+    lm_array arrays[SLAB];
+} wide_scratch;
+
+static void init_scratch(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    wide_scratch *scratch = memory;
+    scratch->block = lm_block_new(arena, SLAB, (int)job->rows->count);
+}
 
 static lm_status centre_slab(void *context, int64_t task, const lm_exec *self) {
     job *job = context;
+    wide_scratch *scratch = self->scratch;
     int n = (int)job->rows->count, first = (int)task * SLAB;
     lm_rows slab = lm_rows_bare(job->rows);
     slab.weights = slab.freq = NULL;
-    lm_rows_append(&slab, job->arrays + self->worker * SLAB, job->rows, first,
+    lm_rows_append(&slab, scratch->arrays, job->rows, first,
                    (int)lm_min(SLAB, job->rows->columns - first));
-    lm_block *block = &job->blocks[self->worker];
+    lm_block *block = &scratch->block;
     LM_TRY(lm_block_load(block, &slab, 0, n, NULL, true));
 
     double weight = job->out.counts[LM_WEIGHT];
@@ -57,9 +67,9 @@ lm_status lm_centre_rows(lm_factor out, const lm_rows *rows, const lm_exec *exec
     int64_t tasks = lm_ceil_div(m, SLAB);
     int workers = lm_workers(exec, tasks, 4.0 * LM_READ_COST * n * m);
     lm_arena arena = {0};
-    job job = {rows, out, lm_doubles(&arena, lm_padded(n)), lm_blocks_new(&arena, workers, SLAB, n),
-               lm_take(&arena, workers * SLAB, sizeof(lm_array))};
+    job job = {rows, out, lm_doubles(&arena, lm_padded(n))};
+    lm_job work = {tasks, workers, &job, centre_slab, NULL, {sizeof(wide_scratch), init_scratch}};
     lm_status status = find_weights(&job, &arena, exec);
-    if (status == LM_OK) status = lm_run(&(lm_job){tasks, workers, &job, centre_slab, NULL}, exec);
+    if (status == LM_OK) status = lm_run(&work, exec);
     return lm_release(&arena, status);
 }

@@ -40,7 +40,6 @@ typedef struct {
     const int64_t *starts, *ends;
     const lm_factors *out;
     int64_t stretch, most_stacked;
-    window_scratch *scratch;
 } job;
 
 static lm_factor suffix_at(const job *job, const window_scratch *scratch, int64_t i) {
@@ -157,7 +156,7 @@ static lm_status factor_lanes(const job *job, window_scratch *scratch, int64_t f
 
 static lm_status factor_stretch(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    window_scratch scratch = job->scratch[self->worker];
+    window_scratch scratch = *(window_scratch *)self->scratch;
     int lanes = lm_kernel->lanes;
     int64_t end = lm_min(job->rows->count, (task + 1) * job->stretch);
     int64_t last_start = job->starts[end - 1] + PIECE - 1;
@@ -169,11 +168,13 @@ static lm_status factor_stretch(void *context, int64_t task, const lm_exec *self
     return LM_OK;
 }
 
-static window_scratch scratch_new(lm_arena *arena, int m, int64_t most_stacked) {
+static void init_scratch(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    int m = job->rows->columns;
     int64_t record = lm_record_size(m, m);
     window_scratch scratch = {
         .space = lm_workspace_new(arena, m, CACHE_ROWS),
-        .suffixes = lm_doubles(arena, most_stacked * record),
+        .suffixes = lm_doubles(arena, job->most_stacked * record),
         .prefix = lm_factor_new(arena, m, m),
         .core = lm_factor_new(arena, m, m),
         .core_start = -1,
@@ -184,7 +185,7 @@ static window_scratch scratch_new(lm_arena *arena, int m, int64_t most_stacked) 
         lm_panel counts = {lm_doubles(arena, CACHE_ROWS * LM_COUNTS), CACHE_ROWS, LM_COUNTS};
         scratch.caches[c] = (cache){lm_block_new(arena, m, CACHE_ROWS), counts, 0};
     }
-    return scratch;
+    *(window_scratch *)memory = scratch;
 }
 
 lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, const int64_t *ends,
@@ -194,13 +195,10 @@ lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, cons
     for (int64_t i = 0; i < n; i++) longest = lm_max(longest, ends[i] - starts[i]);
     /* Each stretch factors its first window afresh, which must stay a small part of its work. */
     int64_t stretch = lm_padded(lm_max(LEAST_STRETCH, lm_min(n / 8, 8 * longest)));
-    job job = {rows, starts, ends, out, stretch, lm_min(longest, stretch) / PIECE + 1, NULL};
+    job job = {rows, starts, ends, out, stretch, lm_min(longest, stretch) / PIECE + 1};
     int64_t tasks = lm_ceil_div(n, stretch);
     int workers = lm_workers(exec, tasks, (double)n * 40 * m * m);
-    lm_arena arena = {0};
-    job.scratch = lm_take(&arena, workers, sizeof(window_scratch));
-    for (int w = 0; job.scratch && w < workers; w++)
-        job.scratch[w] = scratch_new(&arena, m, job.most_stacked);
-    lm_job work = {tasks, workers, &job, factor_stretch, NULL};
-    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
+    lm_job work = {tasks,          workers, &job,
+                   factor_stretch, NULL,    {sizeof(window_scratch), init_scratch}};
+    return lm_run(&work, exec);
 }

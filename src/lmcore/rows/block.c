@@ -20,12 +20,6 @@ lm_block lm_block_new(lm_arena *arena, int columns, int capacity) {
     return block;
 }
 
-lm_block *lm_blocks_new(lm_arena *arena, int workers, int columns, int capacity) {
-    lm_block *blocks = lm_take(arena, workers, sizeof *blocks);
-    for (int w = 0; blocks && w < workers; w++) blocks[w] = lm_block_new(arena, columns, capacity);
-    return blocks;
-}
-
 static const lm_array *chunk_of(const lm_array *array, int64_t row) {
     const lm_array *low = array->chunks, *high = low + array->chunk_count;
     while (high - low > 1) {

@@ -25,9 +25,6 @@ int lm_block_rows(int columns);
 /* It can hold one more row than `capacity`. */
 lm_block lm_block_new(lm_arena *arena, int columns, int capacity);
 
-/* One for each worker. */
-lm_block *lm_blocks_new(lm_arena *arena, int workers, int columns, int capacity);
-
 /* Loads up to `capacity` of the rows first .. end, less `shift` (which may be NULL). Without
  * `check`, the caller must notice values that are not finite. */
 lm_status lm_block_load(lm_block *block, const lm_rows *rows, int64_t first, int64_t end,

@@ -17,12 +17,12 @@ typedef struct {
 
 typedef struct {
     const lm_rows *rows;
+    const lm_map *map;
     const lm_smoother *smoother;
     lm_cut cut;
     lm_panel to_residuals, filter, axes, from_axes;
     double *sums;
     uint8_t *refit;
-    leave_out_scratch *scratch;
 } job;
 
 static double weight_of(const lm_block *block, int i) {
@@ -176,7 +176,7 @@ static void add_errors(const job *job, leave_out_scratch *scratch, uint8_t *refi
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    leave_out_scratch *scratch = &job->scratch[self->worker];
+    leave_out_scratch *scratch = self->scratch;
     lm_zero(scratch->sums, SUMS * job->smoother->models);
     int64_t end = lm_task_end(job->cut, task);
     for (int64_t row = task * job->cut.step; row < end; row += scratch->mapped.block.count) {
@@ -191,7 +191,8 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     (void)task;
     const job *job = context;
-    lm_add_scaled(job->sums, 1, job->scratch[self->worker].sums, SUMS * job->smoother->models);
+    const leave_out_scratch *scratch = self->scratch;
+    lm_add_scaled(job->sums, 1, scratch->sums, SUMS * job->smoother->models);
     return LM_OK;
 }
 
@@ -218,10 +219,31 @@ static void prepare(job *job, int outputs, int p, lm_arena *arena) {
     }
 }
 
+static void init_scratch(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    const lm_smoother *smoother = job->smoother;
+    int models = smoother->models, p = job->axes.columns;
+    leave_out_scratch *scratch = memory;
+    scratch->mapped = lm_mapped_new(arena, job->rows, job->map);
+    scratch->residuals = lm_mapped_panel(arena, &scratch->mapped, models);
+    scratch->leverages = lm_mapped_panel(arena, &scratch->mapped, models);
+    scratch->residual_shifts = lm_mapped_panel(arena, &scratch->mapped, smoother->node_count);
+    scratch->leverage_shifts = lm_mapped_panel(arena, &scratch->mapped, smoother->node_count);
+    lm_panel *by_predictor[] = {&scratch->changes, &scratch->on_axes, &scratch->first,
+                                &scratch->latest, &scratch->work};
+    for (int i = 0; i < 5; i++) *by_predictor[i] = lm_mapped_panel(arena, &scratch->mapped, p);
+    double **by_row[] = {&scratch->shares, &scratch->steps, &scratch->once, &scratch->units,
+                         &scratch->ones};
+    for (int i = 0; i < 5; i++) *by_row[i] = lm_mapped_panel(arena, &scratch->mapped, 1).data;
+    for (int i = 0; scratch->ones && i < scratch->mapped.block.capacity; i++) scratch->ones[i] = 1;
+    scratch->sums = lm_doubles(arena, SUMS * models);
+}
+
 lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoother *smoother,
                            double *sums, uint8_t *refit, const lm_exec *exec) {
     int models = smoother->models, p = smoother->penalties ? rows->columns - 1 : 0;
     job job = {.rows = rows,
+               .map = map,
                .smoother = smoother,
                .cut = lm_cut_rows(rows->count, 256),
                .sums = sums,
@@ -231,24 +253,7 @@ lm_status lm_leave_one_out(const lm_rows *rows, const lm_map *map, const lm_smoo
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, extra, exec);
     lm_arena arena = {0};
     prepare(&job, map->outputs, p, &arena);
-    job.scratch = lm_take(&arena, workers, sizeof(leave_out_scratch));
-    for (int w = 0; job.scratch && w < workers; w++) {
-        leave_out_scratch *scratch = &job.scratch[w];
-        scratch->mapped = lm_mapped_new(&arena, rows, map);
-        scratch->residuals = lm_mapped_panel(&arena, &scratch->mapped, models);
-        scratch->leverages = lm_mapped_panel(&arena, &scratch->mapped, models);
-        scratch->residual_shifts = lm_mapped_panel(&arena, &scratch->mapped, smoother->node_count);
-        scratch->leverage_shifts = lm_mapped_panel(&arena, &scratch->mapped, smoother->node_count);
-        lm_panel *by_predictor[] = {&scratch->changes, &scratch->on_axes, &scratch->first,
-                                    &scratch->latest, &scratch->work};
-        for (int i = 0; i < 5; i++) *by_predictor[i] = lm_mapped_panel(&arena, &scratch->mapped, p);
-        double **by_row[] = {&scratch->shares, &scratch->steps, &scratch->once, &scratch->units,
-                             &scratch->ones};
-        for (int i = 0; i < 5; i++) *by_row[i] = lm_mapped_panel(&arena, &scratch->mapped, 1).data;
-        for (int i = 0; scratch->ones && i < scratch->mapped.block.capacity; i++)
-            scratch->ones[i] = 1;
-        scratch->sums = lm_doubles(&arena, SUMS * models);
-    }
-    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
+    lm_scratch scratch = {sizeof(leave_out_scratch), init_scratch};
+    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task, scratch};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
 }

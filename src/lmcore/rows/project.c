@@ -8,13 +8,12 @@ typedef struct {
     lm_cut cut;
     double *out;
     /* Through one map: */
+    const lm_map *map;
     int kept;
-    lm_mapped *scratch;
     /* Or each row by its own member: */
     const lm_factors *factors;
     const double *slopes;
     const int64_t *owners;
-    lm_block *blocks;
 } job;
 
 static void blank_dropped(const lm_block *block, double *out) {
@@ -25,7 +24,7 @@ static void blank_dropped(const lm_block *block, double *out) {
 
 static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    lm_mapped *mapped = &job->scratch[self->worker];
+    lm_mapped *mapped = self->scratch;
     int outputs = mapped->out.columns, kept = job->kept;
     int64_t end = lm_task_end(job->cut, task);
     for (int64_t row = task * job->cut.step; row < end; row += mapped->block.count) {
@@ -41,16 +40,18 @@ static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
     return LM_OK;
 }
 
+static void init_mapped(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    *(lm_mapped *)memory = lm_mapped_new(arena, job->rows, job->map);
+}
+
 lm_status lm_project(const lm_rows *rows, const lm_map *map, int kept, double *out,
                      const lm_exec *exec) {
-    job job = {.rows = rows, .cut = lm_cut_rows(rows->count, 256), .out = out, .kept = kept};
+    job job = {
+        .rows = rows, .cut = lm_cut_rows(rows->count, 256), .out = out, .map = map, .kept = kept};
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0, exec);
-    lm_arena arena = {0};
-    job.scratch = lm_take(&arena, workers, sizeof *job.scratch);
-    for (int w = 0; job.scratch && w < workers; w++)
-        job.scratch[w] = lm_mapped_new(&arena, rows, map);
-    lm_job work = {job.cut.tasks, workers, &job, map_task, NULL};
-    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&work, exec));
+    lm_job work = {job.cut.tasks, workers, &job, map_task, NULL, {sizeof(lm_mapped), init_mapped}};
+    return lm_run(&work, exec);
 }
 
 static inline double add_term(double sum, double x, const double *hi, const double *lo,
@@ -63,7 +64,7 @@ static inline double add_term(double sum, double x, const double *hi, const doub
 
 static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    lm_block *block = &job->blocks[self->worker];
+    lm_block *block = self->scratch;
     int64_t end = lm_task_end(job->cut, task), members = job->factors->members;
     for (int64_t row = task * job->cut.step; row < end; row += block->count) {
         LM_TRY(lm_block_load(block, job->rows, row, end, NULL, true));
@@ -90,6 +91,11 @@ static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
     return LM_OK;
 }
 
+static void init_block(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    *(lm_block *)memory = lm_block_new(arena, job->rows->columns, 2048);
+}
+
 lm_status lm_project_members(const lm_rows *rows, const lm_factors *factors, const double *slopes,
                              const int64_t *owners, double *out, const lm_exec *exec) {
     job job = {.rows = rows,
@@ -100,8 +106,6 @@ lm_status lm_project_members(const lm_rows *rows, const lm_factors *factors, con
                .owners = owners};
     double work = 4.0 * LM_READ_COST * (double)rows->count * rows->columns;
     int workers = lm_workers(exec, job.cut.tasks, work);
-    lm_arena arena = {0};
-    job.blocks = lm_blocks_new(&arena, workers, rows->columns, 2048);
-    lm_job pass = {job.cut.tasks, workers, &job, member_task, NULL};
-    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : lm_run(&pass, exec));
+    lm_job pass = {job.cut.tasks, workers, &job, member_task, NULL, {sizeof(lm_block), init_block}};
+    return lm_run(&pass, exec);
 }

@@ -13,11 +13,11 @@ typedef struct {
 
 typedef struct {
     const lm_rows *rows;
+    const lm_map *map;
     const lm_sandwich *kind;
     lm_cut cut;
     lm_panel meat;
     int64_t skipped;
-    meat_scratch *scratch;
 } job;
 
 /* Leaves the scores of a block of rows first .. end in scratch->mapped.out. Where each row stands
@@ -135,7 +135,7 @@ static lm_status sum_runs(const job *job, meat_scratch *scratch, int64_t first, 
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    meat_scratch *scratch = &job->scratch[self->worker];
+    meat_scratch *scratch = self->scratch;
     lm_zero(scratch->meat.data, scratch->meat.stride * scratch->meat.columns);
     lm_zero(scratch->running, scratch->meat.columns);
     scratch->skipped = 0;
@@ -148,7 +148,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
 static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     (void)task;
     job *job = context;
-    const meat_scratch *scratch = &job->scratch[self->worker];
+    const meat_scratch *scratch = self->scratch;
     for (int j = 0; j < job->meat.columns; j++)
         lm_add_scaled(lm_column(job->meat, j), 1 / (1.0 + (double)job->kind->lags),
                       lm_column(scratch->meat, j), j + 1);
@@ -156,25 +156,27 @@ static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     return LM_OK;
 }
 
+static void init_scratch(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    int k = job->meat.columns;
+    meat_scratch *scratch = memory;
+    scratch->mapped = lm_mapped_new(arena, job->rows, job->map);
+    scratch->meat = (lm_panel){lm_doubles(arena, (int64_t)k * k), k, k};
+    scratch->sums = lm_mapped_panel(arena, &scratch->mapped, k + 1);
+    scratch->running = lm_doubles(arena, k);
+}
+
 lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kind, double *meat,
                   int64_t *skipped, const lm_exec *exec) {
     int k = map->outputs - 1;
-    job job = {rows, kind, lm_cut_rows(rows->count + kind->lags, 256), {meat, k, k}, 0, NULL};
+    job job = {rows, map, kind, lm_cut_rows(rows->count + kind->lags, 256), {meat, k, k}, 0};
     /* A task first works through the `lags` rows before it. */
     job.cut.step = lm_max(job.cut.step, 4 * kind->lags);
     job.cut.tasks = lm_ceil_div(job.cut.rows, job.cut.step);
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0.5 * k * k, exec);
-    lm_arena arena = {0};
-    job.scratch = lm_take(&arena, workers, sizeof(meat_scratch));
-    for (int w = 0; job.scratch && w < workers; w++) {
-        meat_scratch *scratch = &job.scratch[w];
-        scratch->mapped = lm_mapped_new(&arena, rows, map);
-        scratch->meat = (lm_panel){lm_doubles(&arena, (int64_t)k * k), k, k};
-        scratch->sums = lm_mapped_panel(&arena, &scratch->mapped, k + 1);
-        scratch->running = lm_doubles(&arena, k);
-    }
-    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task};
-    lm_status status = arena.failed ? LM_NO_MEMORY : lm_run(&work, exec);
+    lm_scratch scratch = {sizeof(meat_scratch), init_scratch};
+    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task, scratch};
+    lm_status status = lm_run(&work, exec);
     *skipped = job.skipped;
-    return lm_release(&arena, status);
+    return status;
 }

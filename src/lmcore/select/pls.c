@@ -120,7 +120,7 @@ lm_status lm_pls(const lm_scaled *problem, lm_components *out, const lm_exec *ex
                  .parts = lm_doubles(&arena, workers * lm_padded(depth)),
                  .step = step};
     double *residual = lm_doubles(&arena, depth);
-    lm_job job = {tasks, workers, &pass, read_columns, add_part};
+    lm_job job = {tasks, workers, &pass, read_columns, add_part, {0}};
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY
                                            : find_components(&pass, &job, residual, out, exec));
 }

@@ -179,7 +179,7 @@ lm_status lm_best_subsets(const lm_choice *choice, lm_best *best, const lm_exec 
     if (status == LM_OK && !search.expired) {
         for (int t = 0; t < choice->terms; t++)
             search.queue[t] = choice->forced[t] ? LM_IN : LM_FREE;
-        status = lm_run(&(lm_job){workers, workers, &search, run_walker, NULL}, exec);
+        status = lm_run(&(lm_job){workers, workers, &search, run_walker, NULL, {0}}, exec);
         for (int w = 0; w < workers; w++) lm_levels_release(search.walkers[w].levels);
         if (status == LM_OK) report(&search, workers, best);
     }
