@@ -5,7 +5,6 @@ import datetime
 import functools
 import io
 import json
-import pickle
 import tracemalloc
 import zipfile
 
@@ -15,7 +14,7 @@ import pytest
 from helpers import regression
 
 import lmfast
-from lmfast import runtime, storage
+from lmfast import runtime
 
 KINDS = "plain", "formula", "grouped", "responses"
 READ_BUFFER = zipfile.ZipExtFile.MIN_READ_SIZE  # a member that fits in it is checked by any read
@@ -44,9 +43,7 @@ def saved(kind):
 
 def contents(file):
     """Everything that was loaded, in a form that == compares to the bit."""
-    factor, design, weighting, keys = storage.read(io.BytesIO(file))
-    labels = keys and (keys.kind, keys.names, [column.tolist() for column in keys.columns])
-    return factor.data.tobytes(), factor.root.shape, pickle.dumps(design), weighting, labels
+    return members_of(bytes_of(lmfast.load(io.BytesIO(file))))
 
 
 def members_of(file):
@@ -221,8 +218,8 @@ INCONSISTENT = [
     ("plain", "version", "1", "not a version"),
     ("plain", "names", repeating_first, "distinct names"),
     ("plain", "names", list(range(60)), "distinct names"),
-    ("plain", "response", ["y"], "not text"),
-    ("plain", "intercept", "false", "neither true nor false"),
+    ("plain", "response", ["y"], "'response' is list"),
+    ("plain", "intercept", "false", "'intercept' is str"),
     ("plain", "weighting", "other", "kind of weight"),
     ("plain", "shared", True, "no keys"),
     ("grouped", "shared", True, "has the shape"),
@@ -237,7 +234,7 @@ INCONSISTENT = [
     ("formula", "coding.state", {"array": ["a"] * 9, "dtype": "<U100000000"}, "malformed"),
     ("plain", "keys", {"kind": "key", "names": ["k"], "objects": [1]}, "match its members"),
     ("grouped", "keys", None, "no keys"),
-    ("grouped", "keys.kind", "row", "kind 'row'"),
+    ("grouped", "keys.kind", "column", "kind 'column'"),
     ("grouped", "keys.kind", "response", "distinct names"),
     ("responses", "keys.kind", "key", "kind 'key'"),
     ("grouped", "keys.names", ["g"], "names do not match"),

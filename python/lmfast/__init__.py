@@ -11,7 +11,10 @@ from lmfast.inference.screen import screen
 from lmfast.inputs.read import DataOptions
 from lmfast.inputs.sources import accumulate
 from lmfast.kernels import __version__, info
+from lmfast.predictor import Predictor
 from lmfast.report.table import Table
+from lmfast.saving import _unpickle as _unpickle
+from lmfast.saving import load
 from lmfast.selection.compare import compare
 from lmfast.selection.methods import (
     PathOptions,
@@ -26,7 +29,7 @@ from lmfast.selection.methods import (
 from lmfast.selection.model import Model
 from lmfast.selection.path import ModelPath
 from lmfast.selection.risk import Risk, estimator_mse
-from lmfast.stats import SufficientStats, load
+from lmfast.stats import SufficientStats
 
 __all__ = [
     "DataOptions",
@@ -36,6 +39,7 @@ __all__ = [
     "Model",
     "ModelPath",
     "PathOptions",
+    "Predictor",
     "RankWarning",
     "Risk",
     "SelectionWarning",

@@ -119,14 +119,17 @@ class Application:
         """As ``Rows.project``, for a problem with one design."""
         return project_centred(self.problem, self.rows.predictors(), matrix, kept)
 
+    def columns(self) -> FloatArray:
+        """p × rows: the predictors' values."""
+        p = self.problem.factor.predictors
+        return self.rows.predictors().project(np.zeros(p), np.eye(1 + p, p, -1))
+
     def _probe(self, probe: FloatArray) -> FloatArray:
         """As ``dot``, but about each member's own mean: a probe magnifies any other's rounding."""
         factor = self.problem.factor
         if self.by_row or factor.members is None:
             return self.dot(probe)
-        p = factor.predictors
-        columns = self.rows.predictors().project(np.zeros(p), np.eye(1 + p, p, -1))
-        parts = zip(columns, factor.high.T, factor.low.T, probe.T[1:], strict=False)
+        parts = zip(self.columns(), factor.high.T, factor.low.T, probe.T[1:], strict=False)
         return doubles(sum((x[:, None] - high - low) * v for x, high, low, v in parts))
 
     def inestimable(self, columns: IntArray | None = None) -> BoolArray:

@@ -10,9 +10,10 @@ from lmfast.frozen import Frozen
 from lmfast.inputs.keys import Keys
 from lmfast.numerics import AnyArray, BoolArray, PerMember
 from lmfast.report.table import Table
+from lmfast.saving import Saved
 
 
-class Result(Frozen):
+class Result(Saved, Frozen):
     def table(self) -> Table:
         """The result's numbers, as a ``Table``."""
         raise NotImplementedError

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterable
-from typing import IO, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -18,8 +17,6 @@ from lmfast.numerics import AnyArray, FloatArray, PerMember, along, norm, times,
 from lmfast.report.table import Table
 from lmfast.result import Batchable, counted, stacked, widened
 from lmfast.runtime import check_memory
-
-File = str | os.PathLike[str] | IO[bytes]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,17 +170,6 @@ class SufficientStats(Batchable):
     def __radd__(self, other: Literal[0]) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
-    def save(self, file: File) -> None:
-        """Write a versioned ``.npz`` file, with no pickle in it, for ``lmfast.load``.
-
-        A path is used as given, and is replaced only once the new file is whole.
-        """
-        from lmfast import storage
-
-        storage.write(
-            file, storage.Contents(self._factor, self._design, self._weighting, self._keys)
-        )
-
     def table(self, wide: bool = False) -> Table:
         """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the response,
         in a row of its own or, if ``wide``, in one row for each member."""
@@ -204,10 +190,3 @@ class SufficientStats(Batchable):
             parts = {f"{{}}_{name}": columns[name] for name in ("mean", "ss", "corr_y")}
             flat = widened(self._keys, columns["column"], parts, {"nobs": self.nobs})
         return Table(flat if wide else stacked(self._keys, columns), "Sufficient statistics", notes)
-
-
-def load(file: File) -> SufficientStats:
-    """Read what ``SufficientStats.save`` wrote, in this release or an earlier one."""
-    from lmfast import storage
-
-    return SufficientStats(*storage.read(file))

@@ -1,6 +1,7 @@
 """Changes to a call that must not change its result. These compare lmfast with itself, and so
 reach data that are beyond the reference's accuracy."""
 
+import io
 import pickle
 from dataclasses import replace
 
@@ -74,6 +75,11 @@ def threads_change_no_bit(trial):
 
 def pickling_changes_no_bit(trial):
     _same_bits(trial, pickle.loads(pickle.dumps(trial.result)))
+
+
+def saving_changes_no_bit(trial):
+    trial.result.save(file := io.BytesIO())
+    _same_bits(trial, lmfast.load(file))
 
 
 def _excluded(sample):
@@ -151,6 +157,7 @@ def chosen_for(trial):
     always = {
         members_equal_single_fits: case.batch not in (None, "columns"),
         pickling_changes_no_bit: trial.dice.chance(0.2),
+        saving_changes_no_bit: trial.dice.chance(0.3),
         threads_change_no_bit: len(sample) > 256 or len(sample.model) > 20,
         excluded_rows_have_no_effect: _excluded(sample).any(),
         level_order_does_not_matter: sample.factors

@@ -32,6 +32,7 @@ from lmfast.numerics import (
     unit_of,
     where,
 )
+from lmfast.predictor import Predictor, make_predictor
 from lmfast.problem import Problem
 from lmfast.report import fits
 from lmfast.report.table import Table
@@ -291,6 +292,14 @@ class Fit(TStatistics, Scores, Batchable):
         """
         applied = self._apply(X, by=by, missing=missing)
         return applied.fitted(applied.estimable_deviations())
+
+    def predictor(self) -> Predictor:
+        """The coefficients and the coding alone, to predict with where the rows may not go."""
+        problem, used = self._problem, np.ones(len(self._design.names), bool)
+        deficient = [(problem.has_aliased, np.flatnonzero(used))] * problem.any_aliased
+        return make_predictor(
+            problem, self._design, self._keys, self.coef, used, deficient, self._reading.missing
+        )
 
     def residuals(
         self,

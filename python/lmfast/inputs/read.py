@@ -13,6 +13,7 @@ from lmfast.inputs.design import Coding, Design, plain_design
 from lmfast.inputs.frames import Frame, as_frame, as_series, pandas_index, series_values
 from lmfast.inputs.keys import Keys, response_keys
 from lmfast.inputs.rows import Rows
+from lmfast.numerics import BoolArray
 
 # An array, a series, a frame, or any other form that docs/data.md lists.
 Data: TypeAlias = Any
@@ -201,6 +202,17 @@ def read(X: Data, y: Data, asked: Asked, coding: Coding | None = None) -> Rows:
         if options.get("intercept", rows.design.intercept) != rows.design.intercept:
             rows.design = rows.design.with_intercept(options["intercept"])
     return rows
+
+
+def columns_of(X: Data, design: Design, used: BoolArray) -> Data:
+    """The ``used`` ones, which the design names, if X goes by position and has the others too."""
+    if design.coding or used.all() or _by_name(X, "X", design.names, design.named) is not None:
+        return X
+    block = read_block(X, "X")
+    if sum(map(width_of, block.arrays)) != len(used):
+        return X
+    sources = [as_floats(x).reshape(len(block.sized), width_of(x)) for x in block.arrays]
+    return (sources[0] if len(sources) == 1 else np.hstack(sources))[:, used]
 
 
 def read_new(

@@ -7,9 +7,10 @@ import numpy as np
 
 from lmfast.frozen import Frozen, seal
 from lmfast.numerics import AnyArray
+from lmfast.saving import Saved
 
 
-class Table(Frozen, dict[str, AnyArray]):
+class Table(Saved, Frozen, dict[str, AnyArray]):
     """A read-only mapping from column name to array, which prints well in text and in a notebook.
 
     As for any mapping, ``len`` counts the columns.
@@ -36,9 +37,6 @@ class Table(Frozen, dict[str, AnyArray]):
             {name: seal(np.asarray(column).view()) for name, column in columns.items()}
         )
         self._set(title=title, notes=tuple(notes), _figure=figure, _estimable=estimable or {})
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (dict(self), self.title, self.notes, self._figure, self._estimable)
 
     def __missing__(self, name: str) -> Never:
         raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")

@@ -10,6 +10,7 @@ from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, Missing
 from lmfast.numerics import AnyArray, BoolArray, FloatArray, IntArray, PerMember, along, pick, where
+from lmfast.predictor import Predictor, make_predictor
 from lmfast.problem import blank
 from lmfast.report import paths
 from lmfast.report.table import Table
@@ -115,6 +116,17 @@ class Model(Batchable):
         for index, columns in self._deficient():
             lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
         return applied.fitted(blank(deviations, lost, "predictions"))
+
+    def predictor(self) -> Predictor:
+        """The coefficients and the coding alone, of the columns that the model uses."""
+        path, used = self._path, np.zeros(self._slopes.shape[-1], bool)
+        for index in np.unique(np.asarray(self.index)[np.asarray(self.index) >= 0]):
+            used[path._models.used_at(index)] = True
+        deficient = [(np.equal(self.index, i), columns) for i, columns in self._deficient()]
+        design, missing = path._stats._design, path._reading.missing
+        return make_predictor(
+            path._problem, design, self._keys, self.coef, used, deficient, missing
+        )
 
     def refit(self) -> Fit:
         """The ``Fit`` on this model's columns. Its p-values ignore the selection, and it says so.

@@ -59,7 +59,7 @@ class Ridge(_Penalised):
             np.hypot(norm(lost * effects), self.spectrum.floor)
         )
 
-    @property
+    @lazy
     def noise_df(self) -> FloatArray:
         df: FloatArray = (self.filters**2).sum(axis=1) + self.problem.intercept
         return df

@@ -7,6 +7,7 @@ import numpy as np
 
 from lmfast import _lmcore
 from lmfast.factor import affordable_threads
+from lmfast.frozen import lazy
 from lmfast.numerics import BoolArray, FloatArray, IntArray, integers
 from lmfast.problem import Problem
 from lmfast.runtime import check_memory
@@ -45,8 +46,13 @@ class Subsets(Models):
         self.residual = fits[:, 1].copy()
         self.slopes = fits[:, 2 + np.argsort(choice.order)]
 
+    @lazy
+    def columns(self) -> BoolArray:
+        """Models × p: which are in."""
+        return np.repeat(self.flags, self.choice.widths, axis=1)[:, np.argsort(self.choice.order)]
+
     def columns_at(self, index: int) -> IntArray:
-        return np.sort(self.choice.columns_of(self.flags[index]))
+        return np.flatnonzero(self.columns[index])
 
     def predictions(self, held: Held) -> FloatArray:
         values = super().predictions(held)

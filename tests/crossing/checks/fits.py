@@ -167,6 +167,7 @@ def predictions(trial):
     X, y, keywords = trial.arguments(new, "by")
     weights = trial.dice.rng.uniform(0.5, 2, len(new))
     predicted = result.predict(X, missing="drop", **keywords)
+    shipped = result.predictor().predict(X, missing="drop", **keywords)
     residuals = result.residuals(X, y, missing="drop", **keywords)
     intervals = result.predict_interval(X, 0.8, kind, weights=weights, missing="drop", **keywords)
     # Columns that the fit's arguments named count here too.
@@ -180,6 +181,8 @@ def predictions(trial):
         scale = fit.noise * abs(L) @ fit.spreads(np.eye(L.shape[1])) + fit.sigma2**0.5
         scale = np.nan_to_num(scale, nan=fit.noise) + abs(L) @ abs(fit.solution)
         member.agree("predict", member.own_rows(predicted), mean, scale)
+        if fit.nobs > 1:
+            member.agree("Predictor", member.own_rows(shipped), mean, scale)
         member.agree(
             "residuals", member.own_rows(residuals), (y_values - mean) * known[served], scale
         )

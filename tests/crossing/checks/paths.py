@@ -141,6 +141,7 @@ def chosen_models(trial):
     path, model = trial.result, _some_model(trial)
     X, _, keywords = trial.arguments(trial.new, "by")
     predicted = model.predict(X, missing="drop", **keywords)
+    shipped = model.predictor().predict(X, missing="drop", **keywords)
     agree("the model's table", model.table()["coef"], model.coef.ravel())
     for member in trial.fitted:
         fit, index, rss = member.fit, member.own(model.index), member.own(path.rss)
@@ -162,6 +163,10 @@ def chosen_models(trial):
             estimable[places] = part.estimable
         member.has(model, estimable=estimable)
         member.agree("Model.predict", member.own_rows(predicted), mean, abs(L) @ scale)
+        if fit.nobs > 1:
+            # It does not see a gap in a column that it does not use.
+            own = member.own_rows(shipped) * whole
+            member.agree("the model's Predictor", own, mean, abs(L) @ scale)
 
 
 def refits(trial):

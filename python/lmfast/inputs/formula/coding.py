@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lmfast.errors import FormulaError, listed
-from lmfast.inputs.design import Coding, labels
+from lmfast.inputs.design import Coding, Design, labels
 from lmfast.inputs.formula.expressions import Expression, Step, callee
+from lmfast.inputs.formula.release_0_1 import upgraded
 from lmfast.inputs.formula.scope import capture, columns_in
 from lmfast.inputs.formula.syntax import Syntax, parse_responses, parse_terms
 
@@ -52,3 +53,20 @@ def with_levels(coding: Coding, parts: Sequence[Mapping[str, Any]]) -> Coding:
         same = all(one == lists[0] for one in lists)
         levels[name] = labels(lists[0] if same else sorted(set().union(*lists)))
     return coding._replace(levels=levels)
+
+
+def pared(design: Design) -> Design:
+    """With no more of its coding than its own terms need in order to predict."""
+    assert design.coding is not None
+    coding, wanted = upgraded(design.coding), {text for t in design.terms for text in t.factors}
+    if pooled := wanted.intersection(coding.pooled):
+        raise FormulaError(
+            f"The formula's {listed(pooled)} depends on the other rows, so it cannot predict new "
+            "ones. Use center(x), scale(x) or constants, or make it a column."
+        )
+    terms = parse_terms(coding.formula, tuple(coding.variables)).terms
+    names = {x.id for one in itertools.chain(*terms) if one.text in wanted for x in one.names}
+    context = {key: x for key, x in coding.context.items() if key.removesuffix("()") in names}
+    # That an unused term is a factor still decides how the others are coded.
+    levels = {text: x if text in wanted else x[:0].copy() for text, x in coding.levels.items()}
+    return design._replace(coding=design.coding._replace(context=context, levels=levels, pooled={}))
