@@ -466,3 +466,9 @@ def test_a_duration_keeps_its_fitted_unit(D):
 def test_other_ways_to_deal_with_a_gap(D, term):
     frame = D.assign(x=D.x.mask(D.index == 2), g=D.g.mask(D.index == 2))
     assert lmfast.ols(f"y ~ {term}", data=frame).nobs == 12
+
+
+def test_a_zone_from_dateutil(D):
+    t = pd.date_range("2024-01-05", periods=12, freq="5h", tz="dateutil/Europe/Paris")
+    fit = lmfast.ols("y ~ I(t.dt.hour)", data=D.assign(t=t))
+    close(fit.predict(D.assign(t=t.tz_convert("UTC"))), fit.predict(D.assign(t=t)))

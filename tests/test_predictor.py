@@ -85,6 +85,30 @@ def test_few_rows_cannot_be_read_from_it(rng, n):
     assert not np.isclose(held[:, None], np.r_[X.ravel(), X.mean(axis=0)], rtol=1e-9).any()
 
 
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"freq": [2, 1, 1, 1, 1]}])
+def test_a_member_of_one_row_is_blank(options):
+    X, y = np.array([[31.25, 1, 2, 4, 6], [77.5, 5, 3, 9, 1]]).T, [1234.5, 1, 2, 7, 3]
+    with unwarned():
+        alone = lmfast.ols(X, y, by=[0, 1, 1, 1, 1], **options).predictor()[0]
+    assert np.isnan([*alone.coef, *alone.predict(X[:1])]).all()
+    assert set(np.nan_to_num(numbers_in(alone)).round(9)) == {0}
+
+
+def test_a_broken_relation_is_seen_among_columns_that_are_nearly_equal():
+    t = 1e7 + np.arange(50.0)
+    with unwarned():
+        fit = lmfast.ols(np.column_stack([t, t + 60, t + 120]), np.sin(t), intercept=False)
+        new = 1e7 + np.array([[0, 60, 120], [0, 60, 121.0]])
+        assert np.isnan(fit.predict(new)).tolist() == [False, True]
+        close(fit.predictor().predict(new), fit.predict(new), rtol=1e-7)
+
+
+def test_the_knots_of_an_unused_spline_are_left_behind(twelve):
+    path = lmfast.cp_sweep("y ~ scale(x) + bs(z, df=4)", data=twelve)
+    assert b"knots" in pickle.dumps(path[2].predictor())
+    assert b"knots" not in pickle.dumps(path[1].predictor())
+
+
 def test_a_batch_has_members(rng):
     X, y = regression(rng, 60, 2)
     fits = lmfast.ols(X, y, by=np.arange(60) % 3)

@@ -15,6 +15,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import released
 from helpers import close, unwarned
@@ -149,6 +151,26 @@ def test_a_pickle_holds_keys_that_a_file_cannot():
     assert through_pickle(fits).keys.tolist() == [(0, "a"), (1, "a"), (2, "a")]
     with pytest.raises(TypeError, match="tuples"):
         bytes_of(fits)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_keys_in_the_hour_that_is_repeated_still_match(convert):
+    hours = pd.date_range("2024-10-27", periods=3, freq="h", tz="UTC").tz_convert("Europe/Paris")
+    rows = frame.assign(t=hours.repeat(100))
+    stats = lmfast.accumulate("y ~ x", data=rows, by="t")
+    loaded = through_file(lmfast.accumulate("y ~ x", data=convert(rows), by="t"))
+    assert through_file(loaded + stats).nobs.tolist() == [200] * 3
+    close(lmfast.ols(loaded).predict(rows), lmfast.ols(stats).predict(rows))
+    close([loaded.get(hour).mean_y for hour in hours], stats.mean_y)
+
+
+def test_a_file_holds_a_formulas_times_and_lists():
+    start, step, knots = pd.Timestamp("2024-05-01"), pd.Timedelta(days=2), [0.5]
+    rows = frame.assign(t=pd.date_range(start, periods=300, freq="7h"))
+    formula = "y ~ I((t - start) / step) + I(x * start.quarter) + I(z > knots[0])"
+    fit = lmfast.ols(formula, data=rows)
+    plain = np.column_stack([(rows.t - start) / step, rows.x, rows.z > knots[0]])
+    close(through_file(fit).predict(rows), lmfast.ols(plain, y).predict(plain))
 
 
 def test_a_pickle_of_a_newer_format_is_refused():

@@ -17,13 +17,15 @@ from lmfast.numerics import (
     IntArray,
     PerMember,
     along,
-    norm,
+    prepend,
     quietly,
 )
 from lmfast.prediction import Application
 from lmfast.problem import Problem, blank, is_estimable
 from lmfast.report.table import Table
 from lmfast.result import Batchable, stacked
+
+_ALLOWANCE = 8  # for the correlations that `Relations.spreads` leaves out
 
 
 class Plane(NamedTuple):
@@ -35,8 +37,8 @@ class Plane(NamedTuple):
 
 
 class Relations(NamedTuple):
-    """``Problem.null_probe``, and the lengths of the coordinates that bound its rounding. Both act
-    on ``[1, x - centre]``. The coordinates themselves would give away the rows' cross products."""
+    """``Problem.null_probe``, and a rough measure of its rounding. Both act on ``[1, x - centre]``.
+    The exact measure, a row's leverage, would give away the rows' cross products."""
 
     probe: FloatArray
     spreads: FloatArray
@@ -123,11 +125,18 @@ class Predictor(Batchable):
         return Table(columns, f"Predictor: {self._design.response}")
 
 
+def _roughly(values: FloatArray) -> FloatArray:
+    """The power of two below, or 0."""
+    with quietly():
+        rough: FloatArray = 2 ** np.floor(np.log2(values))
+    return np.where(np.isfinite(rough), rough, 0)
+
+
 def _rough_means(problem: Problem) -> FloatArray:
     """Rounded to about a standard deviation, which is all that accuracy needs of them."""
     factor = problem.factor
     with quietly():
-        steps = 2 ** np.floor(np.log2(problem.lengths / along(factor.weight**0.5)))
+        steps = _roughly(problem.lengths / along(factor.weight**0.5))
         rough = np.round(factor.high / steps) * steps
     return factor.x_part(np.where(np.isfinite(rough), rough, factor.high))
 
@@ -138,12 +147,21 @@ def _relations(
     probe, spreads = np.zeros((2, *shift.shape[:-1], 1 + shift.shape[-1]))
     for members, columns in deficient:
         part, places = problem.subset(columns), np.append(0, 1 + columns)
-        for ours, theirs in (probe, part.null_probe), (spreads, norm(part.coordinates)):
+        lengths = np.where(np.isnan(part.slopes), np.inf, part.factor.x_part(part.lengths))
+        with quietly():  # as if the kept columns were uncorrelated
+            own = _roughly(_ALLOWANCE / prepend(part.factor.weight**0.5, lengths))
+        for ours, theirs in (probe, part.null_probe), (spreads, own):
             ours[..., places] = np.where(along(members), theirs, ours[..., places])
     with quietly():
         probe[..., 0] = (shift * probe[..., 1:]).sum(axis=-1)
-        spreads[..., 0] += (abs(shift) * spreads[..., 1:]).sum(axis=-1)
     return Relations(probe, spreads) if probe.any() else None
+
+
+def _has_one_row(problem: Problem) -> PerMember:
+    """However often it is repeated."""
+    twin = problem.centred_twin
+    repeated = (twin.rank == 0) & (twin.total == 0) & (twin.factor.predictors > 0)
+    return (problem.nobs == 1) | repeated
 
 
 def make_predictor(
@@ -154,17 +172,18 @@ def make_predictor(
     used: BoolArray,
     deficient: Iterable[tuple[Any, IntArray]],
     missing: Missing,
+    unchosen: PerMember = False,
 ) -> Predictor:
     """``deficient`` pairs flags for some members with their columns, of which some are aliased."""
     factor, picks = problem.factor, np.flatnonzero(used)
+    lone = _has_one_row(problem)  # which would give that row away, and could predict no other
+    coef = np.where(along(lone), np.nan, coef)
     slopes = np.nan_to_num(coef[..., int(problem.intercept) :])
-    # The means of one row are that row, and it can predict no other.
-    void = np.isnan(coef).all(axis=-1) & bool(coef.shape[-1]) | (problem.nobs == 0)
-    lone = (problem.nobs == 1) & problem.intercept & used.any()
-    centre = np.where(along(void | lone), 0, _rough_means(problem))
+    void = lone | (problem.nobs == 0) | unchosen
+    centre = np.where(along(void), 0, _rough_means(problem))
     shift = (centre - factor.x_part(factor.high)) - factor.x_part(factor.low)
-    level = np.where(void | lone, np.nan, problem.mean_y + (shift * slopes).sum(axis=-1))[()]
-    relations = _relations(problem, shift, ((flags & ~lone, some) for flags, some in deficient))
+    level = np.where(void, np.nan, problem.mean_y + (shift * slopes).sum(axis=-1))[()]
+    relations = _relations(problem, shift, ((flags & ~void, some) for flags, some in deficient))
 
     design = design.subset(picks.tolist())._replace(intercept=bool(problem.intercept))
     return Predictor(

@@ -64,9 +64,12 @@ def _with_gaps(present: AnyArray, levels: Levels) -> Levels:
 
 def _instant(time: Any) -> Any:
     """In a zone, Python takes the two times that a clock shows twice for equal."""
-    if type(time) is not datetime.datetime or (offset := time.utcoffset()) is None:
+    if not isinstance(time, datetime.datetime) or time.tzinfo is None:
         return time
-    return time.replace(tzinfo=datetime.timezone(offset))
+    clock = time if type(time) is datetime.datetime else time.to_pydatetime(warn=False)  # type: ignore[attr-defined]
+    offset = clock.utcoffset() or datetime.timedelta()
+    is_repeated = clock.replace(fold=1 - clock.fold).utcoffset() != offset
+    return time.astimezone(datetime.timezone(offset)) if is_repeated or clock is time else time
 
 
 def _instants(times: Iterable[Any]) -> AnyArray:
@@ -297,6 +300,8 @@ def join_labels(ours: AnyArray, theirs: AnyArray, what: str) -> AnyArray:
     if not len(ours) or not len(theirs):
         return ours if len(ours) else theirs
     kinds = {ours.dtype.kind, theirs.dtype.kind}
+    if kinds == {"O"} and isinstance(ours[0], datetime.datetime):
+        return _instants([*ours, *theirs])
     if len(kinds) == 1:
         return np.concatenate([ours, theirs])
     if (

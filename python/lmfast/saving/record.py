@@ -77,7 +77,7 @@ class Record:
             return {"module": value.name}
         if self.pickled:
             return {"object": value}
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.char not in "gG":
             if value.dtype == object and any(isinstance(item, tuple) for item in value.flat):
                 raise TypeError(
                     "Keys that are tuples cannot be saved. Give by= a column for each part."
@@ -89,7 +89,7 @@ class Record:
         if isinstance(value, list | tuple):
             return [self.encode(item) for item in value]
         if isinstance(value, datetime.datetime):
-            return {"time": value.isoformat()}
+            return {"time": value.isoformat(), "pandas": type(value) is not datetime.datetime}
         if isinstance(value, datetime.date):
             return {"date": value.isoformat()}
         if value is None or isinstance(value, str | int | float):
@@ -98,7 +98,9 @@ class Record:
             f"{value!r} cannot be saved without pickle. Use text, numbers or dates as keys."
         )
 
-    def encode_if_possible(self, value: Any) -> Any:
+    def encode_constant(self, value: Any) -> Any:
+        if isinstance(value, datetime.timedelta) and not self.pickled:
+            value = np.timedelta64(getattr(value, "asm8", value))
         with contextlib.suppress(TypeError):
             return self.encode(value)
         return {"code": None}
@@ -117,7 +119,7 @@ class Record:
                 expect((dtype := np.dtype(code)).kind != "V", "arrays of records cannot be saved")
                 # Text takes the width that it needs, since the stated one could be of any size.
                 return np.array(self.decode(items), dtype.kind if dtype.kind in "SU" else dtype)[()]
-            case {"time": text} if re.search(r"\.\d{7}", text):  # datetime has no nanoseconds
+            case {"time": text} if value.get("pandas") or re.search(r"\.\d{7}", text):
                 return require("pandas", "formula").Timestamp(text)
             case {"time": text}:
                 return datetime.datetime.fromisoformat(text)

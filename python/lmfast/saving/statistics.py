@@ -16,8 +16,10 @@ _WEIGHTINGS = "", "weights", "freq", "weights and freq"
 
 def _described(record: Record, coding: Coding) -> dict[str, Any]:
     parts = coding._replace(variables=list(coding.variables), uneven=list(coding.uneven))._asdict()
+    if not record.pickled:
+        del parts["trusted"]
     described = {name: record.encode(part) for name, part in parts.items() if name != "context"}
-    constants = [[name, record.encode_if_possible(x)] for name, x in coding.context.items()]
+    constants = [[name, record.encode_constant(x)] for name, x in coding.context.items()]
     return described | {"context": {"items": constants}}
 
 

@@ -125,7 +125,7 @@ class Model(Batchable):
         deficient = [(np.equal(self.index, i), columns) for i, columns in self._deficient()]
         design, missing = path._stats._design, path._reading.missing
         return make_predictor(
-            path._problem, design, self._keys, self.coef, used, deficient, missing
+            path._problem, design, self._keys, self.coef, used, deficient, missing, self.index < 0
         )
 
     def refit(self) -> Fit:

@@ -181,7 +181,7 @@ def predictions(trial):
         scale = fit.noise * abs(L) @ fit.spreads(np.eye(L.shape[1])) + fit.sigma2**0.5
         scale = np.nan_to_num(scale, nan=fit.noise) + abs(L) @ abs(fit.solution)
         member.agree("predict", member.own_rows(predicted), mean, scale)
-        if fit.nobs > 1:
+        if member.has_several_rows:
             member.agree("Predictor", member.own_rows(shipped), mean, scale)
         member.agree(
             "residuals", member.own_rows(residuals), (y_values - mean) * known[served], scale

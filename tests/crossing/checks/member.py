@@ -33,6 +33,11 @@ class Member:
         """The rows that it predicts."""
         return [self.index] if self.case.batch == "windows" else self.case.places(self.index)
 
+    @property
+    def has_several_rows(self):
+        """That differ from one another."""
+        return np.ptp(np.column_stack([self.rows.predictors, self.rows.y]), axis=0).any()
+
     def own_rows(self, values):
         """Of an output for each row."""
         return values[:, self.index] if self.case.batch == "responses" else values[self.served]

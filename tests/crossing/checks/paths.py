@@ -163,7 +163,7 @@ def chosen_models(trial):
             estimable[places] = part.estimable
         member.has(model, estimable=estimable)
         member.agree("Model.predict", member.own_rows(predicted), mean, abs(L) @ scale)
-        if fit.nobs > 1:
+        if member.has_several_rows:
             # It does not see a gap in a column that it does not use.
             own = member.own_rows(shipped) * whole
             member.agree("the model's Predictor", own, mean, abs(L) @ scale)

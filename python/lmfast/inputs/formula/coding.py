@@ -69,4 +69,9 @@ def pared(design: Design) -> Design:
     context = {key: x for key, x in coding.context.items() if key.removesuffix("()") in names}
     # That an unused term is a factor still decides how the others are coded.
     levels = {text: x if text in wanted else x[:0].copy() for text, x in coding.levels.items()}
-    return design._replace(coding=design.coding._replace(context=context, levels=levels, pooled={}))
+    kept = design.coding._replace(context=context, levels=levels, pooled={})
+    if coding.types is not None:  # 0.1.0's state is checked against the whole formula
+        state = {key: x for key, x in coding.state.items() if any(key in text for text in wanted)}
+        types = {key: x for key, x in coding.types.items() if key.endswith(tuple(wanted))}
+        kept = kept._replace(state=state, types=types)
+    return design._replace(coding=kept)

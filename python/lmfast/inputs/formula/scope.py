@@ -26,8 +26,9 @@ LEARNING = {name for name, f in FUNCTIONS.items() if hasattr(f, "__is_stateful_t
 # All that a formula from a file may do, beside calling those and NumPy's ufuncs.
 _STRUCTURE = ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant | ast.Call | ast.List | ast.Tuple
 _ATTRIBUTES = frozenset(
-    "where clip round pi nan abs between isin fillna isna notna dt year quarter month day hour "
-    "minute second dayofweek dayofyear day_of_week day_of_year weekday days total_seconds".split()
+    "where clip round pi nan abs between isin fillna isna notna dt date year quarter month day "
+    "hour minute second dayofweek dayofyear day_of_week day_of_year weekday days "
+    "total_seconds".split()
 )
 
 
@@ -102,7 +103,7 @@ def _check_harmless(expression: Expression, coding: Coding) -> None:
             is_contrast = owner is FUNCTIONS["contr"] and word in vars(owner) and word[0] != "_"
             harmless = is_ufunc or is_contrast or word in _ATTRIBUTES
         else:
-            harmless = isinstance(step.node, _STRUCTURE)
+            harmless = isinstance(step.node, _STRUCTURE | ast.Subscript)
         if not harmless:
             raise FormulaError(
                 f"The formula came from a file, and {expression.text!r} uses "

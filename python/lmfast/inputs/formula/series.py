@@ -1,5 +1,6 @@
 """One kind of column for expressions, whatever the frame: the series of a pandas user."""
 
+import re
 from collections.abc import Container
 from typing import Any
 
@@ -53,7 +54,8 @@ def _describe(values: Any, words: Container[str]) -> list[Any]:
     holds = "numbers" if letter in "biuf" else {"M": "times", "m": "durations"}.get(letter, "text")
     if values.dtype.kind in "mM":
         zone = getattr(values.dtype, "tz", None)
-        return [holds, zone and str(zone), values.dt.unit if "astype" in words else None]
+        name = zone and re.sub(r"^tzfile\('(.*)'\)$", r"dateutil/\1", str(zone))  # as pandas reads
+        return [holds, name, values.dt.unit if "astype" in words else None]
     if is_coded and (values.cat.ordered or "cat" in words):
         return [holds, [*map(plain, values.cat.categories)], values.cat.ordered]
     return [holds, None, None]
