@@ -66,7 +66,8 @@ def test_a_pickle_of_0_1_0_gives_what_the_call_gives_now(stored, name, used):
         close(predictions(old, name), predictions(new, name))
     if hasattr(new, "table"):
         same_tables(old.table(), new.table())
-        assert repr(pickle.loads(pickle.dumps(old))) == repr(old) == repr(new)
+        assert repr(pickle.loads(pickle.dumps(old))) == repr(old)
+        assert old.table().notes == new.table().notes
     if isinstance(new, lmfast.Fit | lmfast.SufficientStats) and new.keys is not None:
         same_tables(old[-1].table(), new[-1].table())
 

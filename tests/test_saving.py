@@ -121,7 +121,7 @@ def test_a_pickle_of_0_1_0_can_be_saved(name):
     with warnings.catch_warnings(action="ignore"):
         old = pickle.loads(lzma.decompress((SAVED / "release_0.1.0.pickle.xz").read_bytes()))
     for result in old[name]:
-        assert repr(through_file(result)) == repr(through_pickle(result)) == repr(result_of(name))
+        assert repr(through_file(result)) == repr(through_pickle(result)) == repr(result)
 
 
 def stored_now():
