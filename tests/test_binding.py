@@ -14,7 +14,6 @@ from lmfast.inputs.columns import Coded
 from lmfast.inputs.rows import Rows
 from lmfast.problem import Problem
 from lmfast.selection.choice import Choice
-from lmfast.selection.models import Rescaling
 
 TAKE_NO_BUFFER = ("kernels", "use_kernel")
 FUNCTIONS = [
@@ -28,7 +27,6 @@ FIELDS = {
     Factor: ["data"],
     Problem: ["factor", "roundoff"],
     Choice: ["problem", "term_starts", "parent_starts", "parents", "forced", "gain", "cost"],
-    Rescaling: Rescaling._fields,
 }
 # Arguments whose length is theirs to choose, so that a shorter one is no mistake.
 FREE_LENGTH = {

@@ -23,6 +23,10 @@ METHODS = {
 LEAST_SQUARES = ("cp_sweep", "forward", "best")
 
 
+def standardised(X, w):
+    return X / np.diag(np.cov(X.T, aweights=w, bias=True)) ** 0.5
+
+
 def by_refitting(method, X, y, w, folds, least_squares=False, **options):
     errors = []
     for fold in np.unique(folds):
@@ -51,15 +55,15 @@ def by_refitting(method, X, y, w, folds, least_squares=False, **options):
 @pytest.mark.parametrize("cv", ["labels", "loo"])
 def test_equals_plain_refitting(rng, name, n, p, intercept, cv):
     X, y = regression(rng, n, p)
-    X[:, 1] = np.arange(n) == 2  # a level that one training set lacks
+    X[:, 1], method = np.arange(n) == 2, METHODS[name]  # a level that one training set lacks
     w, folds = rng.uniform(0.5, 2, n), np.arange(n) if cv == "loo" else rng.permutation(n) % 5
     with unwarned():
-        path = METHODS[name](
-            X, y, weights=w, cv="loo" if cv == "loo" else folds, intercept=intercept
-        )
+        path = method(X, y, weights=w, cv="loo" if cv == "loo" else folds, intercept=intercept)
+        if (name, cv) == ("ridge", "loo"):
+            method, X = METHODS["unscaled ridge"], standardised(X, w)
         close(
             [path.cv_mse, path.cv_se],
-            by_refitting(METHODS[name], X, y, w, folds, name in LEAST_SQUARES, intercept=intercept),
+            by_refitting(method, X, y, w, folds, name in LEAST_SQUARES, intercept=intercept),
             rtol=1e-8,
         )
 
@@ -76,13 +80,13 @@ def test_equals_plain_refitting(rng, name, n, p, intercept, cv):
     ],
     ids=["few", "zero", "many", "extreme"],
 )
-def test_ridge_rescales_in_each_fold_without_refitting(rng, aliased, correlation, penalties):
+def test_ridge_leaves_one_out_on_the_scales_of_all_the_rows(rng, aliased, correlation, penalties):
     X, y = regression(rng, 150, 5, correlation=correlation)
     X, w = np.c_[X, X[:, 0] + X[:, 1]] if aliased else X, rng.uniform(0.5, 2, 150)
     method = functools.partial(lmfast.ridge, penalties=penalties)
     with unwarned():
         path = method(X, y, weights=w, cv="loo")
-        expected = by_refitting(method, X, y, w, np.arange(150))
+        expected = by_refitting(method, standardised(X, w), y, w, np.arange(150), scale=False)
     close([path.cv_mse, path.cv_se], expected, rtol=1e-10, atol=0)
 
 

@@ -9,7 +9,6 @@ from lmfast.inference.ols import ols
 from lmfast.inference.rolling import rolling
 from lmfast.inference.screen import screen
 from lmfast.inputs.read import DataOptions
-from lmfast.inputs.sources import accumulate
 from lmfast.kernels import __version__, info
 from lmfast.predictor import Predictor
 from lmfast.report.table import Table
@@ -29,6 +28,7 @@ from lmfast.selection.methods import (
 from lmfast.selection.model import Model
 from lmfast.selection.path import ModelPath
 from lmfast.selection.risk import Risk, estimator_mse
+from lmfast.sources.opening import accumulate
 from lmfast.stats import SufficientStats
 
 __all__ = [

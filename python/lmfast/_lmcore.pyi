@@ -5,7 +5,6 @@ from lmfast.inputs.rows import Rows
 from lmfast.numerics import AnyArray, BoolArray, FloatArray, IntArray
 from lmfast.problem import Problem
 from lmfast.selection.choice import Choice
-from lmfast.selection.models import Rescaling
 
 VERSION: str
 LEAST_ROOM: float
@@ -55,7 +54,6 @@ def leave_one_out(
     effects: FloatArray,
     intercept: bool,
     weight: float,
-    rescaling: Rescaling | None,
     sums: FloatArray,
     refit: BoolArray,
 ) -> None: ...

@@ -306,14 +306,14 @@ def meat(rows, centre, matrix, int leverage_power, int64_t lags, starts, out):
     cdef Pass call = row_call("summing scores", rows)
     cdef lm_map map = map_of(&call.rows, centre, matrix)
     need(map.outputs > 0, "the map must give the residual")
-    need(0 <= lags <= call.rows.count, "lags is out of range")
+    need(0 <= lags < 2**40, "lags is out of range")
     need(lags == 0 or call.rows.freq == NULL, "lags cannot go with freq")
     cdef lm_sandwich kind = lm_sandwich(leverage_power, lags, 0, NULL)
     if starts is not None:
         kind.clusters = len(starts) - 1
         need(kind.clusters >= 0, "starts must have an end")
         kind.starts = bounds(starts, kind.clusters + 1, call.rows.count)
-    cdef double *sums = doubles_out(out, (map.outputs - 1.0) ** 2)
+    cdef double *sums = doubles_out(out, (map.outputs - 1.0) * (map.outputs - 1 if starts is None else kind.clusters))
     cdef int64_t skipped = 0
     cdef lm_status status
     with nogil:
@@ -322,18 +322,7 @@ def meat(rows, centre, matrix, int leverage_power, int64_t lags, starts, out):
     return skipped
 
 
-cdef int describe_rescaling(lm_smoother *smoother, object rescaling, double p) except -1:
-    smoother.node_count = len(rescaling.nodes)
-    need(p > 0, "rescaling needs a predictor")
-    smoother.nodes = places(rescaling.nodes, smoother.node_count, 0, smoother.models)
-    smoother.interpolation = doubles(rescaling.interpolation, <double>smoother.node_count * smoother.models)
-    smoother.penalties = doubles(rescaling.penalties, smoother.models)
-    smoother.scales, smoother.singular = doubles(rescaling.scales, p), doubles(rescaling.singular, p)
-    smoother.axes, smoother.slopes = doubles(rescaling.axes, p * p), doubles(rescaling.slopes, p * smoother.node_count)
-    return 0
-
-
-def leave_one_out(rows, centre, matrix, filters, effects, bint intercept, double weight, rescaling, sums, refit):
+def leave_one_out(rows, centre, matrix, filters, effects, bint intercept, double weight, sums, refit):
     cdef Pass call = row_call("leaving out rows", rows)
     cdef lm_map map = map_of(&call.rows, centre, matrix)
     cdef lm_smoother smoother
@@ -341,8 +330,6 @@ def leave_one_out(rows, centre, matrix, filters, effects, bint intercept, double
     smoother.models, smoother.weight, smoother.mean_leverage = len(filters), weight, intercept / weight
     smoother.filter = doubles(filters, (map.outputs - 1.0) * smoother.models)
     smoother.effects = doubles(effects, map.outputs - 1)
-    if rescaling is not None and len(rescaling.nodes):
-        describe_rescaling(&smoother, rescaling, call.rows.columns - 1)
     cdef double *totals = doubles_out(sums, 4.0 * smoother.models)
     cdef uint8_t *flags = flags_out(refit, call.rows.count)
     cdef lm_status status

@@ -240,6 +240,18 @@ def factor_groups(rows: "Rows", starts: IntArray) -> Factor:
     return batch
 
 
+def factor_groups_and_responses(rows: "Rows", starts: IntArray) -> Factor:
+    """A factor for each response of each run, going through whichever are fewer."""
+    p, groups, responses = len(rows.design.names), len(starts) - 1, len(rows.responses or ())
+    batch = Factor(p, p + 1, groups * responses, threads=rows.threads)
+    records = batch.data.reshape(len(batch.data), groups, responses)
+    for j in range(responses) if responses <= groups else ():
+        records[:, :, j] = factor_groups(rows.response(j), starts).data
+    for g in range(groups) if responses > groups else ():
+        records[:, g] = factor_rows(rows.take(np.arange(*starts[g : g + 2]))).expanded().data
+    return batch
+
+
 def factor_windows(rows: "Rows", starts: IntArray, ends: IntArray) -> Factor:
     """A factor for each row of the arrays: that of its window, or of no rows if it has none."""
     p = len(rows.design.names)

@@ -62,17 +62,10 @@ cdef extern from "lmcore.h" nogil:
         int64_t lags, clusters
         const int64_t *starts
     ctypedef struct lm_smoother:
-        int models, node_count
-        const int64_t *nodes
-        const double *interpolation
+        int models
         const double *filter
         const double *effects
         double mean_leverage, weight
-        const double *penalties
-        const double *scales
-        const double *axes
-        const double *singular
-        const double *slopes
     ctypedef struct lm_scaled:
         int depth, predictors
         const double *a

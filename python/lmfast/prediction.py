@@ -17,6 +17,7 @@ from lmfast.numerics import (
     IntArray,
     PerMember,
     doubles,
+    integers,
     prepend,
     quietly,
     scattered,
@@ -30,7 +31,7 @@ class Application:
     """Rows, matched to a problem's columns and members.
 
     Outputs have an entry for each row. For a batch of responses they have a column for each member;
-    for other batches each row goes to its own member.
+    for other batches each row goes to its own member, or to its own for each response.
     """
 
     def __init__(
@@ -47,12 +48,16 @@ class Application:
     ) -> None:
         check_choice("missing", missing, ("raise", "drop"))
         self.problem = problem
-        self.rows: Rows = read_new(design, X, y, response=response, keys=keys)
+        self.responses = None if keys is None else keys.responses
+        self.rows: Rows = read_new(design, X, y, response=response, keys=self.responses)
         self.rows.drop, self.rows.threads = missing == "drop", problem.threads
         self.by_row = keys is not None and keys.kind != "response"
         self.owners: IntArray | None = None
-        if keys is not None and keys.kind == "key":
-            self.owners = self._find_owners(keys, by)
+        if keys is not None and keys.groups is not None:
+            self.owners = self._find_owners(keys.groups, by)
+            if self.responses is not None:
+                count = len(self.responses)
+                self.owners = np.maximum(count * self.owners[:, None] + np.arange(count), -1)
         elif by is not None:
             raise ValueError("by= is for a batch that was fitted with by=.")
         elif keys is not None and self.by_row and self.rows.count != len(keys):
@@ -60,7 +65,7 @@ class Application:
                 f"X has {self.rows.count} rows, but a rolling fit needs one for each of its "
                 f"{len(keys)} members."
             )
-        expected = len(keys) if keys is not None and not self.by_row else None
+        expected = None if self.responses is None else len(self.responses)
         given = None if self.rows.responses is None else len(self.rows.responses)
         if response and given != expected:
             raise ValueError(
@@ -94,10 +99,16 @@ class Application:
         """The centred rows times a vector of shape (..., 1 + p), in which NaN counts as 0."""
         factor, rows = self.problem.factor, self.rows.predictors()
         if self.by_row:
-            out = np.empty(rows.count)
-            _lmcore.project_members(rows, factor, doubles(vector[:, 1:].T), self.owners, out)
-            out += self.each(vector[:, 0])
-            return out
+            slopes = doubles(vector[:, 1:].T)
+            owners = (
+                [None] if self.owners is None else [*map(integers, np.atleast_2d(self.owners.T))]
+            )
+            out = np.empty((len(owners), rows.count))
+            for places, values in zip(owners, out, strict=True):
+                _lmcore.project_members(rows, factor, slopes, places, values)
+            shaped: FloatArray = out[0] if self.responses is None else out.T
+            shaped += self.each(vector[:, 0])
+            return shaped
         vectors = np.atleast_2d(np.where(np.isnan(vector), 0, vector))
         check_memory(rows.count * len(vectors), "The result", "Pass fewer rows at a time.")
         high, low = (np.atleast_2d(factor.x_part(part)) for part in (factor.high, factor.low))

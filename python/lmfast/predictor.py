@@ -75,9 +75,7 @@ class Predictor(Batchable):
         self._set(_relations=relations, _missing=missing, _threads=threads)
 
     def _member(self, index: int) -> Self:
-        keys, design = self._batch_keys(), self._design
-        if keys.kind == "response":
-            design = design._replace(y_name=str(keys.columns[0][index]))
+        design = self._design.of_response(self._batch_keys().response_of(index))
         coef, plane = self.coef[index].copy(), Plane(*(part[index].copy() for part in self._plane))
         relations = self._relations and Relations(*(part[index].copy() for part in self._relations))
         return type(self)(
@@ -114,7 +112,7 @@ class Predictor(Batchable):
         probes, bounds = each(probe[0]), each(spreads[0])
         with quietly():
             for j, x in enumerate(applied.columns()):
-                gaps = (x[:, None] if self._keys and not applied.by_row else x) - each(centre[j])
+                gaps = (x if applied.responses is None else x[:, None]) - each(centre[j])
                 probes = probes + gaps * each(probe[1 + j])
                 bounds = bounds + abs(gaps) * each(spreads[1 + j])
         return ~is_estimable(probes, bounds)

@@ -61,9 +61,7 @@ class SufficientStats(Batchable):
         return self._groups.keys
 
     def _member(self, index: int) -> Self:
-        keys, design = self._batch_keys(), self._design
-        if keys.kind == "response":
-            design = design._replace(y_name=str(keys.columns[0][index]))
+        design = self._design.of_response(self._batch_keys().response_of(index))
         return type(self)(self._factor.member(index), design, self._weighting, None)
 
     @lazy
@@ -150,6 +148,9 @@ class SufficientStats(Batchable):
             theirs = other._keys.matched_to(ours)
             if ours.kind == theirs.kind == "key":
                 return self._with_groups(_Groups(other._factor, theirs), design)
+            if ours.kind == theirs.kind == "pair":
+                both = _Groups(self._factor, ours) + _Groups(other._factor, theirs)
+                return SufficientStats(both.factor, design, self._weighting, both.keys)
             ours.union(theirs)
         elif ours is not other._keys:
             raise ValueError(

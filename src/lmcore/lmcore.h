@@ -217,7 +217,8 @@ typedef struct {
 
 /* The upper triangle of the scores' cross product. The map's last output is the residual, and the
  * others are orthonormal coordinates. With a `leverage_power`, rows under LM_LEAST_ROOM are left
- * out, and counted in `*skipped`. `meat` comes zeroed. */
+ * out, and counted in `*skipped`. `meat` comes zeroed. With `starts`, it gets each cluster's sum
+ * of scores instead, one after another, so that clusters may go on in other rows. */
 lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kind, double *meat,
                   int64_t *skipped, const lm_exec *exec);
 
@@ -229,15 +230,6 @@ typedef struct {
     const double *effects; /* Z'y */
     double mean_leverage;  /* 1 / weight, or 0 without an intercept */
     double weight;         /* of all the rows */
-    /* For ridge on columns that each training set scales afresh; otherwise NULL. */
-    const double *penalties;
-    const int64_t *nodes; /* the models at which the effect of that is computed */
-    int node_count;
-    const double *interpolation; /* nodes x models: gives the effect on every model from those */
-    const double *scales;        /* that give each predictor a variance of 1 */
-    const double *axes;          /* the scaled predictors' right singular vectors, square */
-    const double *singular;      /* their values, with zeros past the rank */
-    const double *slopes;        /* on the scaled predictors: predictors x nodes */
 } lm_smoother;
 
 /* Leave-one-out errors e. With s each repeat's share of the weight, `sums` (zeroed, models x 4)

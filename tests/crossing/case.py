@@ -48,7 +48,9 @@ class Case:
         """What the members are, or None for a single result."""
         if self.function in ("rolling", "screen"):
             return "windows" if self.function == "rolling" else "columns"
-        return "groups" if "by" in self.sample.sides else "responses" if self.sample.many else None
+        if "by" in self.sample.sides:
+            return "pairs" if self.sample.many else "groups"
+        return "responses" if self.sample.many else None
 
     @property
     def count(self):
@@ -57,16 +59,17 @@ class Case:
                 return len(self.sample)
             case "columns":
                 return len(self.sample.design.names) - self.options.get("covariates", 0)
-            case "groups":
-                return len(self.groups)
+            case "groups" | "pairs":
+                return len(self.groups) * self.sample.Y.shape[1]
         return self.sample.Y.shape[1]
 
     def places(self, member):
         """The positions of a member's rows, whether or not they are usable."""
         if self.batch == "windows":
             return self._window(member)
-        if self.batch == "groups":
-            return np.flatnonzero(self.sample.sides["by"] == self.groups[member])
+        if self.batch in ("groups", "pairs"):
+            group = self.groups[member // self.sample.Y.shape[1]]
+            return np.flatnonzero(self.sample.sides["by"] == group)
         return np.arange(len(self.sample))
 
     def _window(self, row):
@@ -77,7 +80,7 @@ class Case:
         return places[(by == by[row]) & (places <= row)][-self.options.get("window", 0) :]
 
     def response(self, member):
-        return member if self.batch == "responses" else 0
+        return member % self.sample.Y.shape[1] if self.batch in ("responses", "pairs") else 0
 
     def rows(self, member=0):
         sample, places, X = self.sample, self.places(member), self.sample.design.X

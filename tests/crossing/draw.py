@@ -68,7 +68,7 @@ def _purpose(dice, function):
     Among those, "Y" stands for a second dimension of y."""
     options, sides = {}, [*dice.some({"weights": 1}, 0.4), *dice.some({"freq": 1}, 0.25)]
     if function in ("ols", "cp_sweep", "accumulate"):
-        sides += dice.pick({(): 10, ("by",): 4, ("Y",): 5, ("by", "Y"): 0.3})
+        sides += dice.pick({(): 10, ("by",): 4, ("Y",): 5, ("by", "Y"): 2})
     elif function == "rolling" and dice.chance(0.4):
         sides += ["by"]
     elif function != "estimator_mse" and dice.chance(_SLIP):
@@ -150,14 +150,26 @@ def _row_count(dice, size, p, m):
 
 
 def _form(dice, function, options, sides):
-    needs_rows = options or "cv" in sides or function in ("rolling", "screen")
-    delivery = dice.pick({"memory": 5, "stream": 2, "dask": 1.5, "statistics": 3})
-    if needs_rows and not (delivery == "stream" and dice.chance(5 * _SLIP)):
+    odds = {"memory": 6, "stream": 2, "list": 1, "function": 1, "lazy": 1.5, "dask": 1.5}
+    delivery, cv = dice.pick(odds | {"statistics": 3}), options.get("cv")
+    possible = forms.DELIVERIES
+    if function in ("rolling", "screen") or (cv == "loo" and function not in ("cp_sweep", "ridge")):
+        possible = ()
+    elif options or "cv" in sides:
+        possible = (*forms.REREAD, *["stream"] * (not options))
+    if delivery not in possible and not dice.chance(3 * _SLIP):
         delivery = "memory"
+    # Chunks are dealt into other folds than the whole is. A lazy frame holds y, and only one.
+    if isinstance(cv, int) or (
+        delivery == "lazy" and (function == "estimator_mse" or "Y" in sides)
+    ):
+        delivery = "memory" if isinstance(cv, int) else "function"
     library = dice.pick(["arrays", *forms.LIBRARIES])
     if delivery == "dask" and library != "arrays":
         library = "pandas"
-    in_parts = delivery in ("stream", "dask")
+    elif delivery == "lazy":
+        library = dice.pick(["polars", "arrow"])
+    in_parts = delivery not in ("memory", "statistics")
     if in_parts and library == "arrays" and set(sides) - {"Y"}:
         library = "pandas"
     return Form(
@@ -318,7 +330,7 @@ def _with_levels_declared(dice, sample, form):
         seen = len(set(sample.variables[name][usable])) == len(factor.levels)
         ways = ["formula"] + ["dtype"] * (form.library != "arrow")
         declared = dice.pick(
-            ways + ["nowhere"] * 2 * (seen and form.delivery in ("memory", "dask"))
+            ways + ["nowhere"] * 2 * (seen and form.delivery in ("memory", *forms.REREAD))
         )
         order = factor.order if declared == "nowhere" else dice.rng.permutation(factor.order)
         factors[name] = factor._replace(declared=declared, order=(*map(int, order),))

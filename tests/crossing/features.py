@@ -17,6 +17,9 @@ def of(case):
     yield from (f"{function} with {name}" for name in (*sample.sides, *case.options))
     if case.options.get("cv") == "loo":
         yield f"{function} with loo"
+    asked = {"cov": "cov" in case.options, "loo": case.options.get("cv") == "loo", case.batch: True}
+    asked |= {"clusters": "clusters" in sample.sides, "folds": "cv" in sample.sides}
+    yield from (f"{name} from {form.delivery}" for name, holds in asked.items() if holds)
     if not sample.intercept:
         yield f"{function} with no intercept"
     if sample.spelling == "formula" and ("g",) in sample.model and len(sample.model[-1]) > 1:
@@ -47,8 +50,14 @@ _BATCHING = ("ols", "cp_sweep", "accumulate")
 # What can be told from a case before it is run.
 OF_CASES = set().union(
     _crossed("{} with {}", draw.FUNCTIONS, ["weights", "freq", "missing", "no intercept"]),
-    _crossed("{} from {}", ["ols", "accumulate", *PATHS], forms.DELIVERIES),
-    _crossed("{} of {}", _BATCHING, ["one", "groups", "responses"]),
+    _crossed(
+        "{} from {}", ["ols", "accumulate", *PATHS], ["memory", "stream", "dask", "statistics"]
+    ),
+    _crossed("{} from {}", ["ols", "accumulate", "cp_sweep"], forms.DELIVERIES),
+    _crossed("{} from {}", ["cov", "clusters", "loo", "groups", "responses"], forms.REREAD[:2]),
+    _crossed("{} from {}", ["cov", "folds", "groups"], forms.REREAD),
+    _crossed("{} from stream", ["folds", "groups", "responses", "pairs"]),
+    _crossed("{} of {}", _BATCHING, ["one", "groups", "responses", "pairs"]),
     _crossed("{} with {}", PATHS, ["cv", "loo", "sigma2"]),
     _crossed("{} with {}", SEARCHES, ["force", "max_size"]),
     _crossed("{} with {}", ["pcr", "pls", "ridge", "lasso"], ["scale"]),

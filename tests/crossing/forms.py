@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 
 import lmfast
 
 LIBRARIES = ("arrays", "pandas", "polars", "arrow")
 LAYOUTS = ("C", "F", "strided", "reversed", "swapped", "lists")
-DELIVERIES = ("memory", "stream", "dask", "statistics")
+REREAD = ("list", "function", "lazy", "dask")
+DELIVERIES = ("memory", "stream", *REREAD, "statistics")
 KEYS = ("integers", "text", "dates", "compound")
 STORES = ("nowhere", "file", "pickle")
 
@@ -242,14 +244,18 @@ def call(function, sample, form, options):
         return fit(_statistics(sample, form, early), **options)
 
     covariates = options.pop("covariates", 0)
-    y_in_X = form.delivery == "memory" and function != "estimator_mse"
+    y_in_X = form.delivery in ("memory", "lazy") and function != "estimator_mse"
     X, y, keywords = rows_of(sample, form, covariates, options.pop("missing_value", None), y_in_X)
     if "span" in options and form.keys == "dates":
         options["span"] = f"{options['span']}D"
     pieces = form.pieces(len(sample))
-    if form.delivery == "stream":
-        batches = (rows_of(sample.take(piece), form, y_in_X=False)[:2] for piece in pieces)
-        X, y = (frame for frame, _ in batches) if y is None else batches, None
+    if form.delivery in ("stream", "list", "function"):
+        parts = (rows_of(sample.take(piece), form, y_in_X=False)[:2] for piece in pieces)
+        batches = [part[0] if y is None else part for part in parts]
+        forms = {"stream": iter(batches), "list": batches, "function": lambda: iter(batches)}
+        X, y = forms[form.delivery], None
+    elif form.delivery == "lazy":
+        X = pyarrow.dataset.dataset(X) if form.library == "arrow" else X.lazy()
     elif form.delivery == "dask":
         X, y = _partitioned(X, pieces), _partitioned(y, pieces)
         keywords = {name: _partitioned(value, pieces) for name, value in keywords.items()}

@@ -32,8 +32,19 @@ def is_validated(case):
 
 
 def _needs_rows(case):
-    needs = "cov" in case.options or is_validated(case) or case.function in ("rolling", "screen")
-    return needs and case.form.delivery != "memory"
+    if case.function in ("rolling", "screen"):
+        return case.form.delivery != "memory"
+    return ("cov" in case.options or is_validated(case)) and case.form.delivery == "statistics"
+
+
+def _reads_an_iterator_twice(case):
+    twice = "cov" in case.options or case.options.get("cv") == "loo"
+    return twice and case.form.delivery == "stream"
+
+
+def _refits_for_each_row_of_a_chunk(case):
+    refits = case.options.get("cv") == "loo" and case.function not in ("cp_sweep", "ridge")
+    return refits and case.form.delivery != "memory"
 
 
 def _has_idle_terms(case):
@@ -42,7 +53,7 @@ def _has_idle_terms(case):
 
 
 def _has_no_rows(case):
-    if case.batch == "groups":
+    if case.batch in ("groups", "pairs"):
         return not case.count
     return case.batch is None and case.function != "accumulate" and not case.rows().n
 
@@ -123,11 +134,14 @@ REFUSALS = {
         lambda case: case.sample.has_gaps and "missing" not in case.options,
     ),
     "no rows": Refusal("no rows", "fitting", "For a single fit that is an error", _has_no_rows),
-    "groups of responses": Refusal(
-        "cannot be combined with a two-dimensional y",
-        "limits",
-        "`by=` together with a two-dimensional `y`",
-        lambda case: case.sample.many and "by" in case.sample.sides,
+    "an iterator read twice": Refusal(
+        "can be read only once", "pipelines", "Refused", _reads_an_iterator_twice
+    ),
+    "leaving out rows of chunks": Refusal(
+        "afresh for each row",
+        "pipelines",
+        "in closed form",
+        _refits_for_each_row_of_a_chunk,
     ),
     "a batch of paths": Refusal(
         "takes one response",

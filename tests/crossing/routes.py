@@ -51,7 +51,7 @@ def sides_taken(case):
         beyond["several stretches"] = n > STRETCH
         if "window" in case.options:
             beyond["windows of several pieces"] = case.options["window"] > PIECE
-    elif whole and case.batch != "groups":
+    elif whole and case.batch not in ("groups", "pairs"):
         projected = responses > most_joint_responses(p)
         if responses > 1:
             beyond[f"projected {case.batch}"] = projected
@@ -72,7 +72,9 @@ def sides_taken(case):
         beyond["a lane for each member"] = case.count >= LANES
         if case.count >= LANES:
             beyond["too broad for lanes"] = m > LANE_COLUMNS
-    if "cov" in case.options:
+    if case.batch == "pairs":
+        beyond["more responses than groups"] = responses > len(case.groups)
+    elif "cov" in case.options:
         beyond[f"sandwich of several blocks, for {case.batch or 'one fit'}"] = n > 2 * BLOCK
     if case.options.get("cv") == "loo":
         beyond["leave-one-out of several blocks"] = n > BLOCK

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lmfast.factor import factor_rows
-from lmfast.inference.leverage import extreme_rows
+from lmfast.inference.leverage import are_extreme, examine
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.read import Data, weigh
 from lmfast.numerics import EPSILON, FloatArray, norm, prepend, quietly
@@ -82,7 +82,11 @@ class Influence:
         self.room, self.rows = 1 - self.leverage, self.applied.rows
         if self.fit._reading.dropped is not None:
             self.rows = self.rows.without(np.isnan(self.leverage))
-        places, _, room, residual = extreme_rows(self.fit._problem, self.rows, self.leverage)
+        problem, rows = self.fit._problem, self.rows
+        if not (flags := are_extreme(problem, rows, self.leverage)).any():
+            return
+        places, others = np.flatnonzero(flags), factor_rows(rows.take(np.flatnonzero(~flags)))
+        _, room, residual = examine(problem, rows.take(places), others)
         self.leverage[places], self.room[places] = 1 - room, np.where(room > 0, room, np.nan)
         roots = np.broadcast_to(self.weights, len(self.room))[places] ** 0.5
         self.residual[places] = residual / roots

@@ -355,7 +355,7 @@ class Fit(TStatistics, Scores, Batchable):
         columns = {"mean": mean, "stderr": stderr, "lower": mean - reach, "upper": mean + reach}
         if mean.ndim == 2:
             columns = stacked(
-                self._keys,
+                applied.responses,
                 {
                     "row": np.arange(len(mean)),
                     **{name: values.T for name, values in columns.items()},

@@ -2,22 +2,14 @@
 
 from typing import Unpack
 
-import numpy as np
-
 from lmfast.errors import check_number
 from lmfast.inference import robust
 from lmfast.inference.fit import Fit
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, DataOptions
-from lmfast.inputs.request import (
-    Reading,
-    Request,
-    make_request,
-    member_rows,
-    read_rows,
-    summarise_rows,
-)
-from lmfast.inputs.sources import pose, summarise
+from lmfast.inputs.request import Reading, Request, make_request
+from lmfast.sources.opening import pose, source_of
+from lmfast.sources.passes import Job
 
 
 def ols(
@@ -51,7 +43,7 @@ def ols(
     request = make_request("ols", X, y, options, by)
     tolerance = 0 if tol is None else check_number("tol", tol, below=1, zero=True)
     if cov == "classical" and clusters is None and lags is None:
-        stats = summarise(request)
+        stats = source_of(request).summarise()
         fit = Fit(stats, pose(stats, options, tolerance), _reading=Reading.of(options))
     else:
         fit = _robust_fit(request, cov, clusters, lags, tolerance)
@@ -63,22 +55,17 @@ def _robust_fit(
     request: Request, cov: robust.Cov, clusters: Data, lags: int | None, tol: float
 ) -> Fit:
     robust.check_cov(cov, clusters, lags)
-    rows = read_rows(request, f"cov={cov!r}", {"clusters": clusters})
+    source = source_of(request._replace(labels={} if clusters is None else {"clusters": clusters}))
+    source.require_passes(2, f"cov={cov!r}")
+    stats = source.summarise()
+    problem, alone = pose(stats, request.options, tol), stats._keys is None
+
+    def job_of(member: int) -> Job[robust.Robust]:
+        own = problem if alone else problem.on(stats._factor.member(member))
+        return robust.estimate(own, cov, lags, alone)
+
+    members = source.run(stats, job_of)
     reading = Reading.of({**request.options, "clusters": clusters})
-    codes = None if clusters is None else rows.side_levels(clusters, "clusters").codes
-    if codes is not None and rows.drop and (unclustered := codes < 0).any():
-        rows = rows.without(unclustered)
-        reading = reading._replace(dropped=np.flatnonzero(unclustered))
-    stats, runs = summarise_rows(rows, request.by)
-    problem = pose(stats, request.options, tol)
-    if stats._keys is None:
-        covariance = robust.estimate(problem, rows, cov, codes, lags, alone=True)
-    else:
-        members = [
-            robust.estimate(
-                problem.on(stats._factor.member(i)), part, cov, codes, lags, alone=False
-            )
-            for i, part in member_rows(rows, runs)
-        ]
-        covariance = robust.stack(members)
+    reading = reading._replace(dropped=source.unlabelled())
+    covariance = members[0] if alone else robust.stack(members)
     return Fit(stats, problem, _robust=covariance, _reading=reading)

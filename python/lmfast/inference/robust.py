@@ -1,31 +1,25 @@
 """Sandwich covariances: heteroscedastic, clustered and autocorrelated errors."""
 
+import functools
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from lmfast import _lmcore
 from lmfast.errors import check_choice, check_count
-from lmfast.factor import affordable_threads
 from lmfast.inference import leverage
 from lmfast.inference.hypotheses import Hypothesis
-from lmfast.inputs.columns import as_floats
-from lmfast.inputs.keys import sort_runs
-from lmfast.inputs.rows import Rows
+from lmfast.inference.meat import ClusterScores, Meat, RowScores
 from lmfast.numerics import (
     FloatArray,
-    IntArray,
     PerMember,
     along,
     doubles,
-    integers,
     norm,
     times,
     transposed,
 )
-from lmfast.prediction import centred_map
 from lmfast.problem import Problem
-from lmfast.runtime import check_memory
+from lmfast.sources.passes import Job, SetApart
 
 Cov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 
@@ -36,6 +30,7 @@ _FLOOR_OF_SQUARES, _FLOOR_OF_SCORES = 1e-7, 1e-10
 _ERROR_MARGIN = 1e3
 # A combination that lies no more than this in the blind directions loses 1e-12 of its variance.
 _HARMLESS_SHARE = 1e-6
+_POWERS = {"HC2": 1, "HC3": 2}  # of 1 - leverage, by which a squared residual is divided
 
 
 class Robust(NamedTuple):
@@ -92,94 +87,58 @@ def check_cov(cov: Cov, clusters: object, lags: int | None) -> None:
             raise ValueError('lags goes with cov="HAC".')
 
 
-def _in_sequence(rows: Rows) -> Rows:
-    """The rows that count, with no gaps between them, and with their repeats written out."""
-    rows = rows.take(rows.usable())
-    if rows.freq is None:
-        return rows
-    repeats = rows.own(as_floats(rows.freq))
-    check_memory(repeats.sum(), 'With cov="HAC", the repeated rows', "Use smaller counts.")
-    return rows.take(np.repeat(np.arange(rows.count), integers(repeats))).but(freq=None)
-
-
-def estimate(
-    problem: Problem,
-    rows: Rows,
-    kind: Cov,
-    clusters: IntArray | None,
-    lags: int | None,
-    alone: bool,
-) -> Robust:
-    """For one fit. Unless it is ``alone``, too few clusters or rows give NaN rather than an
-    error."""
-    n, df, starts = problem.nobs, problem.df_resid, None
+def estimate(problem: Problem, kind: Cov, lags: int | None, alone: bool) -> Job[Robust]:
+    """For one fit. Unless it is ``alone``, too few clusters or rows give NaN, not an error."""
+    n, df, size = problem.nobs, problem.df_resid, problem.coordinates.shape[1]
     scale = n / df if kind == "HC1" and df else 1.0
-    if clusters is not None:
-        rows = rows.take(rows.usable())
-        codes = rows.own(clusters)
-        starts, order, _ = sort_runs(codes)
-        rows, count = rows.take(order), len(starts) - 1
-        if count < 2 and alone:
+    if kind == "HAC":
+        if lags is not None and lags >= n and alone:
+            raise ValueError(f"lags is {lags}, but there are only {n:.0f} rows.")
+        # Newey and West's (1994) rule of thumb.
+        lags = int(4 * (n / 100) ** (2 / 9)) if lags is None else lags
+        scale = 1.0 if lags < n else np.nan
+    robust = Robust(kind, np.zeros((size, size)), df, np.int64(lags or 0), np.zeros((size, 0)))
+
+    if kind == "cluster":
+        sums = (yield ClusterScores(problem)).values if n else np.zeros((0, size))
+        if (count := len(sums)) < 2 and alone:
             raise ValueError(
                 "clusters has only one cluster among the rows used. "
                 "Clustered errors need at least two, and are best with dozens."
             )
         scale = count / (count - 1) * (n - 1) / df if count > 1 and df else np.nan
-        df = np.float64(max(count - 1, 0))
-    if kind == "HAC":
-        if lags is not None and lags >= n and alone:
-            raise ValueError(f"lags is {lags}, but there are only {n:.0f} rows.")
-        # Newey and West's (1994) rule of thumb.
-        rows, lags = _in_sequence(rows), int(4 * (n / 100) ** (2 / 9)) if lags is None else lags
-        scale = 1.0 if lags < n else np.nan
-
-    size = problem.coordinates.shape[1]
-    robust = Robust(kind, np.zeros((size, size)), df, np.int64(lags or 0), np.zeros((size, 0)))
+        robust = robust._replace(df=np.float64(max(count - 1, 0)))
     if problem.residual > 0 and not np.isnan(scale):
-        robust = _sum_scores(robust, problem, rows, starts)
+        if kind == "cluster":
+            meat = Meat(sums.T @ sums)
+        else:
+            meat = yield RowScores(problem, _POWERS.get(kind, 0), lags)
+        robust = yield from _from_meat(robust, problem, meat)
     unit = np.sqrt(scale)
     return robust._replace(root=robust.root * unit, floor=robust.floor * unit).reoriented(problem)
 
 
-def _meat_root(
-    problem: Problem, rows: Rows, power: int, lags: int, starts: IntArray | None
-) -> tuple[FloatArray, int]:
-    """With its columns from the shortest to the longest; and the number of rows that it lacks."""
-    centre, matrix = centred_map(problem, leverage.score_map(problem))
-    size = matrix.shape[1] - 1
-    each = size * (size + 800)
-    threads = affordable_threads(rows.threads, 5 * size**2, each, "The robust covariance")
-    meat = np.zeros((size, size))
-    skipped = _lmcore.meat(
-        rows.but(threads=threads), centre, doubles(matrix.T), power, lags, starts, meat
-    )
-    values, vectors = np.linalg.eigh(meat)
-    return vectors * np.sqrt(np.maximum(values, 0)), skipped
-
-
-def _sum_scores(robust: Robust, problem: Problem, rows: Rows, starts: IntArray | None) -> Robust:
-    power, sigma = (
-        {"HC2": 1, "HC3": 2}.get(robust.kind, 0),
-        problem.residual / problem.df_resid**0.5,
-    )
-    root, skipped = _meat_root(problem, rows, power, robust.lags, starts)
+def _from_meat(robust: Robust, problem: Problem, meat: Meat) -> Job[Robust]:
+    """With further passes, if it shows signs of a row or a cluster of leverage near 1."""
+    power, sigma = _POWERS.get(robust.kind, 0), problem.residual / problem.df_resid**0.5
+    root = meat.root()
     lengths = norm(root, axis=0)
     largest = lengths.max(initial=1)
     floor = _FLOOR_OF_SQUARES * largest
     # The residuals vanish along a blind direction, so without such a gap there is none.
     gap = 1e-4 * largest + problem.geometry.noise_y / sigma * (1e3 if power else 1)
-    if not skipped and np.count_nonzero(lengths > gap) == problem.df:
+    if not meat.skipped and np.count_nonzero(lengths > gap) == problem.df:
         return robust._replace(root=root, floor=floor)
 
-    if starts is not None:
-        blind = leverage.blind_in_clusters(problem, rows, starts)
+    if robust.kind == "cluster":
+        blind = yield from leverage.blind_in_clusters(problem)
     else:
-        extreme = leverage.extreme_rows(problem, rows)
+        flags = functools.partial(leverage.are_extreme, problem)
+        extreme = leverage.examine(problem, *(yield SetApart(flags)))
         near = extreme.room > 0
         blind = extreme.coordinates[:, ~near]
-        if power and skipped < len(near):
-            others = np.delete(np.arange(rows.count), extreme.places)
-            root, _ = _meat_root(problem, rows.take(others), power, 0, None)
+        if power and meat.skipped < len(near):
+            root = (yield RowScores(problem, power, None, leave_out=flags)).root()
         if power and near.any():
             inflated = extreme.residual[near] / sigma / extreme.room[near] ** (power / 2)
             scores = extreme.coordinates[:, near] * inflated

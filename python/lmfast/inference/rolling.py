@@ -13,12 +13,12 @@ from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.columns import as_floats
 from lmfast.inputs.keys import Keys
 from lmfast.inputs.read import Data, DataOptions
-from lmfast.inputs.request import Reading, make_request, read_rows
+from lmfast.inputs.request import Reading, make_request
 from lmfast.inputs.rows import Rows
-from lmfast.inputs.sources import pose
 from lmfast.inputs.windows import Span, find_windows
 from lmfast.numerics import FloatArray
 from lmfast.problem import Problem
+from lmfast.sources.opening import pose, rows_in_memory
 from lmfast.stats import SufficientStats
 
 
@@ -56,7 +56,7 @@ def rolling(
         raise ValueError("Pass window or span, not both.")
     if span is not None and times is None:
         raise ValueError("span needs times=, the time of each row.")
-    rows = read_rows(request, "rolling", {"times": times})
+    rows = rows_in_memory(request._replace(labels={"times": times}), "rolling")
     rows.design.refuse_learning("rolling")
     if rows.responses is not None:
         raise ValueError("rolling takes one response. Fit each column of y in turn.")

@@ -25,11 +25,12 @@ from lmfast.inputs.design import Design, labels
 from lmfast.inputs.frames import as_frame, as_series, kind_of
 from lmfast.inputs.keys import Keys
 from lmfast.inputs.read import Data, DataOptions, formulas, read_block
-from lmfast.inputs.request import Request, make_request, read_rows
+from lmfast.inputs.request import Request, make_request
 from lmfast.inputs.rows import Rows
 from lmfast.numerics import FloatArray, IntArray, quietly
 from lmfast.problem import Problem
 from lmfast.runtime import Progress
+from lmfast.sources.opening import rows_in_memory
 
 _DOUBLES_AT_ONCE = 2**21
 
@@ -66,7 +67,8 @@ def screen(
         raise TypeError(f"missing_value must be a number, not {missing_value!r}.")
     if missing_value is not None and isinstance(X, str):
         request = _with_blanks(request, missing_value)
-    rows = read_rows(request, "screen", {name: name for name in named or ()}, each_alone=True)
+    request = request._replace(labels={name: name for name in named or ()})
+    rows = rows_in_memory(request, "screen", each_alone=True)
     if rows.responses is not None:
         raise ValueError("screen takes one response. Screen each column of y in turn.")
     if not rows.count:

@@ -113,6 +113,9 @@ class Design(NamedTuple):
     def terms(self) -> tuple[Term, ...]:
         return _single_terms(self.names) if self.groups is None else self.groups
 
+    def of_response(self, name: str | None) -> "Design":
+        return self if name is None else self._replace(y_name=name)
+
     def coef_names(self, intercept: bool) -> AnyArray:
         return labels((INTERCEPT, *self.names) if intercept else self.names)
 

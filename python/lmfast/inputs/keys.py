@@ -12,6 +12,7 @@ from lmfast import _lmcore
 from lmfast.errors import listed
 from lmfast.frozen import Frozen, lazy, seal
 from lmfast.inputs.columns import is_null, to_array
+from lmfast.inputs.design import check_distinct
 from lmfast.inputs.frames import as_series, decoded
 from lmfast.numerics import AnyArray, IntArray, integers
 
@@ -176,7 +177,8 @@ def sort_runs(codes: IntArray, count: int | None = None) -> Runs:
 
 
 class Keys(Frozen):
-    """The labels of a batch's members, each of which is a ``response``, a ``key`` or a ``row``."""
+    """The labels of a batch's members, each of which is a ``response``, a ``key`` or a ``row``;
+    or a ``pair`` of a key and a response, in which case each key has all the responses in turn."""
 
     kind: str
     names: tuple[str, ...]
@@ -198,6 +200,31 @@ class Keys(Frozen):
             records[name] = column
         return records
 
+    def crossed_with(self, responses: "Keys") -> "Keys":
+        check_distinct(names := (*self.names, *responses.names), "by")
+        columns = [np.repeat(column, len(responses)) for column in self.columns]
+        pairs = Keys("pair", names, (*columns, np.tile(responses.labels, len(self))))
+        pairs._set(halves=(self, responses))
+        return pairs
+
+    @lazy
+    def halves(self) -> tuple["Keys", "Keys"]:
+        """Of pairs: the groups and the responses."""
+        names = np.array(list(dict.fromkeys(self.columns[-1].tolist())), object)
+        groups = tuple(column[:: max(len(names), 1)] for column in self.columns[:-1])
+        return Keys("key", self.names[:-1], groups), Keys("response", self.names[-1:], (names,))
+
+    @property
+    def groups(self) -> "Keys | None":
+        return self.halves[0] if self.kind == "pair" else self if self.kind == "key" else None
+
+    @property
+    def responses(self) -> "Keys | None":
+        return self.halves[1] if self.kind == "pair" else self if self.kind == "response" else None
+
+    def response_of(self, member: int) -> str | None:
+        return str(self.columns[-1][member]) if self.kind in ("response", "pair") else None
+
     def take(self, index: IntArray | slice) -> "Keys":
         return Keys(self.kind, self.names, tuple(column[index] for column in self.columns))
 
@@ -208,7 +235,8 @@ class Keys(Frozen):
         if len(parts) == len(self.columns) and all(np.ndim(part) == 0 for part in parts):
             first, end = 0, len(self)
             for column, part in zip(self.columns, parts, strict=True):
-                found = first + _places_of(column[first:end], part, ordered=self.kind != "response")
+                ordered = self.responses is None or column is not self.columns[-1]
+                found = first + _places_of(column[first:end], part, ordered)
                 first, end = (found[0], found[-1] + 1) if len(found) else (0, 0)
             if end:
                 return int(first)
@@ -248,12 +276,24 @@ class Keys(Frozen):
             raise ValueError(
                 f"The keys differ in kind: {listed(self.names)} and {listed(other.names)}."
             )
+        if self.kind == "pair":
+            return self._union_of_pairs(other)
         parts = [
             find_levels(join_labels(ours, theirs, "The keys"), "by").used()
             for ours, theirs in zip(self.columns, other.columns, strict=True)
         ]
         codes, columns = combine(parts)
         return Keys(self.kind, self.names, columns), codes[: len(self)], codes[len(self) :]
+
+    def _union_of_pairs(self, other: "Keys") -> tuple["Keys", IntArray, IntArray]:
+        (our_groups, responses), (their_groups, theirs) = self.halves, other.halves
+        responses = responses if len(self) else theirs
+        if len(other):
+            responses.union(theirs)
+        groups, *places = our_groups.union(their_groups)
+        count = len(responses)
+        first, second = (np.ravel(count * some[:, None] + np.arange(count)) for some in places)
+        return groups.crossed_with(responses), first, second
 
     def places_of(self, other: "Keys") -> IntArray:
         """Where each of their keys is among ours, or -1."""

@@ -102,6 +102,13 @@ def _check_keys(kind: str, names: list[str], columns: list[AnyArray]) -> None:
         labelled = len(columns) == 1 and are_names(columns[0].tolist())
         expect(labelled, "its responses lack distinct names")
         return
+    if kind == "pair":
+        groups, responses = Keys(kind, tuple(names), tuple(columns)).halves
+        for part in groups, responses:
+            _check_keys(part.kind, list(part.names), list(part.columns))
+        paired = groups.crossed_with(responses).columns
+        expect(all(map(np.array_equal, paired, columns)), "its keys do not have each response")
+        return
     expect(kind in ("key", "row"), f"its keys cannot be of the kind {kind!r}")
     for column in columns:
         present = (column == column).all() and (column.dtype != object or None not in column)

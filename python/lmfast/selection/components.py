@@ -34,8 +34,7 @@ class Spectrum(NamedTuple):
     floor: float = 0.0  # the length of y outside those
 
     @classmethod
-    def of(cls, problem: Problem, scale: bool) -> "Spectrum":
-        scales = column_scales(problem, scale)
+    def of(cls, problem: Problem, scales: FloatArray) -> "Spectrum":
         matrix, y, floor = compact_problem(problem)
         left, singular, axes = _svd(matrix * scales)
         rank = min(int(problem.pivoted[0].rank), int(np.count_nonzero(singular)))
@@ -116,7 +115,7 @@ class Pcr(Components):
 
     def __init__(self, problem: Problem, max_size: int | None, scale: bool) -> None:
         super().__init__(problem)
-        spectrum = Spectrum.of(problem, scale)
+        spectrum = Spectrum.of(problem, column_scales(problem, scale))
         self.size = np.arange(len(spectrum.singular[:max_size]) + 1)
         self.df = self.size.astype(float) + problem.intercept
         self.scales, self.weights = spectrum.scales, spectrum.axes[:, :max_size]
@@ -141,7 +140,7 @@ class Pls(Components):
         self, problem: Problem, max_size: int | None, scale: bool, effective: bool
     ) -> None:
         super().__init__(problem)
-        self.scale, self.effective = scale, effective
+        self.effective = effective
         self.scales = column_scales(problem, scale)
         matrix, y, floor = compact_problem(problem)
         depth, p = matrix.shape
@@ -201,7 +200,7 @@ class Pls(Components):
 
         Along the singular vectors, the fit keeps a share f of y, and the scores have leverage h.
         """
-        spectrum = Spectrum.of(self.problem, self.scale)
+        spectrum = Spectrum.of(self.problem, self.scales)
         scores = spectrum.left.T @ self.scores
         leverages = np.cumsum(scores**2, axis=1)
         with quietly():

@@ -1,24 +1,21 @@
 """Cross-validation from factors. No rows are subtracted: each training set is a merge of others."""
 
 import functools
-import numbers
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmfast import _lmcore
-from lmfast.errors import check_count, check_range
-from lmfast.factor import DROPPED, NOBS, Factor, factor_rows
-from lmfast.inputs.columns import as_floats
-from lmfast.inputs.keys import Runs, sort_runs
-from lmfast.inputs.read import Data
+from lmfast.errors import check_range
+from lmfast.factor import NOBS, Factor, factor_rows
+from lmfast.inputs.keys import Levels
 from lmfast.inputs.rows import Rows
 from lmfast.numerics import (
     EPSILON,
     BoolArray,
     FloatArray,
-    IntArray,
     PerMember,
     doubles,
     norm,
@@ -28,6 +25,10 @@ from lmfast.prediction import centred_map
 from lmfast.problem import Problem
 from lmfast.runtime import Progress
 from lmfast.selection.models import Held, Models
+from lmfast.sources.chunk import Chunk
+from lmfast.sources.passes import ByMember, FactorEachLabel, Job, Labelled, SetApart
+from lmfast.sources.source import Source
+from lmfast.stats import SufficientStats
 
 # Makes the models of a problem. Given other models, it takes their penalties.
 Method = Callable[[Problem, Models | None], Models]
@@ -63,6 +64,10 @@ class Errors(NamedTuple):
         return Errors(self.mse[index], self.se[index], self.unit[index], self.folds)
 
     @classmethod
+    def unknown(cls, models: int) -> "Errors":
+        return cls(np.full(models, np.nan), np.full(models, np.nan), np.nan, "")
+
+    @classmethod
     def stack(cls, members: list["Errors"]) -> "Errors":
         mse, se, unit, folds = zip(*members, strict=True)
         return cls(np.array(mse), np.array(se), np.array(unit), max(folds))
@@ -72,51 +77,56 @@ class TooFewRowsError(ValueError):
     pass
 
 
-class Plan(NamedTuple):
-    """Random ``folds``, folds given by ``codes``, or with neither leave-one-out."""
+class Folds:
+    """The factor of each fold, and how many rows there were to put in them. The folds are the
+    rows' labels, or else ``count`` that are dealt at random."""
 
-    folds: int | None = None
-    codes: IntArray | None = None
-    seed: int = 0
+    def __init__(self, count: int | None, seed: int) -> None:
+        self.count, self.seed = count, seed
 
-    @staticmethod
-    def column(cv: Data) -> Data:
-        """The argument, unless it is the keyword, which no column is taken for."""
-        return None if isinstance(cv, str) and cv == "loo" else cv
+    def _dealt(self, chunk: Chunk, folds: int) -> Chunk:
+        rows = chunk.rows.take(chunk.rows.usable())
+        random = np.random.default_rng([self.seed, chunk.number] if chunk.number else self.seed)
+        # Or else a chunk's first spare row would always go to the first fold.
+        dealt = random.permutation(rows.count) + (random.integers(folds) if chunk.number else 0)
+        codes = np.full(rows.length, -1)
+        codes[slice(None) if rows.index is None else rows.index] = dealt % folds
+        counted = rows.but(drop=False, weighting="")  # which spares looking for gaps again
+        return chunk._replace(rows=counted, labels=Levels(codes, np.arange(folds)))
 
-    @classmethod
-    def read(cls, cv: Data, seed: int, rows: Rows) -> tuple["Plan", Rows]:
-        """Also gives the rows, less any whose fold is missing."""
-        if cls.column(cv) is None:
-            return cls(), rows
-        if isinstance(cv, numbers.Number):
-            return cls(check_count("cv", cv, 2), seed=seed), rows
-        if isinstance(cv, str) and (rows.frame is None or cv not in rows.frame):
-            raise ValueError(
-                f'cv must be a number of folds, "loo", fold labels or the name of their column, '
-                f"not {cv!r}."
-            )
-        codes = rows.side_levels(cv, "cv").codes
-        return cls(codes=codes), rows.without(codes < 0) if codes.min(initial=0) < 0 else rows
+    def on(self, chunk: Chunk) -> tuple[Labelled, int]:
+        chunk = chunk if self.count is None else self._dealt(chunk, self.count)
+        return FactorEachLabel().on(chunk), chunk.rows.count
 
+    def merge(
+        self, earlier: tuple[Labelled, int], later: tuple[Labelled, int]
+    ) -> tuple[Labelled, int]:
+        return earlier[0].merged(later[0]), earlier[1] + later[1]
 
-def _deal(plan: Plan, rows: Rows, usable: IntArray | None) -> Runs:
-    """The rows of each fold. Those that are not usable are in none."""
-    codes = np.full(rows.count, -1)
-    places = slice(None) if usable is None else usable
-    if plan.codes is not None:
-        codes[places] = rows.own(plan.codes)[places]
-    elif plan.folds is not None:
-        count = len(codes[places])
-        if plan.folds > count:
+    def check(self, folds: Labelled, rows: int) -> None:
+        if self.count is not None and self.count > rows:
             raise TooFewRowsError(
-                f"cv is {plan.folds}, but there are only {count} rows to deal into folds."
+                f"cv is {self.count}, but there are only {rows} rows to deal into folds."
             )
-        codes[places] = np.random.default_rng(plan.seed).permutation(count) % plan.folds
-    runs = sort_runs(codes)
-    if len(runs.codes) < 2:
-        raise TooFewRowsError("cv must have at least two different folds among the rows used.")
-    return runs
+        if len(folds.keys) < 2:
+            raise TooFewRowsError("cv must have at least two different folds among the rows used.")
+
+
+class _FoldsOfMembers(ByMember):
+    def summary(self, chunk: Chunk, found: dict[int, Any]) -> SufficientStats:
+        """A lone fit's statistics are the sum of its folds', which saves reading the rows twice."""
+        if chunk.keys is not None or not len(factors := found[0][0].values):
+            return super().summary(chunk, found)
+        rows, total = chunk.rows, functools.reduce(operator.add, factors)
+        if rows.drop:  # the rows that do not count add only to the number dropped
+            total = total + factor_rows(rows.take(np.flatnonzero(~rows.counts())))
+        return SufficientStats(total, rows.design, rows.weighting, None)
+
+
+def read_folds(source: Source, folds: Folds) -> tuple[SufficientStats, dict[int, Any]]:
+    """The statistics, and each member's folds, from one pass."""
+    stats, found = source.reduce(_FoldsOfMembers(folds))
+    return source.styled(stats), found
 
 
 def _training_sets(
@@ -134,91 +144,67 @@ def _training_sets(
         )
 
 
-class CrossValidation:
-    """Of one problem. ``total`` is the factor of all its rows."""
+def _unit(problem: Problem) -> float:
+    if problem.nobs < 2:
+        raise TooFewRowsError("cv needs at least two rows.")
+    return float(unit_of(problem.total / problem.factor.weight**0.5))
 
-    def __init__(self, plan: Plan, rows: Rows) -> None:
-        self.rows = rows
-        self.folds: Runs | None = None
-        self.blocks: dict[tuple[int, int], Factor] = {}
-        if plan.folds is None and plan.codes is None:
-            self.total = factor_rows(rows)
-            return
-        usable = rows.usable()
-        self.folds = _deal(plan, rows, usable)
-        self.total = self._block(0, len(self.folds.codes))
-        if usable is not None:
-            unused = np.setdiff1d(np.arange(rows.count), usable, assume_unique=True)
-            self.total.data[DROPPED] = factor_rows(rows.take(unused)).data[DROPPED]
 
-    @property
-    def count(self) -> int:
-        """The most training sets that will be fitted."""
-        return self.rows.count if self.folds is None else len(self.folds.codes)
+def fold_errors(method: Method, models: Models, folds: Sequence[Factor]) -> Errors:
+    problem, count, unit = models.problem, len(folds), _unit(models.problem)
 
-    def _block(self, first: int, end: int) -> Factor:
-        assert self.folds is not None
-        if (first, end) not in self.blocks:
-            middle = (first + end) // 2
-            self.blocks[first, end] = (
-                factor_rows(self.rows.take(self.folds.rows(first)))
-                if middle == first
-                else self._block(first, middle) + self._block(middle, end)
-            )
-        return self.blocks[first, end]
+    @functools.cache
+    def block(first: int, end: int) -> Factor:
+        middle = (first + end) // 2
+        return folds[first] if middle == first else block(first, middle) + block(middle, end)
 
-    def errors(self, method: Method, models: Models) -> Errors:
-        problem = models.problem
-        if problem.nobs < 2:
-            raise TooFewRowsError("cv needs at least two rows.")
-        unit = unit_of(problem.total / problem.factor.weight**0.5)
-        score = functools.partial(_held_out_error, method, models, unit)
-        if self.folds is None:
-            mse, squares, first, second = self._leave_one_out(models, score, unit)
-            scatter = np.maximum(second - 2 * mse * first + mse**2 * squares, 0)
-            return Errors.of(problem, mse, scatter, 1 - squares, unit, "leave-one-out")
-        count = self.count
-        means, shares = np.empty((count, len(models.size))), np.empty(count)
-        with Progress("cross-validating") as progress:
-            for fold, training in _training_sets(self._block, 0, count, None):
-                progress.show(fold, count)
-                held = self._block(fold, fold + 1)
-                means[fold], shares[fold] = score(training, held), held.weight / self.total.weight
-        mse = shares @ means
-        scatter = norm(shares[:, None] * (means - mse), axis=0) ** 2
-        return Errors.of(problem, mse, scatter, 1 - shares @ shares, unit, f"{count}-fold")
+    means = np.empty((count, len(models.size)))
+    with Progress("cross-validating") as progress:
+        for fold, training in _training_sets(block, 0, count, None):
+            progress.show(fold, count)
+            means[fold] = _held_out_error(method, models, unit, training, folds[fold])
+    block.cache_clear()
+    shares = np.array([fold.weight for fold in folds]) / problem.factor.weight
+    mse = shares @ means
+    scatter = norm(shares[:, None] * (means - mse), axis=0) ** 2
+    return Errors.of(problem, mse, scatter, 1 - shares @ shares, unit, f"{count}-fold")
 
-    def _leave_one_out(
-        self, models: Models, score: Callable[[Factor | None, Factor], FloatArray], unit: float
-    ) -> FloatArray:
-        """With s each repeat's share of the weight: the sums of s e², s², s² e² and s² e⁴."""
-        rows = self.rows.take(self.rows.usable())
-        sums, refit = _closed_form(models, rows, unit)
-        hard = np.flatnonzero(refit)
-        if not len(hard):
-            return sums
-        others = factor_rows(rows.take(np.flatnonzero(~refit))) if len(hard) < rows.count else None
-        once = None if rows.freq is None else np.broadcast_to(1.0, as_floats(rows.freq).shape)
 
-        def block(first: int, end: int) -> Factor:
-            return factor_rows(rows.take(hard[first:end]))
+def leave_one_out(method: Method, models: Models) -> Job[Errors]:
+    """In closed form for the rows that have one, and by fitting afresh for the rest."""
+    problem, unit = models.problem, _unit(models.problem)
+    closed = _ClosedForm(models, unit)
+    sums, unsafe = yield closed
+    if unsafe:
+        rows, others = yield SetApart(closed.unsafe)
+        sums += _refitted(method, models, unit, rows, others if others.data[NOBS] else None)
+    mse, squares, first, second = sums
+    scatter = np.maximum(second - 2 * mse * first + mse**2 * squares, 0)
+    return Errors.of(problem, mse, scatter, 1 - squares, unit, "leave-one-out")
 
-        with Progress("leaving out rows") as progress:
-            for i, training in _training_sets(block, 0, len(hard), others):
-                progress.show(i, len(hard))
-                held = block(i, i + 1)
-                if once is not None and (repeats := held.data[NOBS]) > 1:
-                    twins = factor_rows(
-                        rows.take(hard[i : i + 1]).but(
-                            freq=np.broadcast_to(repeats - 1, once.shape)
-                        )
-                    )
-                    training = twins if training is None else training + twins
-                share = held.weight / self.total.weight
-                terms, each = share * score(training, held), share / held.data[NOBS]
-                sums[1] += share * each
-                sums[[0, 2, 3]] += terms, terms * each, terms**2 / held.data[NOBS]
-        return sums
+
+def _refitted(
+    method: Method, models: Models, unit: float, rows: Rows, others: Factor | None
+) -> FloatArray:
+    """As ``_ClosedForm``'s sums. It is one repeat of a row that is left out."""
+    sums = np.zeros((4, len(models.size)))
+
+    def block(first: int, end: int) -> Factor:
+        return factor_rows(rows.take(np.arange(first, end)))
+
+    with Progress("leaving out rows") as progress:
+        for i, training in _training_sets(block, 0, rows.count, others):
+            progress.show(i, rows.count)
+            held = block(i, i + 1)
+            if (repeats := held.data[NOBS]) > 1:
+                fewer = rows.but(freq=np.broadcast_to(repeats - 1, rows.length))
+                twins = factor_rows(fewer.take(np.array([i])))
+                training = twins if training is None else training + twins
+            share = held.weight / models.problem.factor.weight
+            terms = share * _held_out_error(method, models, unit, training, held)
+            sums[1] += share**2 / repeats
+            sums[[0, 2, 3]] += terms, terms * share / repeats, terms**2 / repeats
+    return sums
 
 
 def _held_out_error(
@@ -239,27 +225,41 @@ def _held_out_error(
     return squares
 
 
-def _closed_form(models: Models, rows: Rows, unit: float) -> tuple[FloatArray, BoolArray]:
-    """The sums over the rows for which there is one, and flags for the rest."""
-    sums, refit = np.zeros((4, len(models.size))), np.zeros(rows.count, bool)
-    if (form := models.leave_one_out()) is None:
-        return sums, ~refit
-    (basis, effects, filters), rescaling = form
-    problem = models.problem
-    matrix = np.zeros((len(basis) + 2, len(effects) + 1))
-    matrix[1:-1, :-1], matrix[-1, -1] = basis, 1 / unit
-    centre, matrix = centred_map(problem, matrix)
-    rescaling = rescaling and rescaling._replace(slopes=rescaling.slopes / unit)
-    _lmcore.leave_one_out(
-        rows,
-        centre,
-        doubles(matrix.T),
-        doubles(filters),
-        effects / unit,
-        problem.intercept,
-        problem.factor.weight,
-        rescaling,
-        sums,
-        refit,
-    )
-    return sums, refit
+class _ClosedForm:
+    """With s each repeat's share of the weight: the sums of s e², s², s² e² and s² e⁴ over the rows
+    for which it is safe, and the number of the others."""
+
+    def __init__(self, models: Models, unit: float) -> None:
+        self.count, self.smoother = len(models.size), models.leave_one_out()
+        if self.smoother is not None:
+            (basis, effects, filters), problem = self.smoother, models.problem
+            matrix = np.zeros((len(basis) + 2, len(effects) + 1))
+            matrix[1:-1, :-1], matrix[-1, -1] = basis, 1 / unit
+            centre, matrix = centred_map(problem, matrix)
+            self.centre, self.matrix = centre, doubles(matrix.T)
+            self.filters, self.effects = doubles(filters), effects / unit
+            self.intercept, self.weight = problem.intercept, problem.factor.weight
+
+    def _sum(self, rows: Rows) -> tuple[FloatArray, BoolArray]:
+        sums, unsafe = np.zeros((4, self.count)), np.full(rows.count, self.smoother is None)
+        if self.smoother is not None:
+            fit = self.filters, self.effects, self.intercept, self.weight
+            _lmcore.leave_one_out(rows, self.centre, self.matrix, *fit, sums, unsafe)
+        return sums, unsafe
+
+    def unsafe(self, rows: Rows) -> BoolArray:
+        return self._sum(rows)[1]
+
+    def on(self, chunk: Chunk) -> tuple[FloatArray, int]:
+        if self.smoother is None and chunk.number is not None:
+            raise ValueError(
+                'cv="loo" would fit this method afresh for each row, which needs all the rows in '
+                "memory. Use a number of folds."
+            )
+        sums, unsafe = self._sum(chunk.rows.take(chunk.rows.usable()))
+        return sums, int(unsafe.sum())
+
+    def merge(
+        self, earlier: tuple[FloatArray, int], later: tuple[FloatArray, int]
+    ) -> tuple[FloatArray, int]:
+        return earlier[0] + later[0], earlier[1] + later[1]

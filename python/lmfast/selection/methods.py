@@ -1,5 +1,6 @@
 """The public functions that make a path."""
 
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Unpack
 
@@ -8,15 +9,14 @@ import numpy as np
 from lmfast.errors import RankWarning, SelectionWarning, check_count, check_number, warn
 from lmfast.inference.rank import warn_of_aliasing
 from lmfast.inputs.read import Data, DataOptions
-from lmfast.inputs.request import Reading, make_request, member_rows, read_rows, summarise_rows
-from lmfast.inputs.rows import Rows
-from lmfast.inputs.sources import pose, summarise
-from lmfast.selection import recipes
-from lmfast.selection.crossval import CrossValidation, Errors, Plan, TooFewRowsError
-from lmfast.selection.models import Models, Sweep
+from lmfast.inputs.request import Reading, make_request
+from lmfast.selection import crossval, recipes
+from lmfast.selection.crossval import Errors
+from lmfast.selection.models import Sweep
 from lmfast.selection.path import ModelPath
 from lmfast.selection.rules import Rule
-from lmfast.stats import SufficientStats
+from lmfast.sources.opening import pose, source_of
+from lmfast.sources.passes import Job
 
 
 class PathOptions(DataOptions, total=False):
@@ -53,50 +53,49 @@ def _make_path(
         None if sigma2 is None else check_number("sigma2", sigma2),
         None if sigma2_at is None else check_count("sigma2_at", sigma2_at),
     )
-    request = make_request(function, X, y, options, by)
+    request, is_loo = make_request(function, X, y, options, by), isinstance(cv, str) and cv == "loo"
+    count = check_count("cv", cv, 2) if isinstance(cv, numbers.Number) else None
+    labelled = cv is not None and count is None and not is_loo
+    source = source_of(request._replace(labels={"cv": cv}) if labelled else request)
+    if cv is not None:
+        source.require_passes(1 + is_loo, 'cv="loo"' if is_loo else "cv=")
+    if cv is None or is_loo:
+        stats = source.summarise()
+    else:
+        stats, folds = crossval.read_folds(source, dealer := crossval.Folds(count, seed))
+    if stats._keys is not None and function != "cp_sweep":
+        raise ValueError(
+            f"{function} takes one response and no groups: y must have one dimension. "
+            "Only ols and cp_sweep fit batches."
+        )
+    problem, method = pose(stats, options), recipes.Bound(recipe, stats._design, noise_from, is_loo)
+    if cv is not None and stats._keys is None:
+        recipe.expect(1 + (int(stats.nobs) if is_loo else len(folds[0][0].keys)))
+    models = method(problem, None)
 
-    def models_of(stats: SufficientStats) -> tuple[recipes.Bound, Models]:
-        if stats._keys is not None and function != "cp_sweep":
-            raise ValueError(
-                f"{function} takes one response and no groups: y must have one dimension. "
-                "Only ols and cp_sweep fit batches."
-            )
-        method = recipes.Bound(recipe, stats._design, noise_from)
-        return method, method(pose(stats, options), None)
+    def errors_of(member: int) -> Job[Errors]:
+        alone = stats._keys is None
+        try:
+            own = models if alone else method(problem.on(stats._factor.member(member)), None)
+            if is_loo:
+                return (yield from crossval.leave_one_out(method, own))
+            dealer.check(*folds[member])
+            return crossval.fold_errors(method, own, folds[member][0].values.tolist())
+        except crossval.TooFewRowsError:
+            if alone:
+                raise
+            return Errors.unknown(len(models.size))
 
     errors = None
-    if cv is None:
-        stats = summarise(request)
-        _, models = models_of(stats)
-    else:
-        plan, rows = Plan.read(cv, seed, read_rows(request, "cv=", {"cv": Plan.column(cv)}))
-        if rows.responses is None and by is None:
-            validation = CrossValidation(plan, rows)
-            recipe.expect(1 + validation.count)
-            stats = SufficientStats(validation.total, rows.design, rows.weighting, None)
-            method, models = models_of(stats)
-            errors = validation.errors(method, models)
-        else:
-            stats, runs = summarise_rows(rows, by)
-            method, models = models_of(stats)
-            errors = Errors.stack(
-                [_member_errors(plan, part, method, models) for _, part in member_rows(rows, runs)]
-            )
+    if cv is not None:
+        members = source.run(stats, errors_of)
+        errors = members[0] if stats._keys is None else Errors.stack(members)
     path = ModelPath(
         stats, models, recipe.rule if cv is None else "cv", noise_from, errors, Reading.of(options)
     )
     if sigma2_at is not None:
         _ = path.sigma2  # a size that the path lacks is reported now
     return path
-
-
-def _member_errors(plan: Plan, rows: Rows, method: recipes.Bound, batch: Models) -> Errors:
-    try:
-        validation = CrossValidation(plan, rows)
-        return validation.errors(method, method(batch.problem.on(validation.total), None))
-    except TooFewRowsError:
-        unknown = np.full(len(batch.size), np.nan)
-        return Errors(unknown, unknown, np.nan, "")
 
 
 def cp_sweep(

@@ -33,18 +33,6 @@ class Noise(NamedTuple):
     fallback: PerMember = False  # whether that stood in for a saturated full model
 
 
-class Rescaling(NamedTuple):
-    """What leave-one-out needs in order to scale the columns afresh; see lm_smoother."""
-
-    nodes: IntArray
-    interpolation: FloatArray
-    penalties: FloatArray
-    scales: FloatArray
-    axes: FloatArray
-    singular: FloatArray
-    slopes: FloatArray
-
-
 class Smoother(NamedTuple):
     """Models that are linear in y: each keeps a share of y's effect along each direction."""
 
@@ -137,7 +125,7 @@ class Models:
     def smoother(self) -> Smoother | None:
         return None
 
-    def leave_one_out(self) -> tuple[Smoother, Rescaling | None] | None:
+    def leave_one_out(self) -> Smoother | None:
         """The closed form, if there is one."""
         return None
 
@@ -231,9 +219,8 @@ class Sweep(Models):
             (np.arange(len(effects)) < self.ranks[:, None]).astype(float),
         )
 
-    def leave_one_out(self) -> tuple[Smoother, None] | None:
-        smoother = self.smoother()
-        return None if smoother is None else (smoother, None)
+    def leave_one_out(self) -> Smoother | None:
+        return self.smoother()
 
 
 def column_scales(problem: Problem, standardise: bool) -> FloatArray:

@@ -8,13 +8,10 @@ from lmfast.inputs.columns import as_floats, numeric
 from lmfast.numerics import FloatArray, IntArray, doubles, integers, norm, quietly, unit_of
 from lmfast.problem import Problem
 from lmfast.selection.components import Spectrum
-from lmfast.selection.interpolation import interpolate_penalties
-from lmfast.selection.models import Models, Rescaling, Smoother, column_scales, compact_problem
+from lmfast.selection.models import Models, Smoother, column_scales, compact_problem
 
 GRID_SIZE = 100
 _REACH = 3  # decades of penalty, to each side of a squared singular value
-# How far rescaling can move a squared singular value, given MOST_CHANGE in rows/leave_out.c.
-_MOST_SHIFT = 1.25
 
 
 def read_penalties(penalties: object) -> FloatArray | None:
@@ -45,9 +42,9 @@ class Ridge(_Penalised):
     title = "Ridge regression"
     picks_columns = False
 
-    def __init__(self, problem: Problem, penalties: FloatArray | None, scale: bool) -> None:
+    def __init__(self, problem: Problem, penalties: FloatArray | None, scales: FloatArray) -> None:
         super().__init__(problem)
-        self.scale, self.spectrum = scale, Spectrum.of(problem, scale)
+        self.spectrum = Spectrum.of(problem, scales)
         singular, effects = self.spectrum.singular, self.spectrum.effects
         self.penalty = _ridge_grid(singular) if penalties is None else penalties
         with quietly():
@@ -67,29 +64,8 @@ class Ridge(_Penalised):
     def smoother(self) -> Smoother:
         return Smoother(self.spectrum.basis, self.spectrum.effects, self.filters)
 
-    def leave_one_out(self) -> tuple[Smoother, Rescaling | None] | None:
-        if not self.scale:
-            return self.smoother(), None
-        scales, _, singular, axes, effects, *_ = self.spectrum
-        p, rank = axes.shape
-        if self.problem.factor.depth <= p or not self.problem.intercept:
-            return None
-        if not rank:
-            return self.smoother(), None
-        if rank < p:
-            axes = np.column_stack([axes, np.linalg.qr(axes, mode="complete")[0][:, rank:]])
-        least, most = singular[-1] ** 2 / _MOST_SHIFT, singular[0] ** 2 * _MOST_SHIFT
-        nodes, weights = interpolate_penalties(self.penalty, least, most)
-        slopes = (self.filters[nodes] * effects / singular) @ axes[:, :rank].T
-        return self.smoother(), Rescaling(
-            nodes,
-            doubles(weights),
-            doubles(self.penalty),
-            scales,
-            doubles(axes.T),
-            np.pad(singular, (0, p - rank)),
-            slopes,
-        )
+    def leave_one_out(self) -> Smoother:
+        return self.smoother()
 
 
 def _ridge_grid(singular: FloatArray) -> FloatArray:

@@ -13,7 +13,7 @@ from lmfast.numerics import integers
 from lmfast.problem import Problem
 from lmfast.selection import components, penalised, subsets
 from lmfast.selection.choice import Choice
-from lmfast.selection.models import Models, Noise, Sweep
+from lmfast.selection.models import Models, Noise, Sweep, column_scales
 from lmfast.selection.noise import full_model_noise, noise_at
 from lmfast.selection.rules import Rule, untrusted
 
@@ -38,6 +38,7 @@ class Bound:
     recipe: Recipe
     design: Design
     noise_from: tuple[float | None, int | None]
+    leaves_one_out: bool = False
 
     def __call__(self, problem: Problem, like: Models | None) -> Models:
         return self.recipe.make(problem, self, like)
@@ -87,18 +88,21 @@ class Pls(Pcr):
         return components.Pls(problem, self.max_size, self.scale, self.effective)
 
 
-class Ridge(Recipe):
-    models: type[penalised.Ridge | penalised.Lasso] = penalised.Ridge
-
+class Lasso(Recipe):
     def __init__(self, penalties: Any = None, scale: bool = True) -> None:
         self.penalties, self.scale = penalised.read_penalties(penalties), check_flag("scale", scale)
 
     def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
-        return self.models(problem, self.penalties if like is None else like.penalty, self.scale)
+        return penalised.Lasso(
+            problem, self.penalties if like is None else like.penalty, self.scale
+        )
 
 
-class Lasso(Ridge):
-    models = penalised.Lasso
+class Ridge(Lasso):
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        whole = like.problem if like is not None and bound.leaves_one_out else problem
+        penalties = self.penalties if like is None else like.penalty
+        return penalised.Ridge(problem, penalties, column_scales(whole, self.scale))
 
 
 class _Search(Recipe):

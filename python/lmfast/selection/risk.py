@@ -14,7 +14,6 @@ from lmfast.inputs.design import Design, labels
 from lmfast.inputs.frames import is_dask
 from lmfast.inputs.read import Data, read_block
 from lmfast.inputs.request import make_request
-from lmfast.inputs.sources import pose, summarise
 from lmfast.numerics import AnyArray, FloatArray, IntArray, doubles, norm
 from lmfast.problem import Problem
 from lmfast.report.table import Table
@@ -23,6 +22,7 @@ from lmfast.runtime import Progress
 from lmfast.selection import recipes
 from lmfast.selection.models import Models, Smoother
 from lmfast.selection.penalised import GRID_SIZE
+from lmfast.sources.opening import pose, source_of
 from lmfast.stats import SufficientStats
 
 _RECIPES: dict[str, Any] = {
@@ -191,13 +191,13 @@ def _any_response(X: Data) -> Data:
     if is_dask(X):
         return X[X.columns[0]] if hasattr(X, "columns") else X[:, 0]
     pairs = isinstance(X, list | tuple) and X and isinstance(X[0], tuple) and np.ndim(X[0][0])
-    if pairs or isinstance(X, str | SufficientStats | Iterator):
+    if pairs or callable(X) or isinstance(X, str | SufficientStats | Iterator):
         return None
     return np.broadcast_to(0.0, len(read_block(X, "X").sized))
 
 
 def _read_design(X: Data, options: Mapping[str, Any]) -> tuple[Problem, Design]:
-    stats = summarise(make_request("estimator_mse", X, _any_response(X), options))
+    stats = source_of(make_request("estimator_mse", X, _any_response(X), options)).summarise()
     if stats._keys is not None:
         raise ValueError("estimator_mse takes one design, not a batch.")
     return pose(stats, options), stats._design

@@ -73,7 +73,7 @@ static int64_t cluster_from(const lm_sandwich *kind, int64_t row) {
     return low;
 }
 
-/* The clusters that start in rows first .. end. */
+/* The clusters that start in rows first .. end, whose sums no other task touches. */
 static lm_status sum_clusters(const job *job, meat_scratch *scratch, int64_t first, int64_t end,
                               const lm_exec *exec) {
     const int64_t *starts = job->kind->starts;
@@ -82,20 +82,16 @@ static lm_status sum_clusters(const job *job, meat_scratch *scratch, int64_t fir
     for (int64_t row = starts[cluster]; row < last; row += block->count) {
         LM_TRY(lm_check(exec));
         LM_TRY(load_scores(job, scratch, row, last, false));
-        int finished = 0;
         for (int i = 0, stop; i < block->count; i = stop) {
             while (starts[cluster + 1] <= row + i) cluster++;
             stop = (int)lm_min(block->count, starts[cluster + 1] - row);
-            bool whole = row + stop == starts[cluster + 1];
-            for (int j = 0; j < scratch->meat.columns; j++) {
-                double sum = scratch->running[j], *scores = lm_column(scratch->mapped.out, j);
+            double *sums = job->meat.data + cluster * job->meat.stride;
+            for (int j = 0; j < job->meat.columns; j++) {
+                double sum = sums[j], *scores = lm_column(scratch->mapped.out, j);
                 for (int r = i; r < stop; r++) sum += scores[r];
-                lm_column(scratch->sums, j)[finished] = sum;
-                scratch->running[j] = whole ? 0 : sum;
+                sums[j] = sum;
             }
-            finished += whole;
         }
-        if (finished) add_products(scratch, scratch->sums, finished);
     }
     return LM_OK;
 }
@@ -175,7 +171,7 @@ lm_status lm_meat(const lm_rows *rows, const lm_map *map, const lm_sandwich *kin
     job.cut.tasks = lm_ceil_div(job.cut.rows, job.cut.step);
     int workers = lm_mapped_workers(rows, map, job.cut.tasks, 0.5 * k * k, exec);
     lm_scratch scratch = {sizeof(meat_scratch), init_scratch};
-    lm_job work = {job.cut.tasks, workers, &job, sum_task, add_task, scratch};
+    lm_job work = {job.cut.tasks, workers, &job, sum_task, kind->starts ? NULL : add_task, scratch};
     lm_status status = lm_run(&work, exec);
     *skipped = job.skipped;
     return status;

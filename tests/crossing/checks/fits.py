@@ -193,7 +193,7 @@ def predictions(trial):
         for name, values in expected.items():
             column = intervals[name]
             tolerance = _for_limits(member) if name in ("lower", "upper") else None
-            column = column.reshape(-1, len(new)).T if trial.case.batch == "responses" else column
+            column = column.reshape(-1, len(new)).T if trial.case.sample.many else column
             member.agree(
                 f"the interval's {name}", member.own_rows(column), values, scale, tolerance
             )

@@ -40,7 +40,8 @@ class Member:
 
     def own_rows(self, values):
         """Of an output for each row."""
-        return values[:, self.index] if self.case.batch == "responses" else values[self.served]
+        own = values[self.served]
+        return own[:, self.case.response(self.index)] if self.case.sample.many else own
 
     def design_of(self, sample):
         """The rows that it predicts, as combinations with 0 for their gaps; and 1 for each, or NaN

@@ -32,7 +32,9 @@ def models_on(trial, rows, lasso_coef=None):
         case "pls":
             return components_of(trial, rows).models(), 1
         case "ridge":
-            return methods.ridge(rows, trial.result.penalty, **given(trial, "scale")), 1
+            whole = trial.members[0].rows if trial.case.options.get("cv") == "loo" else None
+            options = given(trial, "scale") | {"scaled_by": whole}
+            return methods.ridge(rows, trial.result.penalty, **options), 1
         case "lasso":
             return _certified_lasso(trial, rows, lasso_coef)
     search = Search(rows, terms, **given(trial, "force", "max_size", "sigma2"))

@@ -31,8 +31,10 @@ def counts_and_keys(trial):
         assert result.keys is None
         return
     keys = np.array(sample.responses) if sample.many else np.arange(len(sample))
-    if case.batch == "groups":
-        keys, *others = (part.data for part in case.form.key_parts(case.groups))
+    if case.batch in ("groups", "pairs"):
+        groups = np.repeat(case.groups, len(sample.responses))
+        keys, *others = (part.data for part in case.form.key_parts(groups))
+        others += [np.tile(sample.responses, len(case.groups))] * sample.many
         keys = np.rec.fromarrays([keys, *others]) if others else keys
     assert len(result) == len(keys)
     assert result.keys.astype(keys.dtype).tolist() == keys.tolist(), f"The keys are {result.keys}."

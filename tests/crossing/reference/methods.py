@@ -34,13 +34,14 @@ def cp_sweep(rows, terms, max_size=np.inf):
 class Standardised:
     """The weighted problem ``Z @ b ≈ y``, after any centring and scaling."""
 
-    def __init__(self, rows, scale):
+    def __init__(self, rows, scale, scales=None):
         X, self.rows = rows.predictors, rows
         self.centre, self.mean_y = rows.intercept * rows.mean(X), rows.intercept * rows.mean(rows.y)
         sizes, deviations = rows.mean(X**2) ** 0.5, rows.mean((X - rows.mean(X)) ** 2) ** 0.5
         # A constant column is nothing beside an intercept, and otherwise is scaled by its size.
         units = np.where(deviations > ROUNDING * sizes, deviations, sizes * (not rows.intercept))
-        self.scales = np.where(units > 0, 1 / units if scale else 1, 0)
+        own = np.where(units > 0, 1 / units if scale else 1, 0)
+        self.scales = own if scales is None else scales * (own > 0)
         self.Z = rows.weighted((X - self.centre) * self.scales)
         self.y = rows.weighted(rows.y - self.mean_y)
         self.rank = Span(rows.weighted(rows.X)).rank - rows.intercept
@@ -140,8 +141,9 @@ def pls_traces(components):
     return traces + problem.rows.intercept
 
 
-def ridge(rows, penalties, scale=True):
-    problem = Standardised(rows, scale)
+def ridge(rows, penalties, scale=True, scaled_by=None):
+    scales = None if scaled_by is None else Standardised(scaled_by, scale).scales
+    problem = Standardised(rows, scale, scales)
     left, singular, axes = problem.svd()
     filters = singular**2 / (singular**2 + np.asarray(penalties, float)[:, None])
     slopes, size = (

@@ -1,11 +1,13 @@
 """Formulas. formulaic supplies the contrasts and transforms. The columns are put together here, so
 that numbers are read in place and a factor is never expanded into dummies."""
 
-from lmfast.inputs.formula.coding import new_coding, pared, with_levels
+from lmfast.inputs.formula.coding import are_settled, columns_read, new_coding, pared, with_levels
 from lmfast.inputs.formula.reader import frame_of, levels_in, read, read_new
 from lmfast.inputs.formula.release_0_1 import upgraded
 
 __all__ = [
+    "are_settled",
+    "columns_read",
     "frame_of",
     "levels_in",
     "new_coding",

@@ -45,6 +45,17 @@ def _refuse_offsets(response: Expression, syntax: Syntax) -> None:
         raise FormulaError(f"offset() is not supported. This formula does the same: {cure}")
 
 
+def columns_read(coding: Coding, columns: Collection[str]) -> set[str]:
+    terms, present = parse_terms(coding.formula, tuple(coding.variables)).terms, set(columns)
+    expressions = itertools.chain(parse_responses(coding.formula), *terms)
+    return {name for one in expressions for name in columns_in(one, present, coding)}
+
+
+def are_settled(found: Mapping[str, Any]) -> bool:
+    """Whether what ``levels_in`` found in some rows holds for any others."""
+    return all(one is None or (one and one[1]) for one in found.values())
+
+
 def with_levels(coding: Coding, parts: Sequence[Mapping[str, Any]]) -> Coding:
     """With the levels that ``levels_in`` found in several sets of rows."""
     levels = {}

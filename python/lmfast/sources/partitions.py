@@ -1,0 +1,132 @@
+"""Dask arrays and frames: a pass runs on each partition where it lives, and only results travel."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from lmfast.errors import require
+from lmfast.inputs.design import Coding
+from lmfast.inputs.frames import is_dask
+from lmfast.inputs.read import formulas
+from lmfast.inputs.request import Request
+from lmfast.sources.chunk import read_chunk
+from lmfast.sources.lazy import needed
+from lmfast.sources.passes import Pass
+from lmfast.sources.source import Source
+from lmfast.sources.streams import blaming, is_empty
+from lmfast.stats import SufficientStats
+
+T = TypeVar("T")
+_FAN_IN = 8
+
+
+def _is_frame(collection: Any) -> bool:
+    return hasattr(collection, "divisions")
+
+
+def _blocks(values: Any, like: Any, argument: str) -> Sequence[Any]:
+    """An argument's part for each partition of ``like``."""
+    count = like.npartitions if _is_frame(like) else like.numblocks[0]
+    if values is None or isinstance(values, str):
+        return [values] * count
+    if argument == "by" and (
+        isinstance(values, tuple) or (isinstance(values, list) and _is_frame(like))
+    ):
+        return list(zip(*(_blocks(part, like, argument) for part in values), strict=True))
+    if not _is_frame(values) and not _is_frame(like) and not np.isnan(like.shape[0]):
+        if len(values) != like.shape[0]:
+            raise ValueError(f"{argument} has {len(values)} rows, but X has {like.shape[0]}.")
+        if not is_dask(values):
+            rows, delayed = getattr(values, "iloc", values), require("dask", "dask").delayed
+            bounds = itertools.pairwise(np.cumsum([0, *like.chunks[0]]).tolist())
+            return [delayed(rows[start:end], traverse=False) for start, end in bounds]
+        values = values.rechunk({0: like.chunks[0]})
+    if not is_dask(values):
+        raise ValueError(
+            f"With these Dask data, {argument} must be a Dask collection too, or name a column."
+        )
+    if not _is_frame(values) and values.ndim == 2:
+        values = values.rechunk({1: -1})
+    # Optimising a frame's graph reads only its columns. An array's would undo shared steps.
+    blocks = list(np.ravel(values.to_delayed(optimize_graph=_is_frame(values))))
+    if len(blocks) != count:
+        raise ValueError(
+            f"{argument} has {len(blocks)} partitions, but X has {count}. Partition them alike."
+        )
+    return blocks
+
+
+class _Tasks(Generic[T]):
+    """Runs on the workers. Being an object, it is passed along whole, not searched for tasks."""
+
+    def __init__(self, blank: Request, coding: Coding | None, work: Pass[T] | None = None) -> None:
+        self.blank, self.coding, self.work = blank, coding, work
+
+    def _request(self, data: Any, y: Any, *sides: Any) -> Request:
+        given = dict(zip(self.blank.sides(), sides, strict=True))
+        return self.blank.with_data(data).with_sides(given)._replace(y=y)
+
+    def levels(self, number: int, *part: Any) -> dict[str, Any]:
+        with blaming(f"partition {number}"):
+            asked = self._request(*part).asked()
+            return formulas().levels_in(self.coding, asked) if len(part[0]) else {}
+
+    def on(self, number: int, *part: Any) -> T | None:
+        assert self.work is not None
+        with blaming(f"partition {number}"):
+            if is_empty(request := self._request(*part)):
+                return None
+            return self.work.on(read_chunk(request, self.coding, number))
+
+    def merge(self, *results: T | None) -> T | None:
+        assert self.work is not None
+        present = [result for result in results if result is not None]
+        return functools.reduce(self.work.merge, present) if present else None
+
+
+class Partitions(Source):
+    def __init__(self, request: Request) -> None:
+        self.request, self.dask, self.coding = request, require("dask", "dask"), None
+        self.data, sides = request.data, request.sides()
+        if isinstance(request.X, str):
+            names = {str(label): label for label in self.data.columns}
+            columns, self.coding = needed(request, list(names))
+            self.data = self.data[[names[name] for name in columns]]
+        elif request.y is None:
+            raise TypeError("y is missing.")
+        given = {"X": self.data, "y": request.y, **sides}
+        blocks = (_blocks(values, self.data, name) for name, values in given.items())
+        self.parts = list(enumerate(zip(*blocks, strict=True)))
+        blank = request.unstyled().with_data(None).with_sides(dict.fromkeys(sides))
+        threads = request.options.get("threads") or 1  # Dask runs a task on each core already
+        self.blank = blank._replace(y=None, options={**blank.options, "threads": threads})
+        self.needs_levels = self.coding is not None
+
+    def _find_levels(self) -> None:
+        """Levels that are not declared for the whole frame take a pass of their own."""
+        levels = self.dask.delayed(_Tasks[None](self.blank, self.coding).levels)
+        tasks = [levels(number, *part) for number, part in self.parts]
+        found, types = [tasks[0].compute()], self.data.dtypes.items()
+        known = all(self.data[name].cat.known for name, dtype in types if dtype == "category")
+        if not (found[0] and known and formulas().are_settled(found[0])):
+            found += self.dask.compute(*tasks[1:])
+        self.coding, self.needs_levels = formulas().with_levels(self.coding, found), False
+
+    def reduce(self, work: Pass[T]) -> T:
+        if self.needs_levels:
+            self._find_levels()
+        tasks = self.dask.delayed(_Tasks(self.blank, self.coding, work), traverse=False)
+        level = [tasks.on(number, *part) for number, part in self.parts]
+        while len(level) > 1:
+            level = [tasks.merge(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        result: T | None = level[0].compute()
+        if result is None:
+            raise ValueError("The data have no rows.")
+        return result
+
+    def styled(self, stats: SufficientStats) -> SufficientStats:
+        stats._factor.threads = self.request.options.get("threads")  # not the workers' limit
+        return super().styled(stats)

@@ -1,0 +1,130 @@
+"""Chunks that come one after another."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from lmfast.inputs.design import Coding, Design
+from lmfast.inputs.read import formulas
+from lmfast.inputs.request import Request
+from lmfast.runtime import Progress
+from lmfast.sources.chunk import read_chunk
+from lmfast.sources.passes import Pass
+from lmfast.sources.source import Source, refuse_other_rows
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def blaming(part: str) -> Iterator[None]:
+    """Makes errors say which batch or partition they are about."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        error.args = (f"In {part}: {error}",)
+        raise
+
+
+def is_empty(request: Request) -> bool:
+    """An empty chunk is passed over: it has no levels, and often no types."""
+    sized = [request.data] if isinstance(request.y, str | None) else [request.X, request.y]
+    return all(hasattr(part, "__len__") and not len(part) for part in sized)
+
+
+def check_named(request: Request) -> None:
+    for name, value in request.sides().items():
+        parts = value if name == "by" and isinstance(value, tuple | list) else [value]
+        if not all(isinstance(part, str | None) for part in parts):
+            raise ValueError(f"With batches, {name} must name a column of each batch.")
+
+
+class Stream(Source):
+    """``start`` gives the chunks: frames, or ``(X, y)`` pairs. It works ``once``, or each time."""
+
+    def __init__(
+        self,
+        request: Request,
+        start: Callable[[], Iterable[Any]],
+        once: bool,
+        coding: Coding | None = None,
+    ) -> None:
+        check_named(request)
+        self.request, self.start, self.once, self.coding = request, start, once, coding
+        self.design: Design | None = None  # of the chunks so far
+        self.needs_levels = isinstance(request.X, str) and not once
+
+    def require_passes(self, count: int, need: str) -> None:
+        if self.once and count > 1:
+            raise ValueError(
+                f"{need} reads the rows twice, and an iterator can be read only once. Pass a "
+                "function that returns the batches, as in lambda: pd.read_csv(..., chunksize=...)."
+            )
+
+    def _request(self, batch: Any) -> Request:
+        request = self.request.unstyled()
+        if isinstance(request.X, str) or request.y is not None:
+            return request.with_data(batch)
+        if (
+            not isinstance(batch, tuple | list)
+            or len(batch) != 2
+            or not hasattr(batch[0], "__len__")
+        ):
+            raise TypeError(
+                "y is missing, or this is not an (X, y) pair. "
+                "For batches that are frames, pass a formula and data=batches."
+            )
+        return request._replace(X=batch[0], y=batch[1])
+
+    def _each(self, act: Callable[[Request, int], T]) -> Iterator[T]:
+        number = 0  # enumerate would hold on to a batch while the next is read
+        with Progress("reading batches") as progress:
+            for batch in self.start():
+                with blaming(f"batch {number}"):
+                    request = self._request(batch)
+                    done = [] if is_empty(request) else [act(request, number)]
+                del batch, request
+                yield from done
+                progress.show(number := number + 1)
+
+    def _levels(self, request: Request, number: int) -> dict[str, Any]:
+        if self.coding is None:
+            names = formulas().frame_of(request.data, "data").names
+            self.coding = formulas().new_coding(request.X, names, request.asked().aside)
+        found: dict[str, Any] = formulas().levels_in(self.coding, request.asked())
+        return found
+
+    def _on(self, work: Pass[T], request: Request, number: int) -> T:
+        if self.needs_levels:
+            self.needs_levels = False
+            if not formulas().are_settled(levels := self._levels(request, number)):
+                raise _UndeclaredLevels
+            self.coding = formulas().with_levels(self.coding, [levels])
+        chunk = read_chunk(request, self.design.coding if self.design else self.coding, number)
+        self.design = (self.design or chunk.rows.design).joined(chunk.rows.design)
+        return work.on(chunk)
+
+    def reduce(self, work: Pass[T]) -> T:
+        try:
+            return self._reduce(work)
+        except _UndeclaredLevels:  # which take a pass of their own
+            pass
+        self.coding = formulas().with_levels(self.coding, list(self._each(self._levels)))
+        return self._reduce(work)
+
+    def _reduce(self, work: Pass[T]) -> T:
+        # Merging only results of equally many chunks keeps the growth of rounding logarithmic.
+        sums, was_read = list[T](), self.design is not None
+        for count, result in enumerate(self._each(functools.partial(self._on, work)), 1):
+            for _ in range((count & -count).bit_length() - 1):
+                result = work.merge(sums.pop(), result)
+            sums.append(result)
+        if not sums and was_read:
+            refuse_other_rows()
+        if not sums:
+            raise ValueError("The batches hold no rows. An iterator can be read only once.")
+        return functools.reduce(lambda later, earlier: work.merge(earlier, later), reversed(sums))
+
+
+class _UndeclaredLevels(Exception):
+    pass
