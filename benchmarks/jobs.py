@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import polars_ds as pds
+import pyarrow.dataset
 import scipy.linalg
 import scipy.special
 import statsmodels.api as sm
@@ -365,16 +366,13 @@ def lasso_folds():
     return {"lmfast": ours, "LassoCV": theirs}
 
 
-@job(
-    ("ridge, leave-one-out, 100,000 x 100", {"RidgeCV": 30}, False),
-    ("ridge, leave-one-out, rescaled in each fold, 100,000 x 100", {"RidgeCV": 30}, True),
-)
-def ridge(scale):
+@job(("ridge, leave-one-out, 100,000 x 100", {"RidgeCV": 30}))
+def ridge():
     _, X, y = draw(100_000, 100)
-    penalties, Z = np.geomspace(1e6, 1e-2, 100), X / X.std(axis=0) if scale else X
+    penalties, Z = np.geomspace(1e6, 1e-2, 100), X / X.std(axis=0)
 
     def ours():
-        path = lmfast.ridge(X, y, penalties=penalties, scale=scale, cv="loo")
+        path = lmfast.ridge(X, y, penalties=penalties, cv="loo")
         return {"least": path.cv_mse.min(), "cv_mse": path.cv_mse}
 
     def every_error():
@@ -589,6 +587,31 @@ def stream():
     _, X, y = draw(2**22, 20)
     batches = list(zip(np.split(X, 64), np.split(y, 64), strict=True))
     return {"lmfast": lambda: our_fit(iter(batches)), "lmfast on the array": lambda: our_fit(X, y)}
+
+
+@job(
+    ("HC1 on 3 of 200 Parquet columns, Polars, 500,000 rows", {"reading twice": 1 / 1.5}, "polars"),
+    ("HC1 on 3 of 200 Parquet columns, Arrow, 500,000 rows", {"reading twice": 1 / 1.5}, "arrow"),
+)
+def parquet(library):
+    folder = tempfile.TemporaryDirectory()
+    _, X, y = draw(500_000, 199)
+    path, names = f"{folder.name}/wide.parquet", ["x7", "x100", "y"]
+    pl.DataFrame(X, [f"x{j}" for j in range(199)]).with_columns(y=y).write_parquet(path)
+    lazy = pl.scan_parquet(path) if library == "polars" else pyarrow.dataset.dataset(path)
+
+    def read():
+        return lazy.select(names).collect() if library == "polars" else lazy.to_table(names)
+
+    def answer(data):
+        fit = lmfast.ols("y ~ x7 + x100", data=data, cov="HC1")
+        return np.append(fit.coef, fit.stderr)
+
+    def twice(kept=folder):  # which keeps the file for as long as the job
+        read()
+        return {"fit": functools.partial(answer, read())}
+
+    return {"lmfast": lambda: {"fit": answer(lazy)}, "reading twice": twice}
 
 
 def in_fresh_python(setup, statement, answer, rounds=1, **environment):

@@ -11,7 +11,7 @@ SECONDS_EACH, MOST_ROUNDS = 1.5, 2000
 FEWEST_COMPARED = 5
 # Relative to an output's typical size. These two peers do not scale each training set by itself,
 # and LassoCV stops at its default duality gap.
-TOLERANCE, LOOSER = 1e-6, {"LassoCV": 2e-3, "RidgeCV": 2e-4}
+TOLERANCE, LOOSER = 1e-6, {"LassoCV": 2e-3}
 
 
 @functools.lru_cache(maxsize=1)

@@ -246,7 +246,7 @@ def test_bad_keys(d):
         "No member has the key 'c'": lambda: fits.get("c"),
         "Index by position": lambda: fits["a"],
         "learns from the data": lambda: lmfast.ols("y ~ scale(x)", data=d, by="z"),
-        "two-dimensional y": lambda: lmfast.ols(d.x, d[["y", "z"]], by=d.z),
+        "'response'": lambda: lmfast.ols(d.x, d[["y", "z"]], by=d.z.rename("response")),
     }
     for message, call in cases.items():
         with pytest.raises((ValueError, TypeError, KeyError), match=message):

@@ -36,13 +36,15 @@ def by_refitting(method, X, y, w, folds, least_squares=False, **options):
         predictions = path.coef @ A[out].T
         for model, terms in enumerate(path.terms if least_squares else ()):
             kept = A[:, np.isin(path.names, ["Intercept", *terms])]
+            if not kept.size:
+                continue
             ranks = [np.linalg.matrix_rank(kept[~out, : j + 1]) for j in range(len(kept.T))]
             if (~out).sum() in ranks:  # no later column is told apart
                 kept = kept[:, : ranks.index((~out).sum()) + 1]
             free = kept[out] @ scipy.linalg.null_space(kept[~out]) * w[out, None] ** 0.5
             constant = np.linalg.matrix_rank(with_ones(A)) == np.linalg.matrix_rank(A)
             gaps = predictions[model] - constant * np.average(y[~out], weights=w[~out])
-            moves = scipy.linalg.orth(free * (abs(free) > 1e-9))
+            moves = scipy.linalg.orth(free * (abs(free) > 1e-9)) if free.size else free
             predictions[model] -= moves @ (moves.T @ (gaps * w[out] ** 0.5)) / w[out] ** 0.5
         errors.append(np.average((y[out] - predictions) ** 2, axis=1, weights=w[out]))
     shares = np.bincount(folds, w) / w.sum()

@@ -469,6 +469,12 @@ def test_other_ways_to_deal_with_a_gap(D, term):
 
 
 def test_a_zone_from_dateutil(D):
-    t = pd.date_range("2024-01-05", periods=12, freq="5h", tz="dateutil/Europe/Paris")
+    try:
+        pd.Timestamp("2024-01-05", tz="dateutil/Europe/Paris")
+    except AttributeError:
+        pytest.skip("this pandas cannot use this dateutil's zones")
+    t = pd.date_range("2024-01-05", periods=12, freq="5h", tz="UTC").tz_convert(
+        "dateutil/Europe/Paris"
+    )
     fit = lmfast.ols("y ~ I(t.dt.hour)", data=D.assign(t=t))
     close(fit.predict(D.assign(t=t.tz_convert("UTC"))), fit.predict(D.assign(t=t)))

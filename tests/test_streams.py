@@ -70,7 +70,7 @@ def test_clear_errors(data):
         lmfast.ols("y ~ C(g, levels=['p', 'q', 'r'])", data=halves), lmfast.ols("y ~ g", data=data)
     )
     cases = {
-        "batch 1: The factor 'g' has the level 'r'": lambda: lmfast.ols("y ~ g", data=halves),
+        "batch 1: The factor 'g' has the level 'r'": lambda: lmfast.ols("y ~ g", data=iter(halves)),
         "batch 0: 'scale": lambda: lmfast.ols("y ~ scale(a)", data=halves),
         r"'lag\(a\)' learns": lambda: lmfast.ols("y ~ lag(a)", data=halves),
         "batch 1: The columns differ: only one side has 'b'": lambda: lmfast.ols(
@@ -82,7 +82,7 @@ def test_clear_errors(data):
         "not an .X, y. pair": lambda: lmfast.ols(halves),
         "no rows": lambda: lmfast.ols(iter([])),
         "weights must name a column": lambda: lmfast.ols("y ~ a", data=halves, weights=data.w),
-        "needs the rows": lambda: lmfast.ols("y ~ a", data=halves, cov="HC3"),
+        "function that returns": lambda: lmfast.ols("y ~ a", data=iter(halves), cov="HC3"),
     }
     for message, call in cases.items():
         with pytest.raises((ValueError, TypeError), match=message):

@@ -24,7 +24,7 @@ class DataOptions(TypedDict, total=False):
     """The keywords that every function which fits takes.
 
     Attributes:
-        data: With a formula: a frame, an iterable of frames, or a Dask frame.
+        data: With a formula: a frame, a lazy one, or batches of frames.
         intercept: Whether to fit one. It comes first, is named ``Intercept``, and is never
             penalised or dropped. Default: True.
         names: Of the predictors. Default: a frame's column names, else ``x0``, ``x1``, ...

@@ -26,7 +26,8 @@ class PathOptions(DataOptions, total=False):
         sigma2: The noise variance for Cp. Default: that of the full least-squares model.
         sigma2_at: Take it from the model of this size instead.
         cv: A number of folds, each row's fold label (or the name of their column), or ``"loo"``.
-            Centring, scaling and the search itself are redone on each training set.
+            Centring, scaling and the search itself are redone on each training set, but for
+            ridge's scaling under ``"loo"``.
         seed: For dealing the rows into folds. Default: 0.
     """
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import pickle
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -59,11 +60,24 @@ def _blocks(values: Any, like: Any, argument: str) -> Sequence[Any]:
     return blocks
 
 
+class _Parcel(Generic[T]):
+    """Travels as bytes. Dask would send its arrays apart, and give them back misaligned."""
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+    def __getstate__(self) -> bytes:
+        return bytes(require("cloudpickle", "dask").dumps(self.value, protocol=4))
+
+    def __setstate__(self, state: bytes) -> None:
+        self.value = pickle.loads(state)
+
+
 class _Tasks(Generic[T]):
     """Runs on the workers. Being an object, it is passed along whole, not searched for tasks."""
 
     def __init__(self, blank: Request, coding: Coding | None, work: Pass[T] | None = None) -> None:
-        self.blank, self.coding, self.work = blank, coding, work
+        self.blank, self.coding, self.work = blank, coding, None if work is None else _Parcel(work)
 
     def _request(self, data: Any, y: Any, *sides: Any) -> Request:
         given = dict(zip(self.blank.sides(), sides, strict=True))
@@ -74,17 +88,17 @@ class _Tasks(Generic[T]):
             asked = self._request(*part).asked()
             return formulas().levels_in(self.coding, asked) if len(part[0]) else {}
 
-    def on(self, number: int, *part: Any) -> T | None:
+    def on(self, number: int, *part: Any) -> _Parcel[T] | None:
         assert self.work is not None
         with blaming(f"partition {number}"):
             if is_empty(request := self._request(*part)):
                 return None
-            return self.work.on(read_chunk(request, self.coding, number))
+            return _Parcel(self.work.value.on(read_chunk(request, self.coding, number)))
 
-    def merge(self, *results: T | None) -> T | None:
+    def merge(self, *results: _Parcel[T] | None) -> _Parcel[T] | None:
         assert self.work is not None
-        present = [result for result in results if result is not None]
-        return functools.reduce(self.work.merge, present) if present else None
+        present = [result.value for result in results if result is not None]
+        return _Parcel(functools.reduce(self.work.value.merge, present)) if present else None
 
 
 class Partitions(Source):
@@ -122,10 +136,10 @@ class Partitions(Source):
         level = [tasks.on(number, *part) for number, part in self.parts]
         while len(level) > 1:
             level = [tasks.merge(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-        result: T | None = level[0].compute()
+        result: _Parcel[T] | None = level[0].compute()
         if result is None:
             raise ValueError("The data have no rows.")
-        return result
+        return result.value
 
     def styled(self, stats: SufficientStats) -> SufficientStats:
         stats._factor.threads = self.request.options.get("threads")  # not the workers' limit

@@ -12,7 +12,7 @@ from lmfast.errors import FormulaError, listed
 from lmfast.frozen import seal
 from lmfast.inputs.columns import finite_floats, roundoff_of
 from lmfast.inputs.formula.factors import plain
-from lmfast.inputs.frames import Frame, declared_levels, kind_of
+from lmfast.inputs.frames import Frame, as_series, declared_levels, kind_of
 from lmfast.inputs.keys import find_levels
 from lmfast.numerics import EPSILON
 
@@ -20,6 +20,8 @@ from lmfast.numerics import EPSILON
 def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
     """With its roundoff. Numbers are doubles, or whole numbers if ``number`` is and they were."""
     series = frame.series(name)
+    if isinstance(getattr(series.to_native(), "dtype", None), pd.ArrowDtype):
+        series = as_series(series.to_native().array.__arrow_array__())
     kind, dtype, native = kind_of(series), series.dtype, series.to_native()
     if kind == "flags" or (dtype.is_integer() and number is np.int64):
         gaps, target = series.is_null().to_numpy(), bool if kind == "flags" else np.int64
@@ -31,13 +33,10 @@ def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
         view = seal(finite_floats(source, name).view())  # perhaps of the user's own array
         return pd.Series(view, copy=False), roundoff_of(source)
     levels, ordered = declared_levels(series)
-    in_numpy = isinstance(native, pd.Series) and not isinstance(native.dtype, pd.ArrowDtype)
-    if in_numpy and (levels or kind != "text"):
+    if isinstance(native, pd.Series) and (levels or kind != "text"):
         is_date = native.dtype == object and pd.api.types.infer_dtype(native) == "date"
         return (pd.to_datetime(native) if is_date else native).reset_index(drop=True), EPSILON
-    if dtype in (nw.Datetime, nw.Date, nw.Duration) or "date64" in str(
-        getattr(native, "type", None) or native.dtype
-    ):
+    if dtype in (nw.Datetime, nw.Date, nw.Duration) or "date64" in str(getattr(native, "type", "")):
         as_times = pd.to_timedelta if dtype == nw.Duration else pd.to_datetime
         times, zone = pd.Series(as_times(series.to_numpy())), getattr(dtype, "time_zone", None)
         return times.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else times, EPSILON

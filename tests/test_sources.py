@@ -1,0 +1,203 @@
+"""Features that read the rows again, on sources that are not in memory."""
+
+import os
+import tracemalloc
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.dataset
+import pyarrow.parquet
+import pytest
+import statsmodels.formula.api as smf
+from helpers import close, same_fit, unwarned
+
+import lmfast
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(3)
+    frame = pd.DataFrame(rng.standard_normal((600, 4)), columns=["x", "z", "y", "u"])
+    frame["y"] = frame.y * abs(frame.x) + np.convolve(frame.u, np.ones(9), "same")
+    labels = {"g": np.sort(rng.choice([*"abc"], 600)), "c": rng.integers(30, size=600)}
+    return frame.assign(**labels, fold=np.arange(600) % 4, lone=np.arange(600) == 77, unused="?")
+
+
+@pytest.fixture(scope="module")
+def folder(data, tmp_path_factory):
+    path = tmp_path_factory.mktemp("parquet")
+    for i in range(3):
+        data[200 * i : 200 * (i + 1)].to_parquet(path / f"{i}.parquet", row_group_size=70)
+    return path
+
+
+def chunks_of(frame, size):
+    return [frame[first : first + size] for first in range(0, len(frame), size)]
+
+
+@pytest.fixture(params=["list", "function", "polars", "arrow", "dask"])
+def source(request, data, folder):
+    with dask.config.set(scheduler="synchronous"):
+        yield {
+            "list": lambda: chunks_of(data, 170),
+            "function": lambda: lambda: iter(chunks_of(data, 250)),
+            "polars": lambda: pl.scan_parquet(folder / "*.parquet"),
+            "arrow": lambda: pyarrow.dataset.dataset(folder),
+            "dask": lambda: dd.read_parquet(folder),
+        }[request.param]()
+
+
+@pytest.mark.parametrize("cov", ["HC1", "HC3", "HAC", "cluster"])
+def test_robust_errors_are_those_of_statsmodels(data, source, cov):
+    ours = {"HAC": {"lags": 12}, "cluster": {"clusters": "c"}}.get(cov, {})
+    theirs = {"HAC": {"maxlags": 12}, "cluster": {"groups": data.c}}.get(cov)
+    expected = smf.ols("y ~ g + x", data).fit(cov_type=cov, cov_kwds=theirs)
+    close(lmfast.ols("y ~ g + x", data=source, cov=cov, **ours).stderr, expected.bse)
+
+
+@pytest.mark.parametrize("size", [1, 5, 33])
+def test_lags_reach_across_several_chunks(data, size):
+    options = {"cov": "HAC", "lags": 20}
+    same_fit(
+        lmfast.ols("y ~ x", data=chunks_of(data[:100], size), **options),
+        lmfast.ols("y ~ x", data=data[:100], **options),
+    )
+
+
+@pytest.mark.parametrize("options", [{"cov": "HC3"}, {"cov": "cluster", "clusters": "c"}])
+def test_what_one_row_decides_has_no_error(data, source, options):
+    fit = lmfast.ols("y ~ x + lone", data=source, **options)
+    assert np.isnan(fit.stderr).tolist() == [False, False, True]
+    same_fit(fit, lmfast.ols("y ~ x + lone", data=data, **options))
+
+
+def test_groups_of_several_responses(data, source):
+    fits = lmfast.ols("y + u ~ x", data=source, by="g", cov="cluster", clusters="c")
+    assert fits.keys.tolist() == [(g, response) for g in "abc" for response in "yu"]
+    alone = lmfast.ols("u ~ x", data=data[data.g == "b"], cov="cluster", clusters="c")
+    same_fit(fits.get(("b", "u")), alone)
+    close(fits.predict(data)[data.g == "b", 1], alone.predict(data[data.g == "b"]))
+
+
+@pytest.mark.parametrize(
+    ("method", "cv"), [(lmfast.lasso, "fold"), (lmfast.cp_sweep, "loo"), (lmfast.ridge, "loo")]
+)
+def test_cross_validation(data, source, method, cv):
+    with unwarned():
+        ours, theirs = (method("y ~ x + g + lone", data=rows, cv=cv) for rows in (source, data))
+    close([ours.cv_mse, ours.cv_se], [theirs.cv_mse, theirs.cv_se])
+
+
+def test_folds_are_dealt_in_the_one_pass_of_an_iterator(data):
+    def errors(size, seed):
+        chunks = iter(chunks_of(data[:120], size))
+        return lmfast.cp_sweep("y ~ x + z", data=chunks, cv=5, seed=seed)
+
+    close(errors(120, 4).cv_mse, lmfast.cp_sweep("y ~ x + z", data=data[:120], cv=5, seed=4).cv_mse)
+    assert np.array_equal(errors(7, 1).cv_mse, errors(7, 1).cv_mse)
+    assert not np.array_equal(errors(7, 1).cv_mse, errors(7, 2).cv_mse)
+    single_rows, exact = errors(1, 0), lmfast.cp_sweep("y ~ x + z", data=data[:120], cv="loo")
+    assert "5-fold" in repr(single_rows)
+    close(single_rows.cv_mse, exact.cv_mse, rtol=0.1)
+
+
+def test_an_iterator_is_refused_before_it_is_read(data):
+    chunks = iter(chunks_of(data, 300))
+    with pytest.raises(ValueError, match="function that returns"):
+        lmfast.cp_sweep("y ~ x", data=chunks, cv="loo")
+    assert len(list(chunks)) == 2
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda frame: frame[1:],
+        lambda frame: frame[:0],
+        lambda frame: frame.assign(y=frame.y + 1e-4),
+        lambda frame: frame.assign(y=frame.y.to_numpy()[::-1]),
+        lambda frame: frame.assign(fold=frame.fold + 1),
+    ],
+)
+def test_other_rows_the_second_time_are_an_error(data, second):
+    readings = iter([data, second(data)])
+    with pytest.raises(ValueError, match="other rows"):
+        lmfast.ols("y ~ x", data=lambda: [next(readings)], by="fold", cov="HC1")
+
+
+def test_the_same_rows_in_other_chunks_are_not(data):
+    far, sizes = data.assign(x=data.x + 1e9), iter([100, 37])
+    fit = lmfast.ols("y ~ x", data=lambda: chunks_of(far, next(sizes)), cov="HC1")
+    same_fit(fit, lmfast.ols("y ~ x", data=far, cov="HC1"))
+
+
+def test_only_the_columns_needed_are_read(data, tmp_path):
+    """The others' bytes are destroyed."""
+    path = tmp_path / "wide.parquet"
+    data.to_parquet(path, index=False)
+    column = pyarrow.parquet.read_metadata(path).row_group(0).column(list(data).index("z"))
+    with path.open("r+b") as file:
+        file.seek(column.dictionary_page_offset or column.data_page_offset)
+        file.write(b"\xff" * column.total_compressed_size)
+    expected = lmfast.ols("y ~ np.exp(x)", data=data, by="g", cov="HC1").stderr
+    for lazy in pl.scan_parquet(path), pyarrow.dataset.dataset(path), dd.read_parquet(path):
+        close(lmfast.ols("y ~ np.exp(x)", data=lazy, by="g", cov="HC1").stderr, expected)
+    frame = dd.read_parquet(path)
+    close(lmfast.ols(frame[["x"]], frame.y).coef, lmfast.ols(data[["x"]], data.y).coef)
+    with pytest.raises(OSError, match="deserialize"):
+        lmfast.ols("y ~ z", data=pyarrow.dataset.dataset(path))
+
+
+def test_a_lazy_frame_may_hold_y_and_the_predictors(data):
+    rows = data[["x", "z", "y", "c"]].rename(columns={"z": "^.*$"})
+    options = {"cov": "cluster", "clusters": "c"}
+    same_fit(
+        lmfast.ols(pl.from_pandas(rows).lazy(), "y", **options), lmfast.ols(rows, "y", **options)
+    )
+
+
+def test_a_column_that_a_lazy_frame_lacks_is_named(folder):
+    with pytest.raises(ValueError, match=r"no column 'w'\. Its columns are 'x', 'z'"):
+        lmfast.ols("y ~ w", data=pl.scan_parquet(folder / "*.parquet"))
+
+
+def test_memory_does_not_grow_with_the_chunks():
+    def chunks():
+        for seed in range(60):
+            rng = np.random.default_rng(seed)
+            yield rng.standard_normal((20_000, 4)), rng.standard_normal(20_000)
+
+    tracemalloc.start()
+    lmfast.ols(chunks, cov="HAC")
+    lmfast.cp_sweep(chunks, cv="loo")
+    lmfast.cp_sweep(chunks(), cv=5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6 * 20_000 * 5 * 8
+
+
+@pytest.mark.heavy
+def test_a_worker_is_killed_between_the_passes(data, tmp_path):
+    from dask.distributed import Client, LocalCluster
+
+    def load(part):
+        with open(tmp_path / f"read {part}", "a") as log:
+            log.write(".")
+            readings = log.tell()
+        if (part, readings) == (3, 2):
+            os._exit(1)
+        return data[100 * part : 100 * (part + 1)][["x", "y", "c"]]
+
+    frame = dd.from_map(load, range(6), meta=data[["x", "y", "c"]][:0])
+    options = {"cov": "cluster", "clusters": "c"}
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        Client(cluster),
+    ):
+        fit = lmfast.ols("y ~ x", data=frame, **options)
+    assert len((tmp_path / "read 3").read_text()) >= 3
+    same_fit(fit, lmfast.ols("y ~ x", data=data, **options))
