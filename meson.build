@@ -16,17 +16,17 @@ add_languages('cython', native: false)
 python = import('python').find_installation(pure: false)
 python.extension_module(
   '_lmcore',
-  'python/lmfast/_lmcore.pyx',
+  'python/lmfast/core/_lmcore.pyx',
   c_args: ['-DLM_VERSION="@0@"'.format(meson.project_version())],
   cython_args: ['-I', meson.current_source_dir() / 'python'],
   dependencies: lmcore,
   limited_api: '3.11',
   install: true,
-  subdir: 'lmfast',
+  subdir: 'lmfast/core',
 )
 install_subdir(
   'python/lmfast',
   install_dir: python.get_install_dir(),
-  exclude_files: ['_lmcore.pyx', 'buffers.pxi', 'lmcore.pxd'],
+  exclude_files: ['core/_lmcore.pyx', 'core/buffers.pxi', 'core/lmcore.pxd'],
   install_tag: 'python-runtime',
 )

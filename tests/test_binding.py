@@ -8,12 +8,12 @@ import pytest
 from helpers import close, regression
 
 import lmfast
-from lmfast import _lmcore
-from lmfast.factor import Factor
-from lmfast.inputs.columns import Coded
-from lmfast.inputs.rows import Rows
-from lmfast.problem import Problem
-from lmfast.selection.choice import Choice
+from lmfast.core import _lmcore
+from lmfast.core.factor import Factor
+from lmfast.core.problem import Problem
+from lmfast.data.columns import Coded
+from lmfast.data.rows import Rows
+from lmfast.methods.choice import Choice
 
 TAKE_NO_BUFFER = ("kernels", "use_kernel")
 FUNCTIONS = [

@@ -14,7 +14,7 @@ import pytest
 from helpers import regression
 
 import lmfast
-from lmfast import runtime
+from lmfast.core import runtime
 
 KINDS = "plain", "formula", "grouped", "responses"
 READ_BUFFER = zipfile.ZipExtFile.MIN_READ_SIZE  # a member that fits in it is checked by any read

@@ -8,9 +8,9 @@ import pytest
 from helpers import close, regression, unwarned
 
 import lmfast
-from lmfast import _lmcore, factor, runtime
-from lmfast.inputs.design import Design
-from lmfast.selection import subsets
+from lmfast.core import _lmcore, runtime
+from lmfast.data.design import Design
+from lmfast.methods import subsets
 
 
 def peak_bytes(call):
@@ -64,8 +64,7 @@ def test_a_formula_that_is_too_large_is_refused_before_its_columns_are_made(rng)
 def test_threads_are_given_up_before_memory_runs_out(rng, monkeypatch, calls_to):
     X, y = regression(rng, 700, 600)
     passes, square = calls_to(_lmcore, "accumulate"), 8 * 601**2
-    for module in runtime, factor:
-        monkeypatch.setattr(module, "memory_limit", lambda: 9 * square)
+    monkeypatch.setattr(runtime, "memory_limit", lambda: 9 * square)
     lmfast.accumulate(X, y, threads=16)
     assert passes[0][0].threads == 3
 
@@ -90,7 +89,7 @@ def test_a_long_sum_of_groups_copies_each_a_few_times(rng, calls_to):
 
 
 def test_terms_look_their_columns_up_in_one_index(rng, calls_to):
-    indexes = calls_to(Design, "_columns_by_name")
+    indexes = calls_to(Design, "columns_by_name")
     terms = {f"t{j}": [2 * j, 2 * j + 1] for j in range(100)}
     lmfast.accumulate(*regression(rng, 9, 200), terms=terms)
     assert len(indexes) == 1

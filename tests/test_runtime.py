@@ -15,7 +15,7 @@ import threadpoolctl
 from helpers import conditioned, regression, run_python
 
 import lmfast
-from lmfast import cgroups, runtime
+from lmfast.core import cgroups, runtime
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
 
@@ -102,7 +102,7 @@ def test_progress_shows_only_on_a_terminal(rng, monkeypatch, terminal):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(lmfast.runtime.Progress, "DELAY", 0)
+    monkeypatch.setattr(lmfast.core.runtime.Progress, "DELAY", 0)
     with pytest.warns(lmfast.SelectionWarning):
         lmfast.best_subsets(
             rng.standard_normal((200, 120)), rng.standard_normal(200), time_limit=0.5
@@ -192,7 +192,7 @@ def test_progress_stays_out_of_logs_and_survives_a_closed_stdout(rng, monkeypatc
 
 FIT_WITH_PROGRESS = """
     import io, sys, types, warnings, numpy as np, lmfast
-    lmfast.runtime.Progress.DELAY = 0
+    lmfast.core.runtime.Progress.DELAY = 0
     batches = [(np.arange(5.0), np.arange(5.0) ** 2)] * 3
     {}
     try:
@@ -256,7 +256,7 @@ def test_a_dask_cluster_leaves_the_threads_as_they_were():
             loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
             distributed.LocalCluster(n_workers=1, **loopback).close()
         assert os.environ["OMP_NUM_THREADS"] == "1", "Dask no longer sets it"
-        assert (lmfast.info()["threads"], lmfast.runtime.thread_limit) == (before, None)
+        assert (lmfast.info()["threads"], lmfast.core.runtime.thread_limit) == (before, None)
     """)
 
 
@@ -383,7 +383,7 @@ def test_control_groups_that_set_no_limit(control_groups):
 def test_the_size_guard_follows_a_ulimit(limit, field):
     run_python(f"""
         import resource, numpy as np, pytest, lmfast
-        from lmfast.runtime import check_memory, memory_limit
+        from lmfast.core.runtime import check_memory, memory_limit
         before = memory_limit()
         mapped = 1024 * int(open("/proc/self/status").read().split("{field}:")[1].split()[0])
         soft, hard = resource.getrlimit(resource.{limit})

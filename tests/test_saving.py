@@ -23,7 +23,7 @@ from helpers import close, unwarned
 from released import X, Y, frame, groups, y
 
 import lmfast
-from lmfast.saving.record import VERSION
+from lmfast.results.saving.record import VERSION
 
 SAVED = Path(__file__).parent / "saved"
 gappy = frame.assign(y=frame.y.mask(frame.index == 3), w=groups + 1.0, c=np.arange(300.0) // 10)

@@ -1,21 +1,11 @@
 """Fit, compare and select linear models from one pass over the rows."""
 
-from lmfast.errors import RankWarning, SelectionWarning, TooLargeError
-from lmfast.inference.estimates import Estimates
-from lmfast.inference.fit import Fit
-from lmfast.inference.ftest import FTest
-from lmfast.inference.nested import f_test
-from lmfast.inference.ols import ols
-from lmfast.inference.rolling import rolling
-from lmfast.inference.screen import screen
-from lmfast.inputs.read import DataOptions
-from lmfast.kernels import __version__, info
-from lmfast.predictor import Predictor
-from lmfast.report.table import Table
-from lmfast.saving import _unpickle as _unpickle
-from lmfast.saving import load
-from lmfast.selection.compare import compare
-from lmfast.selection.methods import (
+from lmfast.core.errors import RankWarning, SelectionWarning, TooLargeError
+from lmfast.core.kernels import __version__, info
+from lmfast.data.read import DataOptions
+from lmfast.fitting.ols import ols
+from lmfast.fitting.opening import accumulate
+from lmfast.fitting.paths import (
     PathOptions,
     best_subsets,
     cp_sweep,
@@ -25,11 +15,22 @@ from lmfast.selection.methods import (
     ridge,
     stepwise,
 )
-from lmfast.selection.model import Model
-from lmfast.selection.path import ModelPath
-from lmfast.selection.risk import Risk, estimator_mse
-from lmfast.sources.opening import accumulate
-from lmfast.stats import SufficientStats
+from lmfast.fitting.risk import estimator_mse
+from lmfast.fitting.rolling import rolling
+from lmfast.fitting.screen import screen
+from lmfast.report.table import Table
+from lmfast.results.compare import compare
+from lmfast.results.estimates import Estimates
+from lmfast.results.fit import Fit
+from lmfast.results.ftest import FTest
+from lmfast.results.model import Model
+from lmfast.results.nested import f_test
+from lmfast.results.path import ModelPath
+from lmfast.results.predictor import Predictor
+from lmfast.results.risk import Risk
+from lmfast.results.saving import _unpickle as _unpickle
+from lmfast.results.saving import load
+from lmfast.results.stats import SufficientStats
 
 __all__ = [
     "DataOptions",

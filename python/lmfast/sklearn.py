@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 import numpy as np
 
 import lmfast
-from lmfast.errors import check_choice, require
-from lmfast.inputs.read import Data
-from lmfast.numerics import BoolArray, FloatArray
-from lmfast.selection.rules import Rule
+from lmfast.core.errors import check_choice, require
+from lmfast.core.numerics import BoolArray, FloatArray
+from lmfast.data.read import Data
+from lmfast.methods.rules import Rule
 
 require("sklearn", "sklearn")
 

@@ -5,9 +5,9 @@ from typing import Any, Never
 
 import numpy as np
 
-from lmfast.frozen import Frozen, seal
-from lmfast.numerics import AnyArray
-from lmfast.saving import Saved
+from lmfast.core.frozen import Frozen, seal
+from lmfast.core.numerics import AnyArray
+from lmfast.report.saved import Saved
 
 
 class Table(Saved, Frozen, dict[str, AnyArray]):
@@ -84,19 +84,19 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
             raise TypeError("Only the tables from Fit.diagnostics and lmfast.compare have a plot.")
         from lmfast.report import plots
 
-        return {"diagnostics": plots.diagnostics, "comparison": plots.comparison}[self._figure](
-            self, ax
-        )
+        if self._figure == "diagnostics":
+            return plots.diagnostics(self, ax)
+        return plots.comparison(self, self.title, ax)
 
     def __repr__(self) -> str:
-        from lmfast.report.text import as_text
+        from lmfast.report.text import Sheet, as_text
 
-        return as_text(self)
+        return as_text(Sheet(self, self._estimable, self.title, self.notes))
 
     def _repr_html_(self) -> str:
-        from lmfast.report.text import as_html
+        from lmfast.report.text import Sheet, as_html
 
-        return as_html(self)
+        return as_html(Sheet(self, self._estimable, self.title, self.notes))
 
 
 def _for_polars(column: AnyArray) -> Any:

@@ -3,15 +3,13 @@
 import html
 import math
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from tabulate import tabulate
 
-from lmfast.numerics import AnyArray, FloatArray
-
-if TYPE_CHECKING:
-    from lmfast.report.table import Table
+from lmfast.core.numerics import AnyArray, FloatArray
 
 MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 60, 16, 60
 ROWS_AT_EACH_END = 10
@@ -20,6 +18,13 @@ _DIGITS = 4
 _DECIMALS = dict.fromkeys(
     ["tvalue", "fvalue", "step_fvalue", "cp", "aic", "bic"], 2
 ) | dict.fromkeys(["r2", "adj_r2", "corr_y", "leverage", "cooks_d", "dffits"], 4)
+
+
+class Sheet(NamedTuple):
+    columns: Mapping[str, AnyArray]
+    estimable: Mapping[str, AnyArray]  # for the columns that are a coefficient under its own name
+    title: str
+    notes: Sequence[str]
 
 
 def one_line(value: object) -> str:
@@ -47,11 +52,11 @@ def _measurements(values: FloatArray) -> list[str]:
     return [f"{value:.{decimals}f}" for value in values]
 
 
-def _column(table: "Table", name: str, shown: AnyArray) -> list[str]:
-    values = table[name][shown]
-    if name not in table._estimable:
+def _column(table: Sheet, name: str, shown: AnyArray) -> list[str]:
+    values = table.columns[name][shown]
+    if name not in table.estimable:
         return _cells(name, values)
-    marked = ~table._estimable[name][shown] & ~np.isnan(values)
+    marked = ~table.estimable[name][shown] & ~np.isnan(values)
     return [
         f"({cell})" if mark else cell for cell, mark in zip(_cells("", values), marked, strict=True)
     ]
@@ -71,12 +76,12 @@ def _cells(name: str, values: AnyArray) -> list[str]:
     return ["-" if np.isnan(value) else cell for value, cell in zip(values, cells, strict=True)]
 
 
-def _body(table: "Table", style: str) -> tuple[str, list[str]]:
-    names, notes = list(table), [one_line(note) for note in table.notes]
-    count = len(table[names[0]]) if names else 0
+def _body(table: Sheet, style: str) -> tuple[str, list[str]]:
+    names, notes = list(table.columns), [one_line(note) for note in table.notes]
+    count = len(table.columns[names[0]]) if names else 0
     if len(names) > _MOST_COLUMNS:
         names = names[:_MOST_COLUMNS]
-        notes.append(f"{len(table) - _MOST_COLUMNS:,} more columns are not shown.")
+        notes.append(f"{len(table.columns) - _MOST_COLUMNS:,} more columns are not shown.")
     long = count > MOST_ROWS
     shown = np.r_[:ROWS_AT_EACH_END, -ROWS_AT_EACH_END:0] if long else np.arange(count)
     rows = [list(row) for row in zip(*(_column(table, name, shown) for name in names), strict=True)]
@@ -84,7 +89,9 @@ def _body(table: "Table", style: str) -> tuple[str, list[str]]:
         rows.insert(ROWS_AT_EACH_END, ["..."] * len(names))
         notes.append(f"{len(shown)} of {count:,} rows are shown.")
     sides = (
-        ["right" if table[name].dtype.kind in "fiu" else "left" for name in names] if rows else None
+        ["right" if table.columns[name].dtype.kind in "fiu" else "left" for name in names]
+        if rows
+        else None
     )
     return str(
         tabulate(
@@ -93,14 +100,14 @@ def _body(table: "Table", style: str) -> tuple[str, list[str]]:
     ), notes
 
 
-def as_text(table: "Table") -> str:
+def as_text(table: Sheet) -> str:
     body, notes = _body(table, "simple")
     width = max(80, len(body.partition("\n")[0]))
     parts = [one_line(table.title), body, "\n".join(textwrap.fill(note, width) for note in notes)]
     return "\n\n".join(part for part in parts if part)
 
 
-def as_html(table: "Table") -> str:
+def as_html(table: Sheet) -> str:
     body, notes = _body(table, "html")
     title, lines = html.escape(one_line(table.title)), "<br>".join(map(html.escape, notes))
     content = f"<p><strong>{title}</strong></p>{body}<p>{lines}</p>"

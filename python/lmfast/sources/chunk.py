@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.inputs.design import Coding
-from lmfast.inputs.keys import Keys, Levels, Runs, sort_runs
-from lmfast.inputs.read import read
-from lmfast.inputs.request import Request
-from lmfast.inputs.rows import Rows
+from lmfast.data.design import Coding
+from lmfast.data.keys import Keys, Levels, Runs, sort_runs
+from lmfast.data.read import read
+from lmfast.data.request import Request
+from lmfast.data.rows import Rows
 
 
 class Chunk(NamedTuple):

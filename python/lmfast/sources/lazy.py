@@ -4,9 +4,9 @@ import functools
 import sys
 from collections.abc import Sequence
 
-from lmfast.inputs.design import Coding
-from lmfast.inputs.read import formulas
-from lmfast.inputs.request import Request
+from lmfast.data.design import Coding
+from lmfast.data.read import formulas
+from lmfast.data.request import Request
 from lmfast.sources.streams import Stream
 
 _CHUNK_VALUES, _FEWEST_ROWS = 2**22, 2**12

@@ -8,17 +8,17 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lmfast.errors import require
-from lmfast.inputs.design import Coding
-from lmfast.inputs.frames import is_dask
-from lmfast.inputs.read import formulas
-from lmfast.inputs.request import Request
+from lmfast.core.errors import require
+from lmfast.data.design import Coding
+from lmfast.data.frames import is_dask
+from lmfast.data.read import formulas
+from lmfast.data.request import Request
 from lmfast.sources.chunk import read_chunk
 from lmfast.sources.lazy import needed
 from lmfast.sources.passes import Pass
 from lmfast.sources.source import Source
 from lmfast.sources.streams import blaming, is_empty
-from lmfast.stats import SufficientStats
+from lmfast.sources.summary import Summary
 
 T = TypeVar("T")
 _FAN_IN = 8
@@ -141,6 +141,6 @@ class Partitions(Source):
             raise ValueError("The data have no rows.")
         return result.value
 
-    def styled(self, stats: SufficientStats) -> SufficientStats:
-        stats._factor.threads = self.request.options.get("threads")  # not the workers' limit
+    def styled(self, stats: Summary) -> Summary:
+        stats.factor.threads = self.request.options.get("threads")  # not the workers' limit
         return super().styled(stats)

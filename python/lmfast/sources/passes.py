@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from lmfast.factor import Factor, factor_groups, factor_groups_and_responses, factor_rows
-from lmfast.inputs.keys import Keys
-from lmfast.inputs.rows import Rows
-from lmfast.numerics import AnyArray, BoolArray
+from lmfast.core.factor import Factor
+from lmfast.core.numerics import AnyArray, BoolArray
+from lmfast.data.keys import Keys
+from lmfast.data.rows import Rows
 from lmfast.sources.chunk import Chunk
-from lmfast.stats import SufficientStats
+from lmfast.sources.factoring import factor_groups, factor_groups_and_responses, factor_rows
+from lmfast.sources.summary import Summary
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ Job: TypeAlias = Generator[Pass[Any], Any, T]
 class Summarise:
     """The sufficient statistics of each member."""
 
-    def on(self, chunk: Chunk) -> SufficientStats:
+    def on(self, chunk: Chunk) -> Summary:
         rows = chunk.rows
         if chunk.groups is None:
             factor = factor_rows(rows)
@@ -36,16 +37,16 @@ class Summarise:
             starts, order, _ = chunk.groups[0]
             of_groups = factor_groups if rows.responses is None else factor_groups_and_responses
             factor = of_groups(rows.take(order), starts)
-        return SufficientStats(factor, rows.design, rows.weighting, chunk.keys)
+        return Summary(factor, rows.design, rows.weighting, chunk.keys)
 
-    def merge(self, earlier: SufficientStats, later: SufficientStats) -> SufficientStats:
+    def merge(self, earlier: Summary, later: Summary) -> Summary:
         return earlier + later
 
 
 class Members(NamedTuple):
     """The statistics, and another pass's result for each of their members that it ran on."""
 
-    stats: SufficientStats
+    stats: Summary
     found: dict[int, Any]
 
 
@@ -66,14 +67,14 @@ class ByMember:
         found = {i: work.on(chunk.member(i)) for i, work in works if work is not None}
         return Members(self.summary(chunk, found), found)
 
-    def summary(self, chunk: Chunk, found: dict[int, Any]) -> SufficientStats:
+    def summary(self, chunk: Chunk, found: dict[int, Any]) -> Summary:
         return Summarise().on(chunk)
 
     def merge(self, earlier: Members, later: Members) -> Members:
         stats, found = earlier.stats + later.stats, dict[int, Any]()
-        works = self._works(stats._keys)
+        works = self._works(stats.keys)
         for part in earlier, later:
-            places = places_among(stats._keys, part.stats._keys)
+            places = places_among(stats.keys, part.stats.keys)
             for i, result in part.found.items():
                 work, place = works[places[i]], places[i]
                 found[place] = (

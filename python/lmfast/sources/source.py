@@ -5,14 +5,14 @@ from typing import Any, Never, TypeVar
 
 import numpy as np
 
-from lmfast.factor import Factor
-from lmfast.inputs.read import restyle
-from lmfast.inputs.request import Request
-from lmfast.numerics import EPSILON, IntArray, along, norm, quietly, times, transposed, unit_of
-from lmfast.runtime import Progress
+from lmfast.core.factor import NOBS, Factor
+from lmfast.core.numerics import EPSILON, IntArray, along, norm, quietly, times, transposed, unit_of
+from lmfast.core.runtime import Progress
+from lmfast.data.read import restyle
+from lmfast.data.request import Request
 from lmfast.sources.chunk import read_chunk
 from lmfast.sources.passes import ByMember, Job, Pass, Summarise, places_among
-from lmfast.stats import SufficientStats
+from lmfast.sources.summary import Summary
 
 T = TypeVar("T")
 _CLOSE = 1e-8
@@ -32,17 +32,16 @@ class Source:
         """The rows whose label is missing, if there are any and they can be told."""
         return None
 
-    def styled(self, stats: SufficientStats) -> SufficientStats:
+    def styled(self, stats: Summary) -> Summary:
         """Chunks are matched by their own names, so only their sum is renamed."""
-        design = restyle(stats._design, self.request.options)
-        return SufficientStats(stats._factor, design, stats._weighting, stats._keys)
+        return stats.with_design(restyle(stats.design, self.request.options))
 
-    def summarise(self) -> SufficientStats:
+    def summarise(self) -> Summary:
         return self.styled(self.reduce(Summarise()))
 
-    def run(self, stats: SufficientStats, job_of: Callable[[int], Job[T]]) -> list[T]:
+    def run(self, stats: Summary, job_of: Callable[[int], Job[T]]) -> list[T]:
         """A job for each member of the source's own statistics. They share their passes."""
-        jobs = {i: job_of(i) for i in range(_count(stats))}
+        jobs = {i: job_of(i) for i in range(stats.members)}
         results, found = dict[int, T](), dict[int, Any]()
         while True:
             works = {}
@@ -54,13 +53,9 @@ class Source:
             if not works:
                 return [results[i] for i in range(len(results))]
             jobs = {i: jobs[i] for i in works}
-            again, found = self.reduce(ByMember(works, stats._keys))
+            again, found = self.reduce(ByMember(works, stats.keys))
             if not _have_same_rows(stats, again):
                 refuse_other_rows()
-
-
-def _count(stats: SufficientStats) -> int:
-    return 1 if stats._keys is None else len(stats._keys)
 
 
 def refuse_other_rows() -> Never:
@@ -70,13 +65,15 @@ def refuse_other_rows() -> Never:
     )
 
 
-def _have_same_rows(first: SufficientStats, again: SufficientStats) -> bool:
+def _have_same_rows(first: Summary, again: Summary) -> bool:
     """By the keys, and each column's mean, length and correlation with the response."""
-    if _count(first) != _count(again) or not np.array_equal(first.nobs, again.nobs):
+    if first.members != again.members or not np.array_equal(
+        *(one.factor.count(NOBS) for one in (first, again))
+    ):
         return False
-    if min(places_among(first._keys, again._keys)) < 0:
+    if min(places_among(first.keys, again.keys)) < 0:
         return False
-    a, b = first._factor.expanded(), again._factor.expanded()
+    a, b = first.factor.expanded(), again.factor.expanded()
     if a.columns != b.columns:
         return False
     with quietly():
@@ -105,12 +102,12 @@ class InMemory(Source):
             return None
         return np.flatnonzero(missing)
 
-    def styled(self, stats: SufficientStats) -> SufficientStats:
+    def styled(self, stats: Summary) -> Summary:
         return stats
 
-    def run(self, stats: SufficientStats, job_of: Callable[[int], Job[T]]) -> list[T]:
+    def run(self, stats: Summary, job_of: Callable[[int], Job[T]]) -> list[T]:
         """One member after another, so that only one's work is held."""
-        results, count = [], _count(stats)
+        results, count = [], stats.members
         with Progress("going through the members") as progress:
             for i in range(count):
                 progress.show(i, count)
@@ -131,15 +128,16 @@ class Summarised(Source):
             f"{need} needs the rows themselves, which statistics cannot give. Pass the data."
         )
 
-    def summarise(self) -> SufficientStats:
-        stats, y, options, by, _ = self.request
+    def summarise(self) -> Summary:
+        stats: Summary = self.request.X
+        _, y, options, by, _ = self.request
         given = {"y": y, "by": by, **options}
         if late := [name for name in ("y", "by", "weights", "freq") if given.get(name) is not None]:
             raise ValueError(
                 f"{late[0]} cannot be applied to statistics. "
                 "Pass it to lmfast.accumulate, with the rows."
             )
-        design = restyle(stats._design, options)
+        design = restyle(stats.design, options)
         if options.get("intercept", design.intercept) != design.intercept:
             design = design.with_intercept(options["intercept"])
-        return SufficientStats(stats._factor, design, stats._weighting, stats._keys)
+        return stats.with_design(design)

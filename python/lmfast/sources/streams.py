@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from lmfast.inputs.design import Coding, Design
-from lmfast.inputs.read import formulas
-from lmfast.inputs.request import Request
-from lmfast.runtime import Progress
+from lmfast.core.runtime import Progress
+from lmfast.data.design import Coding, Design
+from lmfast.data.read import formulas
+from lmfast.data.request import Request
 from lmfast.sources.chunk import read_chunk
 from lmfast.sources.passes import Pass
 from lmfast.sources.source import Source, refuse_other_rows

@@ -1,0 +1,1 @@
+"""The factor and its solution, threads, memory and errors."""

@@ -1,0 +1,93 @@
+from typing import Any, Protocol
+
+from lmfast.core.factor import Factor
+from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray
+from lmfast.core.problem import Problem
+
+# Those of the layers above. buffers.pxi reads and checks all their fields.
+class Rows(Protocol):
+    count: int
+    drop: bool
+
+class Choice(Protocol):
+    problem: Problem
+    widths: IntArray
+
+VERSION: str
+LEAST_ROOM: float
+
+def kernels() -> list[str]: ...
+def use_kernel(name: str) -> None: ...
+def check(rows: Rows) -> None: ...
+def number_keys(keys: AnyArray, size: int, codes: IntArray, firsts: IntArray) -> int: ...
+def number_objects(keys: list[Any], codes: IntArray, firsts: IntArray) -> int: ...
+def sort_groups(codes: IntArray, starts: IntArray, order: IntArray) -> bool: ...
+def accumulate(rows: Rows, out: Factor) -> None: ...
+def accumulate_responses(rows: Rows, out: Factor) -> None: ...
+def accumulate_each(rows: Rows, picks: IntArray, out: Factor) -> None: ...
+def accumulate_groups(rows: Rows, starts: IntArray, out: Factor) -> None: ...
+def accumulate_windows(rows: Rows, starts: IntArray, ends: IntArray, out: Factor) -> None: ...
+def merge(a: Factor, b: Factor, out: Factor, threads: int | None) -> None: ...
+def select(
+    factor: Factor, picks: IntArray, uncentre: bool, out: Factor, threads: int | None
+) -> None: ...
+def solve(
+    problem: Problem,
+    solutions: FloatArray,
+    whitener: FloatArray | None = None,
+    reduced: FloatArray | None = None,
+    noise: FloatArray | None = None,
+) -> None: ...
+def project(
+    rows: Rows, centre: FloatArray, matrix: FloatArray, kept: int, out: FloatArray
+) -> None: ...
+def project_members(
+    rows: Rows, factor: Factor, slopes: FloatArray, owners: IntArray | None, out: FloatArray
+) -> None: ...
+def meat(
+    rows: Rows,
+    centre: FloatArray,
+    matrix: FloatArray,
+    leverage_power: int,
+    lags: int,
+    starts: IntArray | None,
+    out: FloatArray,
+) -> int: ...
+def leave_one_out(
+    rows: Rows,
+    centre: FloatArray,
+    matrix: FloatArray,
+    filters: FloatArray,
+    effects: FloatArray,
+    intercept: bool,
+    weight: float,
+    sums: FloatArray,
+    refit: BoolArray,
+) -> None: ...
+def pls(
+    columns: FloatArray,
+    scales: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    scores: FloatArray,
+    loadings: FloatArray,
+    rotations: FloatArray,
+    effects: FloatArray,
+    residuals: FloatArray,
+    threads: int | None,
+) -> int: ...
+def lasso(
+    columns: FloatArray, scales: FloatArray, y: FloatArray, smallest: float
+) -> tuple[list[float], bytearray]: ...
+def stepwise(choice: Choice, direction: str, seconds: float, moves: IntArray) -> int: ...
+def best_subsets(
+    choice: Choice,
+    keep: int,
+    seconds: float,
+    seeds: BoolArray,
+    models: BoolArray,
+    fits: FloatArray,
+    bounds: FloatArray,
+    threads: int | None,
+) -> tuple[int, bool]: ...
+def fit_subsets(choice: Choice, models: BoolArray, fits: FloatArray) -> None: ...

@@ -1,0 +1,423 @@
+# cython: language_level=3, auto_pickle=False, freethreading_compatible=True
+"""The binding to the C core: buffers in, the GIL released, status codes to exceptions.
+
+Callers allocate the outputs. buffers.pxi checks each buffer, and each call that their shapes agree.
+"""
+
+from cpython.exc cimport PyErr_CheckSignals
+
+from lmfast.core.lmcore cimport *
+
+import numpy as np
+
+from lmfast.core import errors
+from lmfast.core import runtime
+
+include "buffers.pxi"
+
+VERSION = LM_VERSION.decode()
+LEAST_ROOM = LM_LEAST_ROOM
+
+# Under this many values, no call is worth a thread, so the default is not looked up.
+cdef enum:
+    FEWEST_TO_SHARE = 16384
+
+
+cdef class Call:
+    """One call's threads, progress and interruption."""
+
+    cdef lm_exec exec
+    cdef lm_watch watch
+    cdef object label, progress, error
+
+    cdef int finish(self, lm_status status) except -1:
+        if self.progress is not None:
+            self.progress.close()
+        if self.error is not None:
+            error, self.error = self.error, None
+            raise error
+        if status == LM_NO_MEMORY:
+            raise MemoryError(f"lmfast ran out of memory while {self.label}.")
+        if status == LM_CYCLING:
+            raise ValueError(
+                "The lasso path has tied columns that rounding cannot order. "
+                "Remove columns that nearly repeat others."
+            )
+        if status != LM_OK:
+            raise ValueError(errors.OUT_OF_RANGE)
+        return 0
+
+
+cdef c_bool poll(void *context, int64_t done, int64_t total) noexcept with gil:
+    cdef Call call = <Call>context
+    try:
+        PyErr_CheckSignals()
+        if call.progress is None:
+            call.progress = runtime.Progress(call.label)
+        call.progress.show(done, total)
+    except BaseException as error:
+        call.error = error
+        return True
+    return False
+
+
+cdef Call begin(Call call, str label, object threads, double values):
+    call.label = label
+    call.watch.poll = poll
+    call.watch.context = <void *>call
+    call.exec.watch = &call.watch
+    call.exec.threads = 1 if values < FEWEST_TO_SHARE else max(1, min(threads or runtime.default_threads(), 1024))
+    return call
+
+
+cdef inline Call plain_call(str label, object threads, double values):
+    return begin(Call.__new__(Call), label, threads, values)
+
+
+cdef class Pass(Call):
+    """A call that reads rows."""
+
+    cdef lm_rows rows
+    cdef Arrays arrays
+    cdef object source
+
+    cdef int finish(self, lm_status status) except -1:
+        cdef int64_t row
+        cdef int column
+        cdef double value
+        if status == LM_BAD_VALUE:
+            with nogil:
+                status = lm_find_bad_value(&self.rows, &row, &column, &value, &self.exec)
+            if status == LM_BAD_VALUE:
+                self.error = self.source.complaint(row, column, value)
+            elif status == LM_OK:
+                status = LM_OVERFLOW
+        return Call.finish(self, status)
+
+
+cdef Pass row_call(str label, object rows):
+    cdef Pass call = Pass.__new__(Pass)
+    call.source, call.arrays = rows, Arrays.__new__(Arrays)
+    call.arrays.fill(&call.rows, rows)
+    return <Pass>begin(call, label, rows.threads, <double>call.rows.count * call.rows.columns)
+
+
+cdef inline double size_of(lm_factors *factors) noexcept:
+    return <double>factors.members * factors.columns * (factors.depth + 2)
+
+
+def kernels():
+    names = []
+    while lm_kernel_name(len(names)):
+        names.append(lm_kernel_name(len(names)).decode())
+    return names
+
+
+def use_kernel(name):
+    lm_use_kernel(kernels().index(name))
+
+
+def check(rows):
+    cdef Pass call = row_call("checking rows", rows)
+    cdef int64_t row
+    cdef int column
+    cdef double value
+    cdef lm_status status
+    with nogil:
+        status = lm_find_bad_value(&call.rows, &row, &column, &value, &call.exec)
+    call.finish(status)
+
+
+def number_keys(keys, int size, codes, firsts):
+    cdef int64_t count = len(codes), distinct = 0
+    cdef const char *data = <const char *>address(keys, BYTE, <double>count * size, 0)
+    cdef int64_t *numbers = integers_out(codes, count)
+    cdef int64_t *rows = integers_out(firsts, count)
+    cdef lm_status status
+    with nogil:
+        status = lm_number_keys(data, count, size, numbers, rows, &distinct)
+    plain_call("numbering keys", 1, 0).finish(status)
+    return distinct
+
+
+def number_objects(list keys, codes, firsts):
+    """As `number_keys`, for Python objects."""
+    cdef Py_ssize_t i, count = len(keys)
+    cdef int64_t *numbers = integers_out(codes, count)
+    cdef int64_t *rows = integers_out(firsts, count)
+    cdef dict seen = {}
+    for i in range(count):
+        key = keys[i]
+        number = seen.get(key)
+        if number is None:
+            rows[len(seen)] = i
+            number = len(seen)
+            seen[key] = number
+        numbers[i] = number
+    return len(seen)
+
+
+def sort_groups(codes, starts, order):
+    cdef int64_t count = len(codes), groups = len(starts) - 1
+    need(groups >= 0, "starts must have an end")
+    cdef const int64_t *numbers = places(codes, count, -1, groups)
+    cdef int64_t *firsts = integers_out(starts, groups + 1)
+    cdef int64_t *rows = integers_out(order, count)
+    cdef c_bool moved
+    with nogil:
+        moved = lm_sort_groups(numbers, count, groups, firsts, rows)
+    return moved
+
+
+def accumulate(rows, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors factor = factors_out(out)
+    need(factor.members == 1 and factor.columns == call.rows.columns, "the factor must fit the rows")
+    need(factor.depth == min(factor.columns, max(call.rows.count - 1, 0)), "the depth is wrong")
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate(&call.rows, &factor, &call.exec)
+    call.finish(status)
+
+
+def accumulate_responses(rows, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors factor = factors_out(out)
+    need(factor.members == 1 and factor.columns == call.rows.columns, "the factor must fit the rows")
+    need(0 < factor.depth <= min(factor.columns, call.rows.count), "the depth is wrong")
+    need(call.rows.count < INT32_MAX // 2, "there are too many rows")
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_responses(&call.rows, &factor, &call.exec)
+    call.finish(status)
+
+
+def accumulate_each(rows, picks, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors batch = factors_out(out)
+    need(is_square(&batch) and batch.columns <= call.rows.columns, "the factors must fit the rows")
+    cdef const int64_t *picked = places(picks, batch.members, 0, call.rows.columns)
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_each(&call.rows, picked, &batch, &call.exec)
+    call.finish(status)
+
+
+def accumulate_groups(rows, starts, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors batch = factors_out(out)
+    need(is_square(&batch) and batch.columns == call.rows.columns, "the factors must fit the rows")
+    cdef const int64_t *firsts = bounds(starts, batch.members + 1, call.rows.count)
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_groups(&call.rows, firsts, &batch, &call.exec)
+    call.finish(status)
+
+
+def accumulate_windows(rows, starts, ends, out):
+    cdef Pass call = row_call("reading rows", rows)
+    cdef lm_factors batch = factors_out(out)
+    cdef int64_t i, signs = 0, count = call.rows.count
+    need(is_square(&batch) and batch.columns == call.rows.columns, "the factors must fit the rows")
+    need(batch.members == rows.length, "each row must have a member")
+    cdef const int64_t *firsts = bounds(starts, count, count)
+    cdef const int64_t *lasts = bounds(ends, count, count)
+    for i in range(count):
+        signs |= lasts[i] - firsts[i]
+    need(signs >= 0, "a window must not end before it starts")
+    cdef lm_status status
+    with nogil:
+        status = lm_accumulate_windows(&call.rows, firsts, lasts, &batch, &call.exec)
+    call.finish(status)
+
+
+def merge(a, b, out, threads):
+    cdef lm_factors first = factors_of(a), second = factors_of(b), both = factors_out(out)
+    need(first.columns == second.columns == both.columns, "the columns must agree")
+    need(first.members == second.members == both.members, "the members must agree")
+    need(is_square(&both) or both.depth - 1 - first.depth == second.depth, "the depth is wrong")
+    cdef Call call = plain_call("merging statistics", threads, size_of(&both))
+    cdef lm_status status
+    with nogil:
+        status = lm_merge(&first, &second, &both, &call.exec)
+    call.finish(status)
+
+
+def select(factor, picks, bint uncentre, out, threads):
+    cdef lm_factors whole = factors_of(factor), part = factors_out(out)
+    cdef const int64_t *columns = places(picks, part.columns, 0, whole.columns)
+    need(whole.members == part.members, "the members must agree")
+    need(is_square(&part) or part.depth - uncentre == whole.depth, "the depth is wrong")
+    cdef Call call = plain_call("selecting columns", threads, size_of(&whole))
+    cdef lm_status status
+    with nogil:
+        status = lm_select(&whole, columns, uncentre, &part, &call.exec)
+    call.finish(status)
+
+
+def solve(problem, solutions, whitener=None, reduced=None, noise=None):
+    cdef lm_problem described = problem_of(problem)
+    cdef double p = described.predictors, columns = described.factors.columns
+    cdef double members = described.factors.members, directions = min(p, described.factors.depth)
+    cdef double *out = doubles_out(solutions, (LM_COEF + 2 * (p + 1)) * members * (columns - p))
+    cdef lm_geometry geometry
+    cdef lm_geometry *wanted = NULL
+    if whitener is not None:
+        wanted = &geometry
+        geometry.whitener = doubles_out(whitener, members * p * directions)
+        geometry.reduced = doubles_out(reduced, members * columns * directions)
+        geometry.noise = doubles_out(noise, members * columns)
+    cdef Call call = plain_call("solving", problem.threads, size_of(&described.factors))
+    cdef lm_status status
+    with nogil:
+        status = lm_solve(&described, out, wanted, &call.exec)
+    call.finish(status)
+
+
+def project(rows, centre, matrix, int kept, out):
+    cdef Pass call = row_call("mapping rows", rows)
+    cdef lm_map map = map_of(&call.rows, centre, matrix)
+    need(0 <= kept <= map.outputs, "kept is out of range")
+    cdef double *values = doubles_out(out, min(kept + 1.0, map.outputs) * call.rows.count)
+    cdef lm_status status
+    with nogil:
+        status = lm_project(&call.rows, &map, kept, values, &call.exec)
+    call.finish(status)
+
+
+def project_members(rows, factor, slopes, owners, out):
+    cdef Pass call = row_call("mapping rows", rows)
+    cdef lm_factors batch = factors_of(factor)
+    cdef int64_t count = call.rows.count
+    need(call.rows.columns <= batch.columns, "the factors must fit the rows")
+    need(batch.members >= (count if owners is None else min(count, 1)), "each row needs a member")
+    cdef const double *by = doubles(slopes, (batch.columns - 1.0) * batch.members)
+    cdef const int64_t *members = NULL
+    if owners is not None:
+        members = places(owners, count, -1, batch.members)
+    cdef double *values = doubles_out(out, count)
+    cdef lm_status status
+    with nogil:
+        status = lm_project_members(&call.rows, &batch, by, members, values, &call.exec)
+    call.finish(status)
+
+
+def meat(rows, centre, matrix, int leverage_power, int64_t lags, starts, out):
+    """Returns the number of rows that were left out for their leverage."""
+    cdef Pass call = row_call("summing scores", rows)
+    cdef lm_map map = map_of(&call.rows, centre, matrix)
+    need(map.outputs > 0, "the map must give the residual")
+    need(0 <= lags < 2**40, "lags is out of range")
+    need(lags == 0 or call.rows.freq == NULL, "lags cannot go with freq")
+    cdef lm_sandwich kind = lm_sandwich(leverage_power, lags, 0, NULL)
+    if starts is not None:
+        kind.clusters = len(starts) - 1
+        need(kind.clusters >= 0, "starts must have an end")
+        kind.starts = bounds(starts, kind.clusters + 1, call.rows.count)
+    cdef double *sums = doubles_out(out, (map.outputs - 1.0) * (map.outputs - 1 if starts is None else kind.clusters))
+    cdef int64_t skipped = 0
+    cdef lm_status status
+    with nogil:
+        status = lm_meat(&call.rows, &map, &kind, sums, &skipped, &call.exec)
+    call.finish(status)
+    return skipped
+
+
+def leave_one_out(rows, centre, matrix, filters, effects, bint intercept, double weight, sums, refit):
+    cdef Pass call = row_call("leaving out rows", rows)
+    cdef lm_map map = map_of(&call.rows, centre, matrix)
+    cdef lm_smoother smoother
+    memset(&smoother, 0, sizeof(smoother))
+    smoother.models, smoother.weight, smoother.mean_leverage = len(filters), weight, intercept / weight
+    smoother.filter = doubles(filters, (map.outputs - 1.0) * smoother.models)
+    smoother.effects = doubles(effects, map.outputs - 1)
+    cdef double *totals = doubles_out(sums, 4.0 * smoother.models)
+    cdef uint8_t *flags = flags_out(refit, call.rows.count)
+    cdef lm_status status
+    with nogil:
+        status = lm_leave_one_out(&call.rows, &map, &smoother, totals, flags, &call.exec)
+    call.finish(status)
+
+
+def pls(columns, scales, y, weights, scores, loadings, rotations, effects, residuals, threads):
+    cdef lm_scaled problem = scaled_of(columns, scales, y)
+    cdef int most = len(effects)
+    cdef double by_predictor = <double>most * problem.predictors
+    cdef lm_components out = lm_components(
+        most, doubles_out(weights, by_predictor), doubles_out(scores, <double>most * problem.depth),
+        doubles_out(loadings, by_predictor), doubles_out(rotations, by_predictor),
+        doubles_out(effects, most), doubles_out(residuals, most + 1),
+    )
+    cdef Call call = plain_call("finding components", threads, columns.size)
+    cdef lm_status status
+    with nogil:
+        status = lm_pls(&problem, &out, &call.exec)
+    call.finish(status)
+    return out.count
+
+
+cdef c_bool keep_knot(void *context, double penalty, const double *slopes) noexcept with gil:
+    cdef Py_ssize_t size
+    try:
+        size, penalties, values = <tuple>context
+        penalties.append(penalty)
+        values.extend((<const char *>slopes)[:size])
+    except MemoryError:
+        return False
+    return True
+
+
+def lasso(columns, scales, y, double smallest):
+    """The penalties at the knots, and the bytes of the slopes at each."""
+    cdef lm_scaled problem = scaled_of(columns, scales, y)
+    cdef tuple found = (problem.predictors * sizeof(double), [], bytearray())
+    cdef Call call = plain_call("following the lasso path", 1, 0)
+    cdef lm_status status
+    with nogil:
+        status = lm_lasso(&problem, smallest, keep_knot, <void *>found, &call.exec)
+    call.finish(status)
+    return found[1:]
+
+
+def stepwise(choice, direction, double seconds, moves):
+    cdef lm_choice described = choice_of(choice)
+    need(described.gain != NULL, "steps need a rule")
+    cdef lm_direction way = {"forward": LM_FORWARD, "backward": LM_BACKWARD, "both": LM_BOTH}[direction]
+    cdef int count = len(moves)
+    cdef int64_t *terms = integers_out(moves, count)
+    cdef Call call = plain_call("stepping", 1, 0)
+    cdef lm_status status
+    with nogil:
+        status = lm_stepwise(&described, way, seconds, terms, &count, &call.exec)
+    call.finish(status)
+    return count
+
+
+def best_subsets(choice, int keep, double seconds, seeds, models, fits, bounds, threads):
+    cdef lm_choice described = choice_of(choice)
+    need(keep > 0, "keep must be positive")
+    cdef double room = keep * (1.0 if described.gain else described.max_size + 1.0)
+    cdef lm_best best = lm_best(
+        keep, seconds, models_of(&described, seeds, len(seeds)), len(seeds),
+        flags_out(models, room * described.terms),
+        doubles_out(fits, room * (described.problem.predictors + 2)),
+        0, False, doubles_out(bounds, described.max_size + 1),
+    )
+    cdef Call call = plain_call("searching subsets", threads, FEWEST_TO_SHARE)
+    cdef lm_status status
+    with nogil:
+        status = lm_best_subsets(&described, &best, &call.exec)
+    call.finish(status)
+    return best.count, best.complete
+
+
+def fit_subsets(choice, models, fits):
+    cdef lm_choice described = choice_of(choice)
+    cdef int64_t count = len(models)
+    cdef const uint8_t *flags = models_of(&described, models, count)
+    cdef double *out = doubles_out(fits, count * (described.problem.predictors + 2.0))
+    cdef Call call = plain_call("fitting subsets", 1, 0)
+    cdef lm_status status
+    with nogil:
+        status = lm_fit_subsets(&described, flags, count, out, &call.exec)
+    call.finish(status)

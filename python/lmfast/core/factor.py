@@ -1,0 +1,154 @@
+"""The factor: the counts, means and triangular root that the rows reduce to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lmfast.core import _lmcore
+from lmfast.core.numerics import FloatArray, IntArray, PerMember, integers, norm
+from lmfast.core.runtime import check_memory
+
+NOBS, DROPPED, WEIGHT, LOG_WEIGHT, COUNTS = range(5)
+
+
+class Factor:
+    """The record that lmcore.h describes, or a batch of them, with members along axis 1.
+
+    The first ``predictors`` columns explain the rest. If ``shared``, the rest are the members of a
+    batch that has one design.
+    """
+
+    threads: int | None = None  # for the factors that are made from this one
+
+    def __init__(
+        self,
+        predictors: int,
+        depth: int,
+        members: int | None = None,
+        responses: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        """The factor of no rows."""
+        self.predictors, self.depth, self.shared = predictors, depth, responses is not None
+        self.threads = threads
+        columns = self.columns = predictors + (1 if responses is None else responses)
+        size = COUNTS + columns * (2 + depth)
+        if members is not None:
+            check_memory(
+                size * members,
+                f"{members:,} factors of {columns:,} columns",
+                "Fit fewer at a time.",
+            )
+        elif columns > 1000:
+            check_memory(2 * size, f"The factor of {columns:,} columns")
+        self.data: FloatArray = np.zeros(size if members is None else (size, members))
+
+    @property
+    def members(self) -> int | None:
+        """How many records there are, or None for a lone one."""
+        return self.data.shape[1] if self.data.ndim == 2 else None
+
+    @property
+    def responses(self) -> int | None:
+        return self.columns - self.predictors if self.shared else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axis, if there is one."""
+        return (self.columns - self.predictors,) if self.shared else self.data.shape[1:]
+
+    @property
+    def weight(self) -> PerMember:
+        return self.data[WEIGHT]
+
+    @property
+    def high(self) -> FloatArray:
+        """The leading parts of the columns' means."""
+        return self.data[COUNTS : COUNTS + self.columns].T
+
+    @property
+    def low(self) -> FloatArray:
+        return self.data[COUNTS + self.columns : COUNTS + 2 * self.columns].T
+
+    @property
+    def root(self) -> FloatArray:
+        """Shape (..., depth, columns)."""
+        return (
+            self.data[COUNTS + 2 * self.columns :]
+            .reshape(self.columns, self.depth, *self.data.shape[1:])
+            .T
+        )
+
+    def count(self, which: int) -> PerMember:
+        return np.broadcast_to(self.data[which], self.shape) if self.shared else self.data[which]
+
+    def x_part(self, by_column: FloatArray) -> FloatArray:
+        return by_column[..., : self.predictors]
+
+    def y_part(self, by_column: FloatArray) -> PerMember:
+        """The responses' entries, with the batch axis first."""
+        if self.shared:
+            return np.moveaxis(by_column[..., self.predictors :], -1, 0)
+        return by_column[..., self.predictors][()]
+
+    def __add__(self, other: "Factor") -> "Factor":
+        a, b = self.expanded(), other.expanded()
+        depth, threads = min(a.depth + b.depth + 1, a.columns), a.threads or b.threads
+        both = Factor(a.predictors, depth, a.members, threads=threads)
+        _lmcore.merge(a, b, both, threads)
+        return both
+
+    def select(
+        self,
+        predictors: Sequence[int] | IntArray,
+        responses: Sequence[int] | None = None,
+        *,
+        uncentre: bool = False,
+        threads: int | None = None,
+    ) -> "Factor":
+        """The factor of these predictors, with every response or else the one given."""
+        rest = np.arange(self.predictors, self.columns) if responses is None else responses
+        picks = np.concatenate([integers(predictors), integers(rest)])
+        depth = min(self.depth + uncentre, len(picks))
+        shared = self.responses if responses is None else None
+        part = Factor(len(predictors), depth, self.members, shared, threads or self.threads)
+        _lmcore.select(self, picks, uncentre, part, part.threads)
+        return part
+
+    def member(self, index: int) -> "Factor":
+        if self.shared:
+            return self.select(range(self.predictors), [self.predictors + index])
+        one = Factor(self.predictors, self.depth, threads=self.threads)
+        one.data[:] = self.data[:, index]
+        return one
+
+    def empty(self, members: IntArray) -> None:
+        """Takes all the rows out of these members, but keeps their counts of dropped rows."""
+        root = COUNTS + 2 * self.columns
+        upper = root + np.flatnonzero(np.tri(self.columns, dtype=bool))
+        self.data[np.r_[NOBS, WEIGHT:root, upper][:, None], members] = 0
+
+    def spread(self, places: IntArray, members: int) -> "Factor":
+        """A larger batch, with these members at ``places`` and no rows elsewhere."""
+        wider = Factor(self.predictors, self.depth, members, threads=self.threads)
+        wider.data[:, places] = self.data
+        return wider
+
+    def expanded(self, which: IntArray | slice = slice(None)) -> "Factor":
+        """A shared design's responses, as a batch with a square factor each."""
+        if not self.shared:
+            return self
+        p = self.predictors
+        design, responses = self.x_part(self.root), self.y_part(self.root)[which]
+        triangular = self.depth > p and not np.tril(design, -1).any()
+        if triangular:
+            design = design[: p + 1]
+            responses = np.column_stack([responses[:, :p], norm(responses[:, p:])])
+        # A root that is not a triangle must not be square.
+        depth = p + 1 if triangular else max(self.depth, p + 2)
+        batch = Factor(p, depth, len(responses), threads=self.threads)
+        batch.data[:COUNTS] = self.data[:COUNTS, None]
+        for ours, theirs in (self.high, batch.high), (self.low, batch.low):
+            theirs[:, :p], theirs[:, p] = ours[:p], ours[p:][which]
+        batch.root[:, : len(design), :p], batch.root[:, : len(design), p] = design, responses
+        return batch if triangular else batch.select(range(p))

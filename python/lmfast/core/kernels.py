@@ -1,0 +1,55 @@
+"""Starts the C core: picks its kernels, and lets threadpoolctl find it."""
+
+import os
+from typing import TypedDict
+
+import threadpoolctl
+
+from lmfast.core import _lmcore, runtime
+from lmfast.core.errors import check_choice
+
+__version__ = _lmcore.VERSION
+
+_kernel = os.environ.get("LMFAST_KERNEL") or _lmcore.kernels()[-1]
+check_choice("On this CPU, LMFAST_KERNEL", _kernel, _lmcore.kernels())
+_lmcore.use_kernel(_kernel)
+
+
+class Info(TypedDict):
+    version: str
+    kernel: str
+    kernels: list[str]
+    threads: int
+
+
+def info() -> Info:
+    """The ``version``, the ``kernel`` in use, the ``kernels`` that this CPU can run, and the
+    default number of ``threads``. The environment variable ``LMFAST_KERNEL`` forces a kernel.
+    """
+    return {
+        "version": __version__,
+        "kernel": _kernel,
+        "kernels": _lmcore.kernels(),
+        "threads": runtime.default_threads(),
+    }
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    user_api = internal_api = "lmfast"
+    filename_prefixes = ("_lmcore",)
+    check_symbols = ("PyInit__lmcore",)
+
+    def get_num_threads(self) -> int:
+        return runtime.default_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # Restoring the default must leave no limit behind.
+        runtime.thread_limit = (
+            None if num_threads == runtime.available_threads() else max(1, num_threads)
+        )
+
+    def get_version(self) -> str:
+        return __version__
+
+
+threadpoolctl.register(_Controller)

@@ -1,0 +1,251 @@
+"""From a formula and a frame to rows. What a coding learns, it learns from the rows that count."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmfast.core.errors import FormulaError, listed
+from lmfast.core.numerics import BoolArray, IntArray
+from lmfast.data.asked import Asked
+from lmfast.data.columns import Source
+from lmfast.data.design import Coding, Design, labels
+from lmfast.data.formula import probes, release_0_1
+from lmfast.data.formula.coding import new_coding
+from lmfast.data.formula.design import build
+from lmfast.data.formula.evaluate import Code, Outcome
+from lmfast.data.formula.expressions import Expression
+from lmfast.data.formula.factors import Factor, Labels, found_factor, learn_levels
+from lmfast.data.formula.interpreter import Gaps
+from lmfast.data.formula.scope import LEARNING, columns_in
+from lmfast.data.formula.series import as_pandas
+from lmfast.data.formula.syntax import parse_responses, parse_terms, term_name
+from lmfast.data.formula.values import Numbers, Value, as_numbers, of_column
+from lmfast.data.frames import Frame, as_frame
+from lmfast.data.keys import response_keys
+from lmfast.data.rows import Rows
+
+_WITNESSES = 2048  # rows among which to look for each level, before looking at all
+Outcomes = dict[Expression, Outcome]
+
+
+def frame_of(data: Any, argument: str) -> Frame:
+    if isinstance(data, Mapping):
+        data = pd.DataFrame(dict(data) if any(map(np.ndim, data.values())) else [data])
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        data = pd.DataFrame(data)
+    if (frame := as_frame(data, argument)) is None:
+        raise TypeError(f"With a formula, {argument} must be a frame, not {type(data).__name__}.")
+    return frame
+
+
+class _Reader:
+    """Works on its own copy of a coding. ``asked`` is None for rows that are not being fitted."""
+
+    def __init__(self, frame: Frame, coding: Coding, intercept: bool, asked: Asked | None) -> None:
+        self.frame, self.asked = frame, asked
+        self.coding = release_0_1.upgraded(coding).copy()
+        syntax = parse_terms(coding.formula, tuple(coding.variables))
+        self.syntax = syntax._replace(intercept=syntax.intercept and intercept)
+        self.predictors: Outcomes = {}
+        self.responses: Outcomes = {}
+
+    def evaluate(self, expressions: Iterable[Expression]) -> Outcomes:
+        return {
+            one: self._run(Code(one, self.frame, self.coding))
+            if one.is_code
+            else Outcome(of_column(self.frame, one.text))
+            for one in dict.fromkeys(expressions)
+        }
+
+    def evaluate_all(self) -> None:
+        """What may learn from the rows goes last, to learn from those that the rest leave."""
+        left, right = parse_responses(self.coding.formula), [*itertools.chain(*self.syntax.terms)]
+        may_learn = (
+            {*LEARNING, *self.coding.context} if self.asked and self.asked.leaves_out else ()
+        )
+        late = dict.fromkeys(one for one in (*left, *right) if one.words.intersection(may_learn))
+        self.responses = self.evaluate(one for one in left if one not in late)
+        self.predictors = self.evaluate(one for one in right if one not in late)
+        if not late:
+            return
+        codes = {one: Code(one, self.frame, self.coding) for one in late}
+        known, idle = set(self.coding.state), self.idle()
+        for code in codes.values():
+            idle |= code.absent & (not code.sees_gaps)
+
+        def learn(idle: BoolArray) -> None:
+            done = {one: self._run(code, idle) for one, code in codes.items()}
+            done = self.responses | self.predictors | done
+            self.responses = {one: done[one] for one in left}
+            self.predictors = {one: done[one] for one in right}
+
+        learn(idle)
+        learned = self.coding.state.keys() - known
+        if learned and not np.array_equal(idle, self.idle()):  # they made or filled gaps
+            for key in learned:
+                del self.coding.state[key]
+            learn(self.idle())
+
+    def _run(self, code: Code, idle: Gaps = False) -> Outcome:
+        text = code.text
+        try:
+            value, flaws = code.on(code.columns, idle)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise FormulaError(f"The formula's {text!r} cannot be evaluated: {cause}") from error
+        release_0_1.check_run(self.coding, code, self.frame)
+        fitting, pooled = self.asked is not None, self.coding.pooled
+        if text in pooled or probes.mixes_rows(code, value, probed_before=not fitting):
+            if fitting:
+                pooled[text] = self._fingerprint(code)
+            elif pooled.get(text) != self._fingerprint(code):
+                raise FormulaError(
+                    f"The formula's {text!r} depends on the other rows, so it would mean something "
+                    "else on new data. Use center(x), scale(x) or constants, or make it a column."
+                )
+        if fitting and isinstance(value, Numbers):
+            value = value._replace(roundoff=probes.inherited_roundoff(code, value, idle))
+        return Outcome(value, flaws)
+
+    def _columns_in(self, expressions: Iterable[Expression]) -> list[str]:
+        names = (name for one in expressions for name in columns_in(one, self.frame, self.coding))
+        return [name for name in names if name in self.frame]
+
+    def _fingerprint(self, code: Code) -> int:
+        """Of the rows: by the columns that the code reads or, if there are none, the formula."""
+        columns = code.columns
+        if columns.empty:
+            every = itertools.chain(parse_responses(self.coding.formula), *self.syntax.terms)
+            read = {name: as_pandas(self.frame, name, float)[0] for name in self._columns_in(every)}
+            columns = pd.DataFrame(read, columns.index)
+        return int(pd.util.hash_pandas_object(columns).sum())
+
+    # Which rows count
+
+    def gaps(self, outcomes: Iterable[Outcome], rows: IntArray | None = None) -> BoolArray:
+        columns, every = dict[str, Source](), slice(None) if rows is None else rows
+        gaps = np.zeros(len(self.frame) if rows is None else len(rows), bool)
+        for value, _ in outcomes:
+            if isinstance(value, Factor):
+                gaps |= value.codes[every] < 0
+            for name, x in value.columns.items() if isinstance(value, Numbers) else ():
+                if isinstance(x, np.ndarray):
+                    gaps |= np.isnan(x[every])
+                else:
+                    columns[name] = x
+        return gaps | ~self.rows(columns).take(rows).but(drop=True).counts() if columns else gaps
+
+    @functools.cached_property
+    def _left_out(self) -> tuple[BoolArray, BoolArray]:
+        return (self.asked or Asked({})).left_out(self.rows({}))
+
+    def dropped(self, rows: IntArray | None = None) -> BoolArray:
+        """A row that some response can use is kept."""
+        gaps = self._left_out[0] if rows is None else self._left_out[0][rows]
+        if self.responses:
+            gaps = gaps | np.all([self.gaps([one], rows) for one in self.responses.values()], 0)
+        each_alone = self.asked is not None and self.asked.each_alone
+        return gaps if each_alone else gaps | self.gaps(self.predictors.values(), rows)
+
+    def idle(self) -> BoolArray:
+        return self.dropped() | self._left_out[1]
+
+    def counted(self, factor: Factor) -> list[Any]:
+        """The levels of the rows that are not dropped."""
+        if self.asked is not None and not self.asked.drop:
+            return factor.levels
+        count = len(self.frame)
+        for rows in np.arange(0, count, count // _WITNESSES + 1), None:
+            codes = factor.codes if rows is None else factor.codes[rows]
+            seen = np.flatnonzero(np.bincount(codes[~self.dropped(rows) & (codes >= 0)]))
+            if len(seen) == len(factor.levels):
+                break
+        return [factor.levels[code] for code in seen]
+
+    # The columns
+
+    def _coded(self, name: str, value: Value, fresh: bool) -> Value:
+        if name not in self.coding.levels:
+            if isinstance(value, Numbers) or not fresh:
+                return as_numbers(value, f"{self.frame.argument} column {name!r}")
+            self.coding.levels[name] = labels(learn_levels(value, self.counted(value)))
+        if isinstance(value, Numbers):
+            value = found_factor(name, Labels(value.at()[:, 0]))
+        return value.in_levels(self.coding.levels[name].tolist(), self.counted)
+
+    def columns(self, fresh: bool) -> tuple[dict[str, Source], dict[str, Source], Design]:
+        """The predictors and the responses. Only a ``fresh`` coding learns which are factors."""
+        for one, (_, flaws) in (self.responses | self.predictors).items():
+            for what, rows in flaws.items():
+                if (rows := rows & ~self.idle()).any():
+                    raise FormulaError(
+                        f"The formula's {one.text!r} {what} at row {rows.argmax()}. "
+                        "Correct it, or remove that row."
+                    )
+        responses: dict[str, Source] = {}
+        for one, (value, _) in self.responses.items():
+            responses |= as_numbers(value, f"The response {one.text!r}").columns
+        values = {one: self._coded(one.text, x, fresh) for one, (x, _) in self.predictors.items()}
+        predictors, design = build(self.syntax, values, self.coding, len(self.frame))
+        return predictors, responses, design
+
+    def rows(
+        self,
+        predictors: Mapping[str, Source],
+        responses: Mapping[str, Source] = {},
+        design: Design | None = None,
+    ) -> Rows:
+        design = design or Design(tuple(predictors), np.empty(0))
+        if len(responses) == 1:
+            design = design._replace(y_name=next(iter(responses)))
+        rows = Rows([*predictors.values()], [*responses.values()], len(self.frame), design)
+        rows.frame, rows.labels, rows.arguments = self.frame, self.frame.index, ("data", "data")
+        expressions = [*self.responses, *self.predictors]
+        rows.origins = lambda name: self._columns_in(x for x in expressions if x.text in name)
+        if len(responses) > 1:
+            rows.responses = response_keys(list(responses), len(responses))
+        return rows
+
+
+def read(formula: str, asked: Asked, coding: Coding | None) -> Rows:
+    """``coding`` is that of other rows, which these must share."""
+    frame, fresh = frame_of(asked.options.get("data"), "data"), coding is None
+    coding = coding or new_coding(formula, frame.names, asked.aside)
+    reader = _Reader(frame, coding, asked.options.get("intercept", True), asked)
+    reader.evaluate_all()
+    return reader.rows(*reader.columns(fresh))
+
+
+def read_new(design: Design, data: Any, response: bool) -> Rows:
+    """Only what the design's own terms need is evaluated."""
+    assert design.coding is not None
+    reader = _Reader(frame_of(data, "X"), design.coding, design.intercept, None)
+    left = parse_responses(design.coding.formula) if response else ()
+    reader.responses = reader.evaluate([one for one in left if one.text == design.y_name] or left)
+    wanted = {term.name for term in design.terms}
+    terms = (term for term in reader.syntax.terms if term_name(term) in wanted)
+    reader.predictors = reader.evaluate(itertools.chain(*terms))
+    predictors, responses, _ = reader.columns(fresh=False)
+    if lacking := [name for name in design.names if name not in predictors]:
+        raise FormulaError(f"X does not give the model's column {listed(lacking)}.")
+    if design.y_name in responses:  # perhaps a member of a batch
+        responses = {design.response: responses[design.response]}
+    return reader.rows({name: predictors[name] for name in design.names}, responses, design)
+
+
+def levels_in(coding: Coding, asked: Asked) -> dict[str, Any]:
+    """For each predictor: its levels in these rows and whether they were declared, None if it is
+    numbers, and () if it is missing in them all, so that it may be either."""
+    reader = _Reader(frame_of(asked.options["data"], "data"), coding, True, asked)
+    reader.evaluate_all()
+    found: dict[str, Any] = {}
+    for one, outcome in reader.predictors.items():
+        if isinstance(value := outcome.value, Factor):
+            found[one.text] = value.declared or reader.counted(value), bool(value.declared)
+        else:
+            found[one.text] = () if reader.gaps([outcome]).all() else None
+    return found

@@ -1,0 +1,244 @@
+"""Reads data that are in memory, in any form, as ``Rows``."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+
+import numpy as np
+
+from lmfast.core.errors import check_choice, check_count, check_flag, listed, require
+from lmfast.core.numerics import BoolArray
+from lmfast.data.asked import Asked
+from lmfast.data.columns import Source, as_floats, numeric, roundoff_of, width_of
+from lmfast.data.design import Coding, Design, plain_design
+from lmfast.data.frames import Frame, as_frame, as_series, pandas_index, series_values
+from lmfast.data.keys import Keys, response_keys
+from lmfast.data.rows import Rows
+
+# An array, a series, a frame, or any other form that docs/data.md lists.
+Data: TypeAlias = Any
+Missing: TypeAlias = Literal["raise", "drop"]
+
+
+class DataOptions(TypedDict, total=False):
+    """The keywords that every function which fits takes.
+
+    Attributes:
+        data: With a formula: a frame, a lazy one, or batches of frames.
+        intercept: Whether to fit one. It comes first, is named ``Intercept``, and is never
+            penalised or dropped. Default: True.
+        names: Of the predictors. Default: a frame's column names, else ``x0``, ``x1``, ...
+        terms: ``{"name": [columns]}``: columns that enter and leave together.
+        weights: Precision weights. A row of weight 0 does not count in ``nobs``.
+        freq: Repeat counts: the result is that of the repeated rows.
+        missing: ``"raise"`` (the default), or ``"drop"`` to leave out rows with a missing value.
+        threads: Default: the threadpoolctl limit, else ``OMP_NUM_THREADS`` as it was at import,
+            else the CPUs that this process may use.
+    """
+
+    data: Data
+    intercept: bool
+    names: Iterable[str] | None
+    terms: Mapping[str, Iterable[str | int]] | None
+    weights: Data
+    freq: Data
+    missing: Missing
+    threads: int | None
+
+
+def check_options(options: Mapping[str, Any], function: str) -> None:
+    if not options:
+        return
+    if unknown := [name for name in options if name not in DataOptions.__optional_keys__]:
+        raise TypeError(
+            f"{function}() got an unknown option: {listed(unknown)}. See help(lmfast.{function})."
+        )
+    check_choice("missing", options.get("missing", "raise"), ("raise", "drop"))
+    check_flag("intercept", options.get("intercept", True))
+    if options.get("threads") is not None:
+        check_count("threads", options["threads"], 1)
+
+
+def formulas() -> ModuleType:
+    require("formulaic", "formula")
+    from lmfast.data import formula
+
+    return formula
+
+
+class Block(NamedTuple):
+    """The columns of one argument."""
+
+    arrays: list[Source]
+    names: tuple[str, ...] | None
+    flat: bool  # whether it had one dimension
+    sized: Any  # what has its length and its pandas index
+    frame: Frame | None = None
+
+    def design(self) -> Design:
+        if self.names is None:
+            return plain_design(width_of(self.arrays[0]), roundoff_of(self.arrays[0]))
+        roundoff = np.repeat(
+            np.array([*map(roundoff_of, self.arrays)]), [*map(width_of, self.arrays)]
+        )
+        return Design(self.names, roundoff, named=True)
+
+    def rows(self, design: Design) -> Rows:
+        rows = Rows(self.arrays, [], len(self.sized), design)
+        rows.frame, rows.labels = self.frame, pandas_index(self.sized)
+        return rows
+
+
+def read_block(values: Data, argument: str, aside: Sequence[str] = ()) -> Block:
+    """Columns of a frame that are set ``aside`` for other arguments are left out."""
+    if (series := as_series(values)) is not None:
+        names = None if series.name in (None, "") else (str(series.name),)
+        return Block([series_values(series, argument)], names, True, values)
+    if (frame := as_frame(values, argument)) is not None:
+        kept = tuple(name for name in frame.names if name not in aside)
+        return Block(frame.arrays(kept), kept, False, frame.native, frame)
+    array = numeric(values, argument)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{argument} must have one or two dimensions, but its shape is {array.shape}."
+        )
+    return Block([array], None, array.ndim == 1, array)
+
+
+def _add_response(rows: Rows, y: Data) -> None:
+    if isinstance(y, str):
+        y = rows.side(y, "y")
+    block = read_block(y, "y")
+    rows.align(block.sized, "y")
+    rows.arrays = rows.arrays + block.arrays
+    if not block.flat:
+        rows.responses = response_keys(block.names, sum(map(width_of, block.arrays)))
+    elif block.names is not None:
+        rows.design = rows.design._replace(y_name=block.names[0])
+
+
+def _by_name(values: Data, argument: str, names: Sequence[str], named: bool) -> Frame | None:
+    """The frame, if it is one whose columns are to be found by these names. Numbered names such as
+    x0 count as the user's only if the frame has them all."""
+    frame = as_frame(values, argument)
+    return frame if frame is not None and (named or all(name in frame for name in names)) else None
+
+
+def _add_fitted_responses(rows: Rows, y: Data, fitted: Keys) -> None:
+    names = fitted.labels.tolist()
+    named = not np.array_equal(names, response_keys(None, len(names)).labels)
+    if y is None and rows.frame is not None:
+        y, named = rows.frame.native, True
+    if (frame := _by_name(y, "y", names, named)) is None:
+        _add_response(rows, y)
+    else:
+        rows.align(frame.native, "y")
+        rows.arrays, rows.responses = rows.arrays + frame.arrays(names), fitted
+
+
+def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
+    block = read_block(X, "X", aside)
+    rows = block.rows(block.design())
+    _add_response(rows, y)
+    if block.flat and rows.responses is not None:
+        _refuse_swapped(rows)
+    return rows
+
+
+def _refuse_swapped(rows: Rows) -> None:
+    """statsmodels takes the response first, and then a design that starts with a constant."""
+    if (
+        len(rows.responses or ()) > 1
+        and rows.count > 2
+        and (as_floats(rows.response(0).arrays[-1]) == 1).all()
+    ):
+        raise ValueError(
+            "X has one dimension, and y has several columns that start with a constant, as in "
+            "statsmodels' OLS(y, X). Here the predictors come first, and the intercept is added."
+        )
+
+
+def restyle(design: Design, options: Mapping[str, Any]) -> Design:
+    """Applies ``names`` and ``terms``."""
+    if options.get("names") is not None:
+        design = design.renamed(options["names"])
+    if options.get("terms") is not None:
+        design = design.grouped(options["terms"])
+    return design
+
+
+def weigh(rows: Rows, weights: Data, freq: Data) -> None:
+    if weights is not None:
+        rows.weights = rows.side_numbers(weights, "weights")
+    if freq is not None:
+        rows.freq = rows.side_numbers(freq, "freq")
+    rows.weighting = " and ".join(
+        name for name, value in (("weights", weights), ("freq", freq)) if value is not None
+    )
+
+
+def read(X: Data, y: Data, asked: Asked, coding: Coding | None = None) -> Rows:
+    """The rows of a fit. ``coding`` is that of other rows, which these must share."""
+    options = asked.options
+    if (
+        type(X) is type(y) is np.ndarray
+        and X.ndim == 2
+        and y.shape == X.shape[:1]
+        and X.dtype.kind in "fiub"
+        and y.dtype.kind in "fiub"
+    ):
+        # Small fits would spend longer on the general reader than on the arithmetic.
+        rows = Rows([X], [y], len(y), plain_design(X.shape[1], roundoff_of(X)))
+    elif isinstance(X, str):
+        rows = formulas().read(X, asked, coding)
+    else:
+        rows = _read_arrays(X, y, asked.aside + [y] * isinstance(y, str))
+    if options:
+        rows.design = restyle(rows.design, options)
+        rows.drop, rows.threads = options.get("missing") == "drop", options.get("threads")
+        weigh(rows, options.get("weights"), options.get("freq"))
+        if rows.freq is not None:
+            rows.design.refuse_learning("freq")
+        if options.get("intercept", rows.design.intercept) != rows.design.intercept:
+            rows.design = rows.design.with_intercept(options["intercept"])
+    return rows
+
+
+def columns_of(X: Data, design: Design, used: BoolArray) -> Data:
+    """The ``used`` ones, which the design names, if X goes by position and has the others too."""
+    if design.coding or used.all() or _by_name(X, "X", design.names, design.named) is not None:
+        return X
+    block = read_block(X, "X")
+    if sum(map(width_of, block.arrays)) != len(used):
+        return X
+    sources = [as_floats(x).reshape(len(block.sized), width_of(x)) for x in block.arrays]
+    return (sources[0] if len(sources) == 1 else np.hstack(sources))[:, used]
+
+
+def read_new(
+    design: Design, X: Data, y: Data = None, *, response: bool = False, keys: Keys | None = None
+) -> Rows:
+    """Other rows of a model's columns. Frames are matched by name, and arrays by position."""
+    if design.coding is not None:
+        rows: Rows = formulas().read_new(design, X, response and y is None)
+    elif (frame := _by_name(X, "X", design.names, design.named)) is not None:
+        rows = Block(frame.arrays(design.names), design.names, False, frame.native, frame).rows(
+            design
+        )
+    else:
+        block = read_block(X, "X")
+        rows, columns, p = block.rows(design), sum(map(width_of, block.arrays)), len(design.names)
+        if columns != p:
+            advice = " For a single row, pass [row]." if block.flat and rows.count == p else ""
+            raise ValueError(
+                f"X has {columns} columns, but the model has {p}: {listed(design.names)}.{advice}"
+            )
+    if not response or (y is None and design.coding is not None):
+        return rows
+    if keys is not None and keys.kind == "response":
+        _add_fitted_responses(rows, y, keys)
+    else:
+        in_frame = rows.frame is not None and design.response in rows.frame
+        from_frame = y is None and in_frame and design.response not in design.names
+        _add_response(rows, design.response if from_frame else y)
+    return rows

@@ -1,0 +1,259 @@
+"""Rows in memory: the one description of the data that every pass reads."""
+
+import copy
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfast.core import _lmcore
+from lmfast.core.errors import listed
+from lmfast.core.numerics import BoolArray, FloatArray, IntArray, doubles, integers
+from lmfast.data.columns import Coded, Source, as_floats, numeric, width_of
+from lmfast.data.design import Design, check_distinct
+from lmfast.data.frames import Frame, as_frame, as_series, pandas_index, series_values
+from lmfast.data.keys import Keys, Levels, Runs, combine, find_levels, sort_runs
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+DROP_ADVICE = 'Pass missing="drop" to leave such rows out.'
+
+
+def could_name_columns(values: object) -> bool:
+    """Whether it is a list of distinct texts. Labels of rows would repeat."""
+    return (
+        isinstance(values, list)
+        and all(isinstance(value, str) for value in values)
+        and len(set(values)) == len(values)
+    )
+
+
+class Rows:
+    """``count`` rows of the predictors and then the responses. Nothing here is a copy."""
+
+    weights: Source | None = None
+    freq: Source | None = None
+    weighting = ""  # which of those the user gave
+    index: IntArray | None = None  # if set, row i is row index[i] of the arrays
+    drop = False
+    threads: int | None = None
+    responses: Keys | None = None  # set if y has two dimensions
+    frame: Frame | None = None  # in which names of columns are looked up
+    labels: Any = None  # a pandas index that the other arguments must share
+    arguments = ("X", "y")
+    origins: Callable[[str], list[str]] | None = None  # the frame's columns behind one of these
+
+    def __init__(self, x: list[Source], y: list[Source], count: int, design: Design) -> None:
+        self.arrays, self.x_arrays, self.count, self.design = x + y, len(x), count, design
+        self.length = count  # of the arrays
+
+    def but(self, **changes: Any) -> "Rows":
+        other = copy.copy(self)
+        other.__dict__.update(changes)
+        return other
+
+    def take(self, rows: IntArray | None) -> "Rows":
+        if rows is None:
+            return self
+        return self.but(
+            index=integers(rows if self.index is None else self.index[rows]), count=len(rows)
+        )
+
+    def own(self, values: NDArray[Scalar]) -> NDArray[Scalar]:
+        """These rows' entries, of values that have one for each row of the arrays."""
+        return values if self.index is None else values[self.index]
+
+    def predictors(self) -> "Rows":
+        """The predictors alone, unweighted."""
+        return self.but(
+            arrays=self.arrays[: self.x_arrays], weights=None, freq=None, responses=None
+        )
+
+    def response(self, which: int) -> "Rows":
+        """With only one of several responses."""
+        for source in self.arrays[self.x_arrays :]:
+            if which < width_of(source):
+                break
+            which -= width_of(source)
+        column = source[:, which] if isinstance(source, np.ndarray) and source.ndim == 2 else source
+        return self.but(arrays=[*self.arrays[: self.x_arrays], column], responses=None)
+
+    def copied(self, *more: "Rows") -> "Rows":
+        """These rows and more, for one response, in arrays of their own."""
+        table = np.vstack([rows.as_table() for rows in (self, *more)])
+        design = self.design._replace(coding=None)
+        rows = Rows([table[:, :-3]], [table[:, -3]], len(table), design)
+        rows.weights, rows.freq, rows.threads = table[:, -2], table[:, -1], self.threads
+        return rows
+
+    def as_table(self) -> FloatArray:
+        ones = np.broadcast_to(1.0, self.length)
+        sources = [*self.arrays, *(ones if x is None else x for x in (self.weights, self.freq))]
+        return np.column_stack(
+            [
+                as_floats(self.own(x)) if isinstance(x, np.ndarray) else self.own(as_floats(x))
+                for x in sources
+            ]
+        )
+
+    def y_values(self) -> FloatArray:
+        columns = [as_floats(source) for source in self.arrays[self.x_arrays :]]
+        values = columns[0] if self.responses is None else np.column_stack(columns)
+        if not np.isfinite(values).all():
+            _lmcore.check(self)
+        return values
+
+    def without(self, missing: BoolArray) -> "Rows":
+        """With these rows missing too."""
+        gaps = Coded(missing.view(np.uint8), np.array([1, np.nan]))
+        return self.but(freq=gaps if self.freq is None else as_floats(gaps) * as_floats(self.freq))
+
+    def usable(self) -> IntArray | None:
+        """The rows that count, or None if all do."""
+        if not self.drop and not self.weighting:
+            return None
+        counts = self.counts()
+        return None if counts.all() else np.flatnonzero(counts)
+
+    def counts(self) -> BoolArray:
+        """Whether each row does."""
+        columns = sum(map(width_of, self.arrays))
+        counts: BoolArray = self.project(np.zeros(columns), np.eye(1 + columns, 1))[0] > 0
+        return counts
+
+    def project(
+        self, centre: FloatArray, matrix: FloatArray, kept: int | None = None
+    ) -> FloatArray:
+        """The transpose of ``[1, rows - centre] @ matrix``, with the outputs after the first
+        ``kept`` replaced by their sum of squares."""
+        outputs = matrix.shape[1]
+        kept = outputs if kept is None else kept
+        out = np.empty((min(kept + 1, outputs), self.count))
+        _lmcore.project(self, doubles(centre), doubles(matrix.T), kept, out)
+        return out
+
+    def complaint(self, row: int, column: int, value: float) -> ValueError:
+        """The error for a value that the core cannot take."""
+        p, columns = len(self.design.names), sum(map(width_of, self.arrays))
+        place = f"row {row}"
+        if column >= columns:
+            argument = ("weights", "freq")[column - columns]
+        else:
+            argument = self.arguments[column >= p]
+            others = [self.design.response] if self.responses is None else self.responses.labels
+            name = self.design.names[column] if column < p else others[column - p]
+            if column < p or name != argument:
+                place += f", column {self._origin(name, row)!r}"
+        if np.isnan(value):
+            return ValueError(f"{argument} has a missing value at {place}. {DROP_ADVICE}")
+        if np.isinf(value):
+            return ValueError(
+                f"{argument} has an infinite value at {place}. Correct it, or remove that row."
+            )
+        rule = (
+            "weights must not be negative"
+            if argument == "weights"
+            else "repeat counts must be whole numbers from 0 to 1e12"
+        )
+        return ValueError(f"{argument} has the value {value:g} at {place}, but {rule}.")
+
+    def _origin(self, name: str, row: int) -> str:
+        """The frame's own column that is missing there, if a formula made this one of it."""
+        for origin in self.origins(name) if self.origins and self.frame is not None else ():
+            if find_levels(self.frame.series(origin)[row : row + 1], origin).codes[0] < 0:  # type: ignore[union-attr]
+                return origin
+        return name
+
+    def align(self, values: Any, argument: str) -> None:
+        """Checks that an argument's rows are these."""
+        if len(values) != self.count:
+            raise ValueError(
+                f"{argument} has {len(values)} rows, but {self.arguments[0]} has {self.count}."
+            )
+        index = pandas_index(values)
+        if index is not None and self.labels is None:
+            self.labels = index
+        elif index is not None and not index.equals(self.labels):
+            raise ValueError(
+                f"The pandas index of {argument} differs from that of the other arguments, so "
+                "their rows "
+                "may not match. Align them, or pass .to_numpy() to match by position."
+            )
+
+    def side(self, values: Any, argument: str) -> Any:
+        """An argument with an entry for each row, which may name a column."""
+        if isinstance(values, str):
+            if self.frame is None:
+                raise ValueError(
+                    f"{argument}={values!r} names a column, but the data are not a frame."
+                )
+            if values not in self.frame:
+                raise ValueError(f"{argument}={values!r} is not a column of {self.frame.argument}.")
+            return self.frame.series(values)
+        if not hasattr(values, "__len__") or getattr(values, "shape", None) == ():
+            raise TypeError(
+                f"{argument} must have an entry for each row, or name a column, not {values!r}."
+            )
+        if self._names_columns(values):
+            raise ValueError(f"{argument} takes one column, not a list of names: {listed(values)}.")
+        self.align(values, argument)
+        return values
+
+    def side_numbers(self, values: Any, argument: str) -> Source:
+        values = self.side(values, argument)
+        if (series := as_series(values)) is not None:
+            return series_values(series, argument)
+        array = numeric(values, argument)
+        if array.ndim != 1:
+            raise ValueError(f"{argument} must have one dimension, but its shape is {array.shape}.")
+        return array
+
+    def new_weights(self, values: Any) -> FloatArray:
+        """The weights of rows that are not being fitted. One number stands for all."""
+        weights = self.side_numbers(
+            np.full(self.count, values) if isinstance(values, numbers.Real) else values, "weights"
+        )
+        _lmcore.check(self.but(arrays=[], weights=weights))
+        return as_floats(weights)
+
+    def side_levels(self, values: Any, argument: str) -> Levels:
+        levels = find_levels(self.side(values, argument), argument)
+        if not self.drop and levels.codes.min(initial=0) < 0:
+            raise ValueError(
+                f"{argument} has a missing value at row {np.argmin(levels.codes)}. {DROP_ADVICE}"
+            )
+        return levels
+
+    def key_codes(self, by: Any) -> tuple[IntArray, Keys]:
+        """Each row's place among the keys, some of which may not occur."""
+        if (frame := as_frame(by, "by")) is not None:
+            self.align(frame.native, "by")
+            parts = [frame.series(name) for name in frame.names]
+        else:
+            parts = list(by) if isinstance(by, tuple) or self._names_columns(by) else [by]
+        if not parts:
+            raise ValueError("by is empty. Give it at least one key.")
+        fallbacks = ["key"] if len(parts) == 1 else [f"key{i}" for i in range(len(parts))]
+        given = [part if isinstance(part, str) else getattr(part, "name", None) for part in parts]
+        names = tuple(
+            name if isinstance(name, str) and name else fallback
+            for name, fallback in zip(given, fallbacks, strict=True)
+        )
+        check_distinct(names, "by")
+        codes, columns = combine([self.side_levels(part, "by") for part in parts])
+        return codes, Keys("key", names, columns)
+
+    def _names_columns(self, by: Any) -> bool:
+        frame = self.frame
+        return (
+            frame is not None
+            and could_name_columns(by)
+            and (len(by) != self.count or all(name in frame for name in by))
+        )
+
+    def groups(self, by: Any) -> tuple[Runs, Keys]:
+        codes, keys = self.key_codes(by)
+        runs = sort_runs(codes, len(keys))
+        return runs, keys.take(runs.codes)

@@ -1,0 +1,1 @@
+"""The public functions: each checks its arguments, runs passes, and builds a result."""

@@ -1,0 +1,72 @@
+"""Ordinary and weighted least squares."""
+
+from typing import Unpack
+
+from lmfast.core.errors import check_number
+from lmfast.data.read import Data, DataOptions
+from lmfast.data.request import Reading, Request, make_request
+from lmfast.fitting.opening import pose, source_of
+from lmfast.methods import robust
+from lmfast.methods.rank import warn_of_aliasing
+from lmfast.results.fit import Fit
+from lmfast.results.stats import SufficientStats
+from lmfast.sources.passes import Job
+
+
+def ols(
+    X: Data,
+    y: Data = None,
+    *,
+    cov: robust.Cov = "classical",
+    clusters: Data = None,
+    lags: int | None = None,
+    tol: float | None = None,
+    by: Data = None,
+    **options: Unpack[DataOptions],
+) -> Fit:
+    """Fit a linear model by least squares.
+
+    Column order is kept. A column of which only rounding is left, after the earlier ones, is
+    aliased: its coefficient is NaN, and a ``RankWarning`` names it.
+
+    Args:
+        X: The predictors, a formula, an iterable of batches, or statistics.
+        y: The response. With two dimensions, the result is a batch with a member for each column.
+        cov: ``"classical"``, ``"HC0"`` to ``"HC3"``, ``"cluster"`` (CR1) or ``"HAC"`` (Newey-West).
+            Standard errors, tests and intervals all use it.
+        clusters: With ``cov="cluster"``: each row's cluster, or the name of their column.
+        lags: With ``cov="HAC"``. Default: ``floor(4 (n / 100) ** (2 / 9))``.
+        tol: A column is also aliased if no more than this share of its centred length is left.
+        by: Keys, or the name of their column, for a batch with a member for each group. A tuple is
+            a compound key.
+        **options: See ``DataOptions``.
+    """
+    request = make_request("ols", X, y, options, by)
+    tolerance = 0 if tol is None else check_number("tol", tol, below=1, zero=True)
+    if cov != "classical" or clusters is not None or lags is not None:
+        return _robust_fit(request, cov, clusters, lags, tolerance)
+    stats = source_of(request).summarise()
+    problem = pose(stats, options, tolerance)
+    warn_of_aliasing(problem, stats.design)
+    return Fit(SufficientStats(stats), problem, Reading.of(options))
+
+
+def _robust_fit(
+    request: Request, cov: robust.Cov, clusters: Data, lags: int | None, tol: float
+) -> Fit:
+    robust.check_cov(cov, clusters, lags)
+    source = source_of(request._replace(labels={} if clusters is None else {"clusters": clusters}))
+    source.require_passes(2, f"cov={cov!r}")
+    stats = source.summarise()
+    problem, alone = pose(stats, request.options, tol), stats.keys is None
+
+    def job_of(member: int) -> Job[robust.Robust]:
+        own = problem if alone else problem.on(stats.factor.member(member))
+        return robust.estimate(own, cov, lags, alone)
+
+    members = source.run(stats, job_of)
+    reading = Reading.of({**request.options, "clusters": clusters})
+    reading = reading._replace(dropped=source.unlabelled())
+    covariance = members[0] if alone else robust.stack(members)
+    warn_of_aliasing(problem, stats.design)
+    return Fit(SufficientStats(stats), problem, reading, covariance)

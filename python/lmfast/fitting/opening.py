@@ -1,0 +1,85 @@
+"""From a call's arguments to its source."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from lmfast.core.factor import DROPPED
+from lmfast.core.problem import Problem
+from lmfast.data.design import INTERCEPT
+from lmfast.data.frames import as_frame, is_dask
+from lmfast.data.read import Data, DataOptions, read
+from lmfast.data.request import Request, make_request
+from lmfast.data.rows import Rows
+from lmfast.results.stats import SufficientStats, summary_of
+from lmfast.sources.lazy import is_lazy, stream_of
+from lmfast.sources.partitions import Partitions
+from lmfast.sources.source import InMemory, Source, Summarised
+from lmfast.sources.streams import Stream
+from lmfast.sources.summary import Summary
+
+
+def accumulate(
+    X: Data, y: Data = None, *, by: Data = None, **options: Unpack[DataOptions]
+) -> SufficientStats:
+    """Read the rows once, and keep all that any linear model on these columns needs.
+
+    Args:
+        X: The predictors, a formula, an iterable of batches, or statistics.
+        y: The response.
+        by: Keys, or the name of their column, for a batch with a member for each group. A tuple is
+            a compound key.
+        **options: See ``DataOptions``.
+    """
+    return SufficientStats(source_of(make_request("accumulate", X, y, options, by)).summarise())
+
+
+def _elsewhere(request: Request) -> Source | None:
+    """None for rows in memory."""
+    data, y = request.data, request.y
+    if type(data) is np.ndarray:
+        return None
+    if isinstance(data, SufficientStats) and data is request.X:
+        return Summarised(request.with_data(summary_of(data)))
+    if is_dask(data):
+        return Partitions(request)
+    if not isinstance(y, str | None):
+        return None
+    if is_lazy(data):
+        return stream_of(request)
+    if as_frame(data, "data") is not None or isinstance(data, Mapping | np.ndarray | str):
+        return None
+    if callable(data):
+        return Stream(request, data, once=False)
+    if isinstance(data, Iterable):
+        return Stream(request, lambda: data, once=not isinstance(data, list | tuple))
+    return None
+
+
+def source_of(request: Request) -> Source:
+    return _elsewhere(request) or InMemory(request)
+
+
+def rows_in_memory(request: Request, need: str, each_alone: bool = False) -> Rows:
+    if _elsewhere(request) is not None:
+        raise ValueError(
+            f"{need} needs the rows themselves, all at once. Pass arrays or a frame in memory."
+        )
+    return read(request.X, request.y, request.asked()._replace(each_alone=each_alone))
+
+
+def pose(stats: Summary, options: Mapping[str, Any], tol: float = 0) -> Problem:
+    """The least-squares problem that the statistics stand for."""
+    factor, design = stats.factor, stats.design
+    if stats.keys is None and not factor.data[0]:
+        if dropped := int(factor.data[DROPPED]):
+            raise ValueError(f"The data have no rows: all {dropped:,} have a missing value.")
+        raise ValueError(
+            f"The data have no rows{' with a positive weight' if stats.weighting else ''}."
+        )
+    if stats.keys is not None and not len(stats.keys):
+        raise ValueError("The data have no rows.")
+    if design.named and design.intercept and INTERCEPT in design.names:
+        raise ValueError(f"X has a column named {INTERCEPT!r}. Remove it, or pass intercept=False.")
+    return Problem(factor, design.roundoff, design.intercept, tol, options.get("threads"))

@@ -1,0 +1,215 @@
+"""The error of an estimator when the truth is known."""
+
+import inspect
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from lmfast.core.errors import SelectionWarning, check_choice, check_count, check_number, warn
+from lmfast.core.factor import COUNTS, Factor
+from lmfast.core.numerics import FloatArray, IntArray, doubles, norm
+from lmfast.core.problem import Problem
+from lmfast.core.runtime import Progress
+from lmfast.data.design import Design, labels
+from lmfast.data.frames import is_dask
+from lmfast.data.read import Data, read_block
+from lmfast.data.request import make_request
+from lmfast.fitting.opening import pose, source_of
+from lmfast.methods import recipes
+from lmfast.methods.hypotheses import read_combinations
+from lmfast.methods.models import Models, Smoother
+from lmfast.methods.penalised import GRID_SIZE
+from lmfast.results.risk import Risk
+from lmfast.results.stats import SufficientStats
+
+_RECIPES: dict[str, Any] = {
+    "ols": recipes.CpSweep,
+    "cp_sweep": recipes.CpSweep,
+    "pcr": recipes.Pcr,
+    "ridge": recipes.Ridge,
+    "pls": recipes.Pls,
+    "lasso": recipes.Lasso,
+    "stepwise": recipes.Stepwise,
+    "best_subsets": recipes.BestSubsets,
+}
+
+
+class _Truth:
+    """The design's factor, to which a data set only adds a last column."""
+
+    def __init__(self, problem: Problem, slopes: FloatArray, sigma2: float) -> None:
+        self.problem, self.slopes, self.sigma2 = problem, slopes, sigma2
+        pivoted, order = problem.pivoted
+        self.matrix = pivoted.geometry.reduced[: int(pivoted.rank), order.argsort()]
+        self.signal = self.matrix @ slopes
+
+    def data_set(self, effects: FloatArray, residual: float) -> Problem:
+        problem, (rank, p) = self.problem, self.matrix.shape
+        factor = Factor(p, rank + 1)
+        factor.data[:COUNTS] = problem.factor.data[:COUNTS]
+        factor.high[:p] = problem.factor.high[:p]
+        factor.root[:rank, :p], factor.root[:, p] = self.matrix, np.append(effects, residual)
+        # Without an intercept, only the scaling of the columns looks at the centred factor.
+        source = factor if problem.intercept else problem.source
+        return Problem(source, problem.roundoff, problem.intercept, 0, problem.threads, factor)
+
+    def replicates(self, count: int, seed: int) -> Iterator[Problem]:
+        random, sigma, df = (
+            np.random.default_rng(seed),
+            self.sigma2**0.5,
+            self.problem.pivoted[0].df_resid,
+        )
+        for _ in range(count):
+            yield self.data_set(
+                self.signal + sigma * random.standard_normal(len(self.signal)),
+                sigma * random.chisquare(df) ** 0.5 if df else 0,
+            )
+
+    def fit_error(self, slopes: FloatArray) -> FloatArray:
+        """Without the intercept's share."""
+        return doubles(norm((slopes - self.slopes) @ self.matrix.T) ** 2)
+
+
+def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str, Any]:
+    basis, _, filters = smoother
+    sigma2 = truth.sigma2
+    bias, squares = truth.fit_error(models.slopes), models.noise_df
+    return {
+        "size": models.size
+        if models.penalty is None
+        else np.full(len(filters), np.count_nonzero(basis.any(axis=1))),
+        "coef_variance": sigma2 * filters**2 @ (basis**2).T,
+        "coef_bias": models.slopes - truth.slopes,
+        "mse_se": np.zeros(len(filters)),
+        "fit_mse": bias + sigma2 * squares,
+        "expected_rss": bias + sigma2 * (truth.problem.nobs - 2 * models.df + squares),
+    }
+
+
+def _assessed(models: Models, like: Models) -> IntArray:
+    """A walk both ways has no fixed length, so only the model where it ends is assessed."""
+    return np.array([-1]) if like.ends_in_choice else models.matching(like)
+
+
+def _simulate(
+    truth: _Truth, method: recipes.Bound, like: Models, replicates: int, seed: int
+) -> dict[str, Any]:
+    count = len(_assessed(like, like))
+    mean, scatter = np.zeros((2, count, len(truth.slopes)))
+    sums = np.zeros((5, count))
+    with Progress("simulating") as progress:
+        for done, problem in enumerate(truth.replicates(replicates, seed), 1):
+            models = method(problem, like)
+            places = _assessed(models, like)
+            errors = models.slopes[places] - truth.slopes
+            step = errors - mean
+            mean += step / done
+            scatter += step * (errors - mean)
+            loss = (errors**2).sum(axis=1)
+            sums += [
+                loss,
+                loss**2,
+                truth.fit_error(models.slopes[places]),
+                models.residual[places] ** 2,
+                models.size[places],
+            ]
+            progress.show(done, replicates)
+    loss, loss_squared, fit_error, rss, size = sums / replicates
+    fixed_sizes = like.penalty is None and not like.by_rank and not like.ends_in_choice
+    return {
+        "size": like.size if fixed_sizes else size.round().astype(np.int64),
+        "coef_variance": scatter / replicates,
+        "coef_bias": mean,
+        "mse_se": np.sqrt(np.maximum(loss_squared - loss**2, 0) / (replicates - 1)),
+        "fit_mse": fit_error + truth.sigma2 * truth.problem.intercept,
+        "expected_rss": rss,
+    }
+
+
+def _read_slopes(slopes: Data, design: Design) -> FloatArray:
+    """Mappings, and series whose labels are text, are read by name."""
+    lone = isinstance(slopes, numbers.Number)
+    values = read_combinations([slopes] if lone else slopes, labels(design.names), "slopes")
+    if values.ndim != 1:
+        raise ValueError(f"slopes must have one dimension, but its shape is {values.shape}.")
+    return values
+
+
+def _any_response(X: Data) -> Data:
+    """A y to go with X, if its form needs one."""
+    if is_dask(X):
+        return X[X.columns[0]] if hasattr(X, "columns") else X[:, 0]
+    pairs = isinstance(X, list | tuple) and X and isinstance(X[0], tuple) and np.ndim(X[0][0])
+    if pairs or callable(X) or isinstance(X, str | SufficientStats | Iterator):
+        return None
+    return np.broadcast_to(0.0, len(read_block(X, "X").sized))
+
+
+def _read_design(X: Data, options: Mapping[str, Any]) -> tuple[Problem, Design]:
+    stats = source_of(make_request("estimator_mse", X, _any_response(X), options)).summarise()
+    if stats.keys is not None:
+        raise ValueError("estimator_mse takes one design, not a batch.")
+    return pose(stats, options), stats.design
+
+
+def estimator_mse(
+    X: Data,
+    slopes: Data,
+    sigma2: float,
+    *,
+    method: Literal[
+        "ols", "cp_sweep", "pcr", "ridge", "pls", "lasso", "stepwise", "best_subsets"
+    ] = "ols",
+    replicates: int = 1000,
+    seed: int = 0,
+    **options: Any,
+) -> Risk:
+    """The variance and bias of a method's models, for the truth ``y = a + X @ slopes + noise``.
+
+    ``"ols"``, ``"cp_sweep"``, ``"pcr"`` and ``"ridge"`` have closed forms. The others are simulated
+    on the factor of ``X``, so that a replicate's cost does not depend on the number of rows.
+
+    Args:
+        X: The predictors. A formula, batches or statistics will do; their response is ignored.
+        slopes: The true slopes, one for each predictor, or a mapping from their names.
+        sigma2: The variance of the Gaussian noise, at a weight of 1.
+        method: The function whose models are assessed. For stepwise selection both ways, that is
+            only the model where it ends.
+        replicates: The number of simulated data sets.
+        seed: For the simulation.
+        **options: For that function. Its penalties are one fixed grid.
+    """
+    check_choice("method", method, _RECIPES)
+    variance = check_number("sigma2", sigma2, zero=True)
+    replicates, seed = check_count("replicates", replicates, 2), check_count("seed", seed)
+    own = () if method == "ols" else inspect.signature(_RECIPES[method]).parameters
+    recipe = _RECIPES[method](**{name: options.pop(name) for name in own if name in options})
+    problem, design = _read_design(X, options)
+    world = _Truth(problem, _read_slopes(slopes, design), variance)
+    # A search by Cp estimates the noise as it would in use, unless no rows are left for that.
+    bound = recipes.Bound(recipe, design, (None if problem.df_resid else variance, None))
+    if method in ("ols", "cp_sweep", "pcr", "ridge"):
+        models = bound(world.data_set(world.signal, 0), None)
+        smoother = models.smoother()
+        assert smoother is not None
+        fields, note = _closed_form(world, models, smoother), "In closed form."
+    else:
+        recipe.expect(1 + replicates)
+        models = bound(next(world.replicates(1, seed)), None)
+        if method == "lasso" and recipe.penalties is None:
+            assert models.penalty is not None
+            knots = models.penalty[models.penalty > 0]
+            first, last = (knots[0], knots[-1]) if len(knots) else (1.0, 1.0)
+            recipe.penalties = np.geomspace(2 * first, min(1e-3 * first, last / 2), GRID_SIZE)
+            models = bound(models.problem, None)
+        fields = _simulate(world, bound, models, replicates, seed)
+        note = f"From {replicates:,} simulated data sets."
+        if getattr(recipe, "stopped", False):
+            warn("time_limit stopped some searches, so this is not their risk.", SelectionWarning)
+    no_penalties = np.full(len(fields["size"]), np.nan)
+    fields["penalty"] = no_penalties if models.penalty is None else models.penalty
+    if method == "ols":
+        fields = {name: values[-1:] for name, values in fields.items()}
+    return Risk({**fields, "names": labels(design.names)}, f"The error of {method}", note)

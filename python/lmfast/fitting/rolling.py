@@ -1,0 +1,97 @@
+"""Fits on rolling and expanding windows."""
+
+from typing import Unpack
+
+import numpy as np
+
+from lmfast.core import _lmcore
+from lmfast.core.errors import check_count
+from lmfast.core.factor import NOBS
+from lmfast.core.frozen import seal
+from lmfast.core.numerics import FloatArray
+from lmfast.core.problem import Problem
+from lmfast.data.columns import as_floats
+from lmfast.data.keys import Keys
+from lmfast.data.read import Data, DataOptions
+from lmfast.data.request import Reading, make_request
+from lmfast.data.rows import Rows
+from lmfast.data.windows import Span, find_windows
+from lmfast.fitting.opening import pose, rows_in_memory
+from lmfast.methods.rank import warn_of_aliasing
+from lmfast.results.fit import Fit
+from lmfast.results.stats import SufficientStats
+from lmfast.sources.factoring import factor_windows
+from lmfast.sources.summary import Summary
+
+
+def rolling(
+    X: Data,
+    y: Data = None,
+    *,
+    window: int | None = None,
+    span: Span | None = None,
+    times: Data = None,
+    min_obs: int | None = None,
+    by: Data = None,
+    **options: Unpack[DataOptions],
+) -> Fit:
+    """Fit the window that ends at each row. The batch has a member for each row, in input order.
+
+    With neither ``window`` nor ``span``, the window is all the rows so far. No row is ever
+    subtracted, so an outlier leaves no trace once it is out. ``last_residual`` holds each row's
+    residual from its own window's fit.
+
+    Args:
+        X: The predictors, or a formula.
+        y: The response.
+        window: The number of rows. A dropped row keeps its place.
+        span: Take the rows whose times lie in (t - span, t], ties with t included. For dates, a
+            ``timedelta``, a fixed pandas offset, or text such as ``"30D"`` or ``"1h 30min"``.
+        times: Each row's time, or the name of their column. They must not fall within a group.
+        min_obs: A member with fewer usable rows is ``"empty"``. By default it needs k + 1 and, with
+            ``window``, a whole window of places.
+        by: Keys, or the name of their column. Windows then stay within each group.
+        **options: See ``DataOptions``.
+    """
+    request = make_request("rolling", X, y, options, by)
+    if window is not None and span is not None:
+        raise ValueError("Pass window or span, not both.")
+    if span is not None and times is None:
+        raise ValueError("span needs times=, the time of each row.")
+    rows = rows_in_memory(request._replace(labels={"times": times}), "rolling")
+    rows.design.refuse_learning("rolling")
+    if rows.responses is not None:
+        raise ValueError("rolling takes one response. Fit each column of y in turn.")
+    k = len(rows.design.names) + rows.design.intercept
+    least = k + 1 if min_obs is None else check_count("min_obs", min_obs, 1)
+    if window is not None and check_count("window", window, 1) < least:
+        raise ValueError(
+            f"window is {window}, but a fit needs {least} rows. "
+            "Use a longer window, or a smaller min_obs."
+        )
+
+    order, starts, ends, cut_short = find_windows(rows, window, span, times, by)
+    factor = factor_windows(rows.take(order), starts, ends)
+    short = factor.data[NOBS] < least
+    if cut_short is not None and min_obs is None:
+        short[slice(None) if order is None else order] |= cut_short
+    factor.empty(np.flatnonzero(short))
+
+    keys = Keys("row", ("row",), (np.arange(rows.count),))
+    stats = Summary(factor, rows.design, rows.weighting, keys)
+    problem = pose(stats, options)
+    warn_of_aliasing(problem, rows.design)
+    residuals = seal(_last_residuals(problem, rows))
+    return Fit(SufficientStats(stats), problem, Reading.of(options), last_residual=residuals)
+
+
+def _last_residuals(problem: Problem, rows: Rows) -> FloatArray:
+    residuals, unweighted = np.empty(rows.count), rows.but(weights=None, freq=None)
+    _lmcore.project_members(unweighted, problem.factor, problem.slopes.T, None, residuals)
+    residuals[problem.nobs == 0] = np.nan
+    for source in rows.weights, rows.freq:
+        if source is not None:
+            # A row that does not count need not obey the others' aliased relations.
+            weights = as_floats(source)
+            residuals[np.isnan(weights) | ((weights == 0) & problem.has_aliased)] = np.nan
+    return residuals

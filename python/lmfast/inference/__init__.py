@@ -1,1 +1,0 @@
-"""One model: its estimates, tests and diagnostics."""

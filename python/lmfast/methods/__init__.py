@@ -1,0 +1,1 @@
+"""The statistics, as functions of problems and rows."""

@@ -1,0 +1,94 @@
+"""A choice among terms, laid out for the core's searches."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+
+from lmfast.core.errors import listed
+from lmfast.core.numerics import BoolArray, FloatArray, IntArray, integers, unit_of
+from lmfast.core.problem import Problem
+from lmfast.data.design import Design, subsets
+
+
+def _check_coding(design: Design, forced: BoolArray) -> None:
+    """A factor loses a column where an earlier term spans it. Unless every subset with the one has
+    the other, some subsets would not be the models that their terms name."""
+    if design.coding is None or not design.coding.levels:
+        return
+    spanned_by: dict[frozenset[str], int | None] = {frozenset(): None} if design.intercept else {}
+    for t, term in enumerate(design.terms):
+        categorical = frozenset(name for name in term.factors if name in design.coding.levels)
+        for part in ((term.factors - categorical) | some for some in subsets(categorical)):
+            first = spanned_by.setdefault(part, t)
+            if first is None or forced[first] or design.terms[first].factors <= term.factors:
+                continue
+            lender = design.terms[first].name
+            lacking = f"the term {':'.join(sorted(part))!r}" if part else "the intercept"
+            raise ValueError(
+                f"The term {term.name!r} is coded for a model that has {lender!r}, so a subset "
+                f"with only the first would not be the model that it names. Add {lacking} to the "
+                f"formula, or pass force=[{lender!r}]."
+            )
+
+
+class Choice:
+    """The fields of lm_choice. ``problem`` has each term's columns side by side, in ``order``."""
+
+    gain: FloatArray | None = None
+    cost: FloatArray | None = None
+
+    def __init__(
+        self, problem: Problem, design: Design, force: Iterable[str | int], max_size: int | None
+    ) -> None:
+        terms = design.terms
+        self.widths = integers([len(term.columns) for term in terms])
+        self.order = integers([j for term in terms for j in term.columns])
+        self.problem = problem.subset(self.order)
+        self.term_starts = integers([0, *np.cumsum(self.widths)])
+        parents = design.margins()
+        self.parent_starts = integers([0, *np.cumsum([len(some) for some in parents])])
+        self.parents = integers([t for some in parents for t in some])
+
+        self.forced = np.zeros(len(terms), bool)
+        self.forced[design.find_terms(force, "force")] = True
+        for t in np.flatnonzero(self.forced):
+            if lacking := [terms[parent].name for parent in parents[t] if not self.forced[parent]]:
+                raise ValueError(
+                    f"force has the interaction {terms[t].name!r} without {listed(lacking)}. "
+                    "Force its main effects too."
+                )
+        _check_coding(design, self.forced)
+        self.max_size = len(self.order) if max_size is None else min(max_size, len(self.order))
+        if (least := self.widths @ self.forced) > self.max_size:
+            raise ValueError(
+                f"force has {least} columns, but max_size is {max_size}. "
+                "Forced columns count towards the size."
+            )
+
+    def columns_of(self, terms: BoolArray | IntArray) -> IntArray:
+        """The positions in the design of the flagged terms' columns, or of the listed terms' in
+        turn."""
+        listing = np.flatnonzero(terms) if terms.dtype == bool else terms
+        return integers(
+            [j for t in listing for j in self.order[self.term_starts[t] : self.term_starts[t + 1]]]
+        )
+
+    def by_size(self) -> "Choice":
+        """The same choice, in which only models of one size compete."""
+        plain = copy.copy(self)
+        plain.gain = plain.cost = None
+        return plain
+
+    def rank_by(self, rule: str, sigma: float) -> None:
+        """Makes models of different sizes compete by a rule; each is monotone in rss / tss."""
+        problem = self.problem
+        n, df = problem.nobs, np.arange(len(self.order) + 1.0) + problem.intercept
+        room = np.maximum(n - df, 1e-3) / n
+        self.cost = 2 * df * (sigma / unit_of(problem.total)) ** 2 if rule == "cp" else 0 * df
+        exponent = {"cp": 0, "aic": 2, "bic": np.log(n)}.get(rule)
+        self.gain = (
+            room ** (-2 if rule == "gcv" else -1)
+            if exponent is None
+            else np.exp(exponent * np.minimum(df / n, 1))
+        )

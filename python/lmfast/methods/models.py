@@ -1,0 +1,255 @@
+"""What each method makes of one problem: a sequence of models, with no view on which is best."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import (
+    EPSILON,
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    norm,
+    pick,
+    prepend,
+    quietly,
+    scattered,
+    times,
+    transposed,
+    unit_of,
+)
+from lmfast.core.problem import Problem
+from lmfast.core.runtime import check_memory
+
+
+class Noise(NamedTuple):
+    """The standard deviation that Cp takes for the noise."""
+
+    sigma: PerMember
+    df: PerMember  # infinite if it was given
+    residual: PerMember  # of the model that it came from
+    fallback: PerMember = False  # whether that stood in for a saturated full model
+
+
+class Smoother(NamedTuple):
+    """Models that are linear in y: each keeps a share of y's effect along each direction."""
+
+    basis: FloatArray  # p × d: the centred predictors times this are the directions
+    effects: FloatArray
+    filters: FloatArray  # models × d
+
+
+class Held(NamedTuple):
+    """Rows that a fit has not seen, in any form that has their cross products."""
+
+    x: FloatArray  # centred as the fit's own rows were, with a total weight of 1
+    weight: float  # what that total was
+    mean: FloatArray  # the prediction of them that uses no column
+    whole: Problem  # of these rows and the fit's together
+
+
+def free_directions(
+    part: Problem, columns: IntArray, ends: IntArray, held: Held
+) -> tuple[IntArray, FloatArray]:
+    """The places among ``columns``, whose problem is ``part``, of those that only the held rows
+    tell from the earlier ones; and the unit direction in which each lets the predictions move
+    while the fit stays as good. The terms end at ``ends``."""
+    aliased = np.isnan(part.slopes)
+    if part.interpolates:  # later terms lack only rows, and must not rescue such a fit
+        last_kept = np.flatnonzero(~aliased).max(initial=-1)
+        aliased[ends[ends > last_kept][0] :] = False
+    lost = np.flatnonzero(aliased & ~np.isnan(held.whole.subset(columns).slopes))
+    whitener, reduced, _, noise, _ = part.geometry
+    x = held.x[:, columns]
+    moves = x[:, lost] - x @ whitener @ reduced[:, lost]
+    real = norm(moves, axis=0) * held.weight**0.5 > noise[lost]
+    directions = np.linalg.qr(moves[:, real])[0]
+    return lost[real][: directions.shape[1]], directions
+
+
+class Models:
+    """Attributes have an entry for each model, after the batch axis if they vary over it."""
+
+    title: str
+    picks_columns = True
+    nested = False
+    fixed_order = False  # whether the order owes nothing to y
+    stands_in = False  # whether one of them may give the noise when the full model is saturated
+    ends_in_choice = False  # whether they are the steps to one chosen model
+    by_rank = False  # whether they are listed best first, and so match others by position
+    noise: Noise | None = None  # if the search had to settle it
+    penalty: FloatArray | None = None
+    bounds: FloatArray | None = None  # on the residual lengths, if a search was cut short
+
+    size: IntArray
+    df: FloatArray
+    residual: FloatArray  # the root of the RSS
+    slopes: FloatArray
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def slopes_at(self, index: PerMember) -> FloatArray:
+        """Each member's slopes in its own model."""
+        slopes: FloatArray = self.slopes[index]
+        return slopes
+
+    def predictions(self, held: Held) -> FloatArray:
+        """Models × rows. Of equally good least-squares fits, that nearest to ``held.mean``."""
+        return self.slopes @ held.x.T
+
+    def columns_at(self, index: int) -> IntArray | None:
+        """The columns in a model, if it is the least-squares fit of some."""
+        return None
+
+    def used_at(self, index: int) -> IntArray:
+        columns = self.columns_at(index)
+        return np.flatnonzero(self.slopes[index]) if columns is None else columns
+
+    @property
+    def noise_df(self) -> FloatArray:
+        """The variance of the fitted values, in units of the noise's."""
+        return self.df
+
+    @property
+    def effective_df(self) -> FloatArray:
+        """What the models really spend, whatever ``df`` was asked to count."""
+        return self.df
+
+    @property
+    def step_df(self) -> FloatArray:
+        return np.diff(self.df, axis=-1)
+
+    def smoother(self) -> Smoother | None:
+        return None
+
+    def leave_one_out(self) -> Smoother | None:
+        """The closed form, if there is one."""
+        return None
+
+    def matching(self, other: "Models") -> IntArray:
+        """For each of the other's models, the one here that stands for it: the same penalty, or the
+        same size and place within that size. Failing that, the last of a smaller size."""
+        places = np.arange(len(other.size))
+        if self.penalty is not None or self.by_rank:
+            return np.minimum(places, len(self.size) - 1)
+        ours, theirs = np.argsort(self.size, kind="stable"), np.argsort(other.size, kind="stable")
+        sizes, wanted = self.size[ours], other.size[theirs]
+        last = np.maximum(sizes.searchsorted(wanted, "right") - 1, 0)
+        repeat = np.empty_like(places)
+        repeat[theirs] = ours[
+            np.minimum(sizes.searchsorted(wanted) + places - wanted.searchsorted(wanted), last)
+        ]
+        return repeat
+
+
+def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
+    """The length of ``floor`` with the effects from each place on, and then with none."""
+    unit = along(unit_of(np.hypot(norm(effects), floor)))
+    tails: FloatArray = (
+        np.sqrt(np.cumsum((prepend(floor, effects[..., ::-1]) / unit) ** 2, axis=-1))[..., ::-1]
+        * unit
+    )
+    return tails
+
+
+def running_slopes(basis: FloatArray, effects: FloatArray) -> FloatArray:
+    """(..., 1 + d, p): the slopes along none of the directions, the first, the first two, ..."""
+    d = effects.shape[-1]
+    slopes: FloatArray = (np.tri(d + 1, d, -1) * effects[..., None, :]) @ transposed(basis)
+    return slopes
+
+
+class Sweep(Models):
+    """The least-squares fits on the first ``size`` of some columns, in a given order."""
+
+    nested = True
+
+    def __init__(
+        self, problem: Problem, order: IntArray, size: IntArray, title: str, fixed_order: bool
+    ) -> None:
+        super().__init__(problem)
+        self.order, self.size, self.title = order, size, title
+        self.fixed_order = self.stands_in = fixed_order
+        self.part = part = problem.subset(order)
+        effects = part.geometry.effects
+        self.ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1)).astype(np.int64)[
+            ..., size
+        ]
+        present = along(problem.nobs > 0)
+        self.df = np.where(present, self.ranks + float(problem.intercept), np.nan)
+        residual = np.take_along_axis(tail_norms(effects, part.residual), self.ranks, axis=-1)
+        self.residual = np.where(present, part.without_rounding(residual), np.nan)
+
+    def _in_all_columns(self, slopes: FloatArray) -> FloatArray:
+        return scattered(slopes, self.order, self.problem.factor.predictors)
+
+    @lazy
+    def slopes(self) -> FloatArray:
+        check_memory(3 * self.ranks.size * self.problem.factor.predictors, "coef", "Pass max_size.")
+        running = running_slopes(self.part.geometry.whitener, self.part.geometry.effects)
+        slopes = self._in_all_columns(np.take_along_axis(running, self.ranks[..., None], axis=-2))
+        return np.where(np.isnan(self.df)[..., None], np.nan, slopes)
+
+    def slopes_at(self, index: PerMember) -> FloatArray:
+        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        inside = np.arange(effects.shape[-1]) < np.asarray(pick(self.ranks, index))[..., None]
+        return self._in_all_columns(times(whitener, effects * inside))
+
+    def predictions(self, held: Held) -> FloatArray:
+        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        values = running_slopes(held.x[:, self.order] @ whitener, effects)[self.ranks]
+        if self.part.any_aliased:
+            places, free = free_directions(self.part, self.order, self.size, held)
+            values -= ((values - held.mean) @ free * (places < self.size[:, None])) @ free.T
+        return values
+
+    def columns_at(self, index: int) -> IntArray:
+        return np.sort(self.order[: self.size[index]])
+
+    def smoother(self) -> Smoother | None:
+        if not self.fixed_order:
+            return None
+        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        return Smoother(
+            self._in_all_columns(whitener.T).T,
+            effects,
+            (np.arange(len(effects)) < self.ranks[:, None]).astype(float),
+        )
+
+    def leave_one_out(self) -> Smoother | None:
+        return self.smoother()
+
+
+def column_scales(problem: Problem, standardise: bool) -> FloatArray:
+    """What to multiply the columns by: 1, or that which gives them a variance of 1. It is 0 for one
+    that is constant, to rounding, beside an intercept."""
+    source = problem.source
+    lengths = problem.lengths if problem.intercept else norm(source.root, axis=-2)
+    varies = source.x_part(lengths - problem.rounding_of(source, lengths)) > 0
+    # Without an intercept a constant column counts, and is scaled by its own size.
+    lengths = np.where(
+        varies, source.x_part(lengths), 0 if problem.intercept else source.x_part(problem.lengths)
+    )
+    with quietly():
+        scales = np.where(lengths > 0, source.weight**0.5 / lengths if standardise else 1.0, 0.0)
+    if not np.isfinite(scales).all():
+        raise ValueError("A column varies by too little to be scaled in a float64. Rescale it.")
+    return scales
+
+
+def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, float]:
+    """A matrix and a vector with the same least-squares problem, and the residual length that lies
+    outside them."""
+    factor = problem.factor
+    if factor.depth <= factor.predictors:  # finding the rank would cost more than it saves
+        return factor.x_part(factor.root), factor.y_part(factor.root) * (problem.total > 0), 0.0
+    pivoted, order = problem.pivoted
+    geometry, rank = pivoted.geometry, int(pivoted.rank)
+    related = pivoted.explained > 16 * EPSILON * problem.total
+    matrix = (
+        geometry.reduced[:rank] if pivoted is problem else geometry.reduced[:rank, order.argsort()]
+    )
+    return matrix, geometry.effects[:rank] * related, pivoted.residual

@@ -1,0 +1,196 @@
+"""Applies a model, or each member of a batch, to rows."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from lmfast.core import _lmcore
+from lmfast.core.errors import check_choice
+from lmfast.core.numerics import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    doubles,
+    integers,
+    prepend,
+    quietly,
+    scattered,
+    transposed,
+)
+from lmfast.core.problem import Problem, blank, is_estimable
+from lmfast.core.runtime import check_memory
+from lmfast.data.design import Design
+from lmfast.data.keys import Keys, recode
+from lmfast.data.read import Data, Missing, read_new
+from lmfast.data.rows import Rows
+
+
+class Application:
+    """Rows, matched to a problem's columns and members.
+
+    Outputs have an entry for each row. For a batch of responses they have a column for each member;
+    for other batches each row goes to its own member, or to its own for each response.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        design: Design,
+        keys: Keys | None,
+        X: Data,
+        y: Data = None,
+        *,
+        response: bool = False,
+        by: Data = None,
+        missing: Missing,
+    ) -> None:
+        check_choice("missing", missing, ("raise", "drop"))
+        self.problem = problem
+        self.responses = None if keys is None else keys.responses
+        self.rows: Rows = read_new(design, X, y, response=response, keys=self.responses)
+        self.rows.drop, self.rows.threads = missing == "drop", problem.threads
+        self.by_row = keys is not None and keys.kind != "response"
+        self.owners: IntArray | None = None
+        if keys is not None and keys.groups is not None:
+            self.owners = self._find_owners(keys.groups, by)
+            if self.responses is not None:
+                count = len(self.responses)
+                self.owners = np.maximum(count * self.owners[:, None] + np.arange(count), -1)
+        elif by is not None:
+            raise ValueError("by= is for a batch that was fitted with by=.")
+        elif keys is not None and self.by_row and self.rows.count != len(keys):
+            raise ValueError(
+                f"X has {self.rows.count} rows, but a rolling fit needs one for each of its "
+                f"{len(keys)} members."
+            )
+        expected = None if self.responses is None else len(self.responses)
+        given = None if self.rows.responses is None else len(self.rows.responses)
+        if response and given != expected:
+            raise ValueError(
+                f"y must have {'one dimension' if expected is None else f'{expected} columns'}, as "
+                "in the fit."
+            )
+
+    def _find_owners(self, keys: Keys, by: Data) -> IntArray:
+        frame = self.rows.frame
+        if by is None and (frame is None or not all(name in frame for name in keys.names)):
+            raise ValueError(
+                "A batch of groups needs by=, to send each row to its own group's fit."
+            )
+        codes, theirs = self.rows.key_codes(keys.names if by is None else by)
+        owners = recode(codes, keys.places_of(theirs.in_order_of(keys.names)))
+        if (unknown := (owners < 0) & (codes >= 0)).any():
+            row = int(unknown.argmax())
+            key = theirs.labels[codes[row] :][:1].tolist()[0]
+            raise ValueError(
+                f"by has the key {key!r} at row {row}, which no member of the fit has."
+            )
+        return owners
+
+    def each(self, value: PerMember) -> Any:
+        """A per-member value, shaped to broadcast against the outputs."""
+        if self.owners is None:
+            return value
+        return np.append(np.broadcast_to(value, self.problem.factor.shape), np.nan)[self.owners]
+
+    def dot(self, vector: FloatArray) -> FloatArray:
+        """The centred rows times a vector of shape (..., 1 + p), in which NaN counts as 0."""
+        factor, rows = self.problem.factor, self.rows.predictors()
+        if self.by_row:
+            slopes = doubles(vector[:, 1:].T)
+            owners = (
+                [None] if self.owners is None else [*map(integers, np.atleast_2d(self.owners.T))]
+            )
+            out = np.empty((len(owners), rows.count))
+            for places, values in zip(owners, out, strict=True):
+                _lmcore.project_members(rows, factor, slopes, places, values)
+            shaped: FloatArray = out[0] if self.responses is None else out.T
+            shaped += self.each(vector[:, 0])
+            return shaped
+        vectors = np.atleast_2d(np.where(np.isnan(vector), 0, vector))
+        check_memory(rows.count * len(vectors), "The result", "Pass fewer rows at a time.")
+        high, low = (np.atleast_2d(factor.x_part(part)) for part in (factor.high, factor.low))
+        centre = high[np.argmax(factor.weight)]
+        with quietly():
+            vectors[:, 0] += (((centre - high) - low) * vectors[:, 1:]).sum(axis=1)
+        out = rows.project(centre, vectors.T)
+        return out.T if vector.ndim == 2 else out[0]
+
+    def lengths(self, matrix: FloatArray) -> FloatArray:
+        """The length of the centred rows times a matrix of shape (..., 1 + p, columns)."""
+        if matrix.ndim == 3:
+            columns = (self.dot(column) ** 2 for column in np.moveaxis(matrix, -1, 0))
+            return doubles(np.sqrt(functools.reduce(np.add, columns)))
+        lengths: FloatArray = np.sqrt(self.map(matrix, kept=0)[0])
+        return lengths[:, None] if self.problem.factor.shared else lengths
+
+    def map(self, matrix: FloatArray, kept: int | None = None) -> FloatArray:
+        """As ``Rows.project``, for a problem with one design."""
+        return project_centred(self.problem, self.rows.predictors(), matrix, kept)
+
+    def columns(self) -> FloatArray:
+        """p × rows: the predictors' values."""
+        p = self.problem.factor.predictors
+        return self.rows.predictors().project(np.zeros(p), np.eye(1 + p, p, -1))
+
+    def _probe(self, probe: FloatArray) -> FloatArray:
+        """As ``dot``, but about each member's own mean: a probe magnifies any other's rounding."""
+        factor = self.problem.factor
+        if self.by_row or factor.members is None:
+            return self.dot(probe)
+        parts = zip(self.columns(), factor.high.T, factor.low.T, probe.T[1:], strict=False)
+        return doubles(sum((x[:, None] - high - low) * v for x, high, low, v in parts))
+
+    def inestimable(self, columns: IntArray | None = None) -> BoolArray:
+        """Where a row's value depends on which was left out of these columns (by default all)."""
+        problem = self.problem if columns is None else self.problem.subset(columns)
+        if not problem.any_aliased:
+            return np.array(False)
+        probe, coordinates = problem.null_probe, problem.coordinates
+        if columns is not None:
+            places, size = np.append(0, 1 + columns), 1 + self.problem.factor.predictors
+            probe = scattered(probe, places, size)
+            coordinates = transposed(scattered(transposed(coordinates), places, size))
+        with quietly():
+            probes, spreads = self._probe(probe), self.lengths(coordinates)
+        return ~is_estimable(probes.reshape(spreads.shape), spreads)
+
+    def estimable_deviations(self) -> FloatArray:
+        """Those of the least-squares fit."""
+        return blank(self.deviations(self.problem.slopes), self.inestimable(), "predictions")
+
+    def deviations(self, slopes: FloatArray) -> FloatArray:
+        """The predictions, less the response's mean."""
+        values = self.dot(prepend(0, slopes))
+        empty = self.problem.factor.weight == 0
+        return values + self.each(np.where(empty, np.nan, 0)) if empty.any() else values
+
+    def fitted(self, deviations: FloatArray) -> FloatArray:
+        """Overwrites the deviations."""
+        deviations += self.each(self.problem.mean_y)
+        return deviations
+
+    def residuals(self, deviations: FloatArray) -> FloatArray:
+        factor = self.problem.factor
+        residuals: FloatArray = self.rows.y_values() - self.each(factor.y_part(factor.high))
+        residuals -= self.each(factor.y_part(factor.low))
+        residuals -= deviations
+        return residuals
+
+
+def centred_map(problem: Problem, matrix: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The centre and the matrix that make the core apply ``matrix`` to exactly centred rows. It has
+    a row for the constant, for each predictor, and perhaps for the response."""
+    columns = len(matrix) - 1
+    shifted = matrix.copy()
+    with quietly():
+        shifted[0] -= problem.factor.low[:columns] @ matrix[1:]
+    return doubles(problem.factor.high[:columns]), shifted
+
+
+def project_centred(
+    problem: Problem, rows: Rows, matrix: FloatArray, kept: int | None = None
+) -> FloatArray:
+    return rows.project(*centred_map(problem, matrix), kept)

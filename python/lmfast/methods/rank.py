@@ -1,0 +1,58 @@
+"""Tells the user when columns are aliased, or members of a batch are degenerate."""
+
+import numpy as np
+
+from lmfast.core.errors import RankWarning, listed, warn
+from lmfast.core.numerics import EPSILON, AnyArray, PerMember
+from lmfast.core.problem import Problem
+from lmfast.data.design import Design
+
+_STATUSES = np.array(["empty", "saturated", "aliased", "exact", "ok"])
+
+
+def status_of(problem: Problem) -> PerMember:
+    tests = [
+        problem.nobs == 0,
+        problem.df_resid == 0,
+        problem.has_aliased,
+        problem.residual == 0,
+    ]
+    status = _STATUSES[np.select(tests, range(4), 4)]
+    return status if status.ndim else str(status)
+
+
+def count_statuses(status: AnyArray) -> str:
+    counts = ((name, np.count_nonzero(status == name)) for name in _STATUSES[::-1])
+    return ", ".join(f"{count:,} {name}" for name, count in counts if count)
+
+
+def warn_of_aliasing(
+    problem: Problem, design: Design, outcome: str = "Their coefficients are NaN."
+) -> None:
+    """``design`` may have further columns after the problem's."""
+    short = problem.has_aliased
+    if problem.factor.shape:
+        if count := np.count_nonzero(short & (problem.nobs > 0)):
+            warn(
+                f"{count:,} of {short.size:,} fits have aliased columns (status: "
+                f"{count_statuses(status_of(problem))}). {outcome}",
+                RankWarning,
+            )
+    elif short:
+        names = listed(design.names[j] for j in np.flatnonzero(np.isnan(problem.slopes)))
+        message = f"Aliased columns, which add nothing to those before them: {names}. {outcome}"
+        if problem.df_resid == 0:
+            message += f" There are only {problem.nobs:,.0f} rows."
+        elif (problem.roundoff > EPSILON).any():
+            as_doubles = Problem(
+                problem.source,
+                np.full_like(problem.roundoff, EPSILON),
+                problem.intercept,
+                problem.tol,
+            )
+            if as_doubles.rank > problem.rank:
+                message += (
+                    " What is left of some is within the rounding of float32 or float16 storage;"
+                    " pass float64 data to keep them."
+                )
+        warn(message, RankWarning)

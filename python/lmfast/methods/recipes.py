@@ -1,0 +1,220 @@
+"""Each method with its arguments checked, ready to run on all the rows, a fold or a simulation."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, get_args
+
+import numpy as np
+
+from lmfast.core.errors import check_choice, check_count, check_flag, check_number
+from lmfast.core.numerics import integers
+from lmfast.core.problem import Problem
+from lmfast.data.design import Design, as_list
+from lmfast.methods import components, penalised, subsets
+from lmfast.methods.choice import Choice
+from lmfast.methods.models import Models, Noise, Sweep, column_scales
+from lmfast.methods.noise import full_model_noise, noise_at
+from lmfast.methods.rules import Rule, untrusted
+
+_SCORED = ("cp", "aic", "bic", "gcv", "adj_r2")
+
+
+class Recipe:
+    rule: Rule = "cp"
+
+    def make(self, problem: Problem, bound: "Bound", like: Models | None) -> Models:
+        """``like`` is the path on all the rows, if this is a fold or a replicate."""
+        raise NotImplementedError
+
+    def expect(self, runs: int) -> None:
+        """Says how many times ``make`` is going to be called."""
+
+
+@dataclasses.dataclass
+class Bound:
+    """A recipe, with what it needs to know of the design and the noise."""
+
+    recipe: Recipe
+    design: Design
+    noise_from: tuple[float | None, int | None]
+    leaves_one_out: bool = False
+
+    def __call__(self, problem: Problem, like: Models | None) -> Models:
+        return self.recipe.make(problem, self, like)
+
+
+def _read_size(max_size: int | None) -> int | None:
+    return None if max_size is None else check_count("max_size", max_size)
+
+
+class CpSweep(Recipe):
+    def __init__(self, max_size: int | None = None) -> None:
+        self.max_size = _read_size(max_size)
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        groups = bound.design.groups
+        order = (
+            np.arange(problem.factor.predictors)
+            if groups is None
+            else integers([j for term in groups for j in term.columns])
+        )
+        sizes = (
+            np.arange(len(order) + 1)
+            if groups is None
+            else np.cumsum([0, *(len(term.columns) for term in groups)])
+        )
+        sizes = sizes if self.max_size is None else sizes[sizes <= self.max_size]
+        return Sweep(problem, order[: sizes[-1]], sizes, "Cp sweep", fixed_order=True)
+
+
+class Pcr(Recipe):
+    def __init__(self, max_size: int | None = None, scale: bool = True) -> None:
+        self.max_size, self.scale = _read_size(max_size), check_flag("scale", scale)
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        return components.Pcr(problem, self.max_size, self.scale)
+
+
+class Pls(Pcr):
+    def __init__(
+        self, max_size: int | None = None, scale: bool = True, df_method: str = "effective"
+    ) -> None:
+        super().__init__(max_size, scale)
+        check_choice("df_method", df_method, ("effective", "nominal"))
+        self.effective = df_method == "effective"
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        return components.Pls(problem, self.max_size, self.scale, self.effective)
+
+
+class Lasso(Recipe):
+    def __init__(self, penalties: Any = None, scale: bool = True) -> None:
+        self.penalties, self.scale = penalised.read_penalties(penalties), check_flag("scale", scale)
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        return penalised.Lasso(
+            problem, self.penalties if like is None else like.penalty, self.scale
+        )
+
+
+class Ridge(Lasso):
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        whole = like.problem if like is not None and bound.leaves_one_out else problem
+        penalties = self.penalties if like is None else like.penalty
+        return penalised.Ridge(problem, penalties, column_scales(whole, self.scale))
+
+
+class _Search(Recipe):
+    def __init__(self, force: Iterable[str | int], max_size: int | None) -> None:
+        self.force = as_list(() if force is None else force, "force")
+        self.max_size = _read_size(max_size)
+
+    def of_size(self, problem: Problem, design: Design, size: int) -> Models:
+        """The models up to a size, from which ``sigma2_at`` takes the noise."""
+        raise NotImplementedError
+
+    def choice(
+        self, problem: Problem, bound: Bound, rule: str, needed: bool, like: Models | None
+    ) -> tuple[Choice, Noise | None]:
+        """With models competing by ``rule``. If that cannot be trusted but is not ``needed``, they
+        compete by their residual mean squares."""
+        choice = Choice(problem, bound.design, self.force, self.max_size)
+        sigma2, sigma2_at = bound.noise_from
+        noise = None
+        if needed and sigma2_at is not None:
+            noise = noise_at(self.of_size(problem, bound.design, sigma2_at), sigma2_at)
+        elif rule == "cp" and (needed or choice.widths.max(initial=1) > 1):
+            noise = full_model_noise(problem, sigma2)
+        sigma = np.nan if noise is None else noise.sigma
+        if rule == "cp":
+            trusted = not np.isnan(sigma)
+        else:
+            trusted = rule in _SCORED and (not needed or not problem.interpolates)
+        if needed and not trusted:
+            if like is not None:
+                raise ValueError(
+                    f"A training set has too few rows for the rule {rule!r}. "
+                    "Use more folds in cv, or give sigma2."
+                )
+            raise untrusted(rule)
+        choice.rank_by(rule if trusted else "adj_r2", sigma)
+        return choice, noise if needed else None
+
+
+class Stepwise(_Search):
+    def __init__(
+        self,
+        direction: str = "forward",
+        force: Iterable[str | int] = (),
+        max_size: int | None = None,
+        rule: Rule = "cp",
+    ) -> None:
+        super().__init__(force, max_size)
+        check_choice("direction", direction, ("forward", "backward", "both"))
+        check_choice("rule", rule, _SCORED if direction == "both" else get_args(Rule))
+        self.direction, self.rule = direction, rule
+
+    def of_size(self, problem: Problem, design: Design, size: int) -> Models:
+        return Bound(Stepwise("forward", self.force, size), design, (None, None))(problem, None)
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        if (
+            self.direction == "backward"
+            and like is None
+            and problem.any_aliased
+            and problem.df_resid == 0
+        ):
+            raise ValueError(
+                'direction="backward" starts from the full model, which has more columns than '
+                'the rows can fit. Use "forward".'
+            )
+        choice, noise = self.choice(problem, bound, self.rule, self.direction == "both", like)
+        models = subsets.step(problem, choice, self.direction)
+        models.noise = noise
+        return models
+
+
+class BestSubsets(_Search):
+    stopped = False
+
+    def __init__(
+        self,
+        max_size: int | None = None,
+        keep: int = 1,
+        force: Iterable[str | int] = (),
+        best_by: Rule | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        super().__init__(force, max_size)
+        if best_by is not None:
+            check_choice("best_by", best_by, ("cp", "aic", "bic"))
+        self.keep, self.best_by, self.rule = check_count("keep", keep, 1), best_by, best_by or "cp"
+        unlimited = time_limit in (None, math.inf)
+        self.budget = subsets.Budget(
+            math.inf if unlimited else check_number("time_limit", time_limit, zero=True)
+        )
+
+    def expect(self, runs: int) -> None:
+        self.budget.searches = runs
+
+    def of_size(self, problem: Problem, design: Design, size: int) -> Models:
+        up_to_size = BestSubsets(size, force=self.force)
+        up_to_size.budget = self.budget
+        self.budget.searches += 1
+        models = Bound(up_to_size, design, (None, None))(problem, None)
+        self.stopped |= up_to_size.stopped
+        return models
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
+        overall = self.best_by is not None
+        choice, noise = self.choice(problem, bound, self.rule, overall, like)
+        models = subsets.search(problem, choice, self.keep, overall, self.budget)
+        if like is not None and self.budget.for_steps() < 0:
+            raise ValueError(
+                "time_limit is for the whole call, and is too short even for stepwise selection in "
+                "each fold or replicate. Raise it, or use fewer of those."
+            )
+        self.stopped |= models.bounds is not None
+        models.noise = noise
+        return models

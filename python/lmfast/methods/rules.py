@@ -1,0 +1,13 @@
+"""The names of the rules by which a model is chosen."""
+
+from typing import Literal, TypeAlias
+
+Rule: TypeAlias = Literal["cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1"]
+
+
+def untrusted(rule: str) -> ValueError:
+    return ValueError(
+        f"The rule {rule!r} cannot be trusted here: "
+        "the full model is saturated, and so leaves no estimate of the noise. "
+        'Pass cv= to cross-validate a whole path, or give sigma2= (or sigma2_at=) and use "cp".'
+    )

@@ -1,0 +1,127 @@
+"""Stepwise and exact searches among subsets of the terms."""
+
+import math
+import time
+
+import numpy as np
+
+from lmfast.core import _lmcore
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import BoolArray, FloatArray, IntArray, integers
+from lmfast.core.problem import Problem
+from lmfast.core.runtime import affordable_threads, check_memory
+from lmfast.methods.choice import Choice
+from lmfast.methods.models import Held, Models, Sweep, free_directions
+
+# A search that is stopped falls back on stepwise selection, which may overrun by this many seconds.
+_GRACE = 1.0
+
+
+class Budget:
+    """A call's ``time_limit``, which its ``searches`` share."""
+
+    def __init__(self, seconds: float) -> None:
+        self.deadline, self.searches = time.monotonic() + seconds, 1
+
+    def for_steps(self) -> float:
+        return self.deadline + _GRACE - time.monotonic()
+
+    def for_search(self) -> float:
+        """An equal share of what is left."""
+        self.searches -= 1
+        return max(self.deadline - time.monotonic(), 0) / max(self.searches + 1, 1)
+
+
+class Subsets(Models):
+    """The least-squares fits of models that are given as a flag for each term."""
+
+    def __init__(
+        self, problem: Problem, choice: Choice, flags: BoolArray, fits: FloatArray, title: str
+    ) -> None:
+        super().__init__(problem)
+        self.choice, self.flags, self.title = choice, flags, title
+        self.size = flags @ choice.widths
+        self.df = fits[:, 0] + problem.intercept
+        self.residual = fits[:, 1].copy()
+        self.slopes = fits[:, 2 + np.argsort(choice.order)]
+
+    @lazy
+    def columns(self) -> BoolArray:
+        """Models × p: which are in."""
+        return np.repeat(self.flags, self.choice.widths, axis=1)[:, np.argsort(self.choice.order)]
+
+    def columns_at(self, index: int) -> IntArray:
+        return np.flatnonzero(self.columns[index])
+
+    def predictions(self, held: Held) -> FloatArray:
+        values = super().predictions(held)
+        deficient = np.flatnonzero(self.df < self.size + self.problem.intercept)
+        if len(deficient) and self.problem.rank < held.whole.rank:
+            for index in deficient.tolist():
+                columns = self.choice.columns_of(self.flags[index])
+                ends = np.cumsum(self.choice.widths[self.flags[index]])
+                _, free = free_directions(self.problem.subset(columns), columns, ends, held)
+                values[index] -= free @ ((values[index] - held.mean) @ free)
+        return values
+
+
+def _moves(choice: Choice, direction: str, seconds: float = math.inf) -> IntArray:
+    moves = np.empty(len(choice.forced) * (50 if direction == "both" else 1), np.int64)
+    return moves[: _lmcore.stepwise(choice, direction, seconds, moves)]
+
+
+def _visited(choice: Choice, moves: IntArray) -> BoolArray:
+    """The models on a walk from the forced terms."""
+    toggles = np.vstack([choice.forced, moves[:, None] == np.arange(len(choice.forced))])
+    return np.ascontiguousarray(np.logical_xor.accumulate(toggles))
+
+
+def _nested(problem: Problem, choice: Choice, entering: IntArray, title: str) -> Sweep:
+    sizes = np.cumsum(integers([choice.widths @ choice.forced, *choice.widths[entering]]))
+    sizes = sizes[sizes <= choice.max_size]
+    order = np.concatenate([choice.columns_of(choice.forced), choice.columns_of(entering)])
+    return Sweep(problem, order[: sizes[-1]], sizes, title, fixed_order=False)
+
+
+def step(problem: Problem, choice: Choice, direction: str) -> Models:
+    moves = _moves(choice, direction)
+    if direction != "both":
+        entering = moves if direction == "forward" else moves[::-1]
+        return _nested(problem, choice, entering, f"{direction.capitalize()} selection")
+    flags = _visited(choice, moves)
+    fits = np.empty((len(flags), 2 + len(choice.order)))
+    _lmcore.fit_subsets(choice, flags, fits)
+    walk = Subsets(problem, choice, flags, fits, "Stepwise selection, both ways")
+    walk.ends_in_choice = True
+    return walk
+
+
+def search(problem: Problem, choice: Choice, keep: int, overall: bool, budget: Budget) -> Models:
+    """The best of each size, or ``overall`` by the choice's rule, starting from stepwise's."""
+    terms, p = len(choice.forced), len(choice.order)
+    keep = min(keep, 2 ** min(terms, 30))
+    room = keep * (1 if overall else choice.max_size + 1)
+    check_memory(room * (4 * p + 8), f"{room:,} models", "Lower keep or max_size.")
+    square = p * problem.factor.depth
+    threads = affordable_threads(problem.threads, 4 * square, 8 * square, "The search")
+
+    moves = _moves(choice, "both" if overall else "forward", budget.for_steps())
+    seeds = _visited(choice, moves)[-1 if overall else 0 :]
+    flags, fits = np.empty((room, terms), bool), np.empty((room, 2 + p))
+    bounds, rivals = np.empty(choice.max_size + 1), choice if overall else choice.by_size()
+    count, complete = _lmcore.best_subsets(
+        rivals, keep, budget.for_search(), seeds, flags, fits, bounds, threads
+    )
+    if count:
+        models: Models = Subsets(
+            problem, rivals, flags[:count].copy(), fits[:count], "Best subsets"
+        )
+    else:
+        models = _nested(problem, choice, moves, "Best subsets")
+        models.nested = False
+    models.by_rank = overall
+    if not complete:
+        # A model's place can be taken only by a subset that was left unexamined.
+        unexamined = np.sqrt(bounds[models.size]) * problem.total
+        models.bounds = np.minimum(unexamined, models.residual)
+    return models

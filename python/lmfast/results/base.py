@@ -1,0 +1,155 @@
+"""What results share: they print as tables, and may have a batch axis."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from lmfast.core.frozen import Frozen
+from lmfast.core.numerics import AnyArray, BoolArray, PerMember
+from lmfast.data.keys import Keys
+from lmfast.report.saved import Saved
+from lmfast.report.table import Table
+
+
+class Result(Saved, Frozen):
+    def table(self) -> Table:
+        """The result's numbers, as a ``Table``."""
+        raise NotImplementedError
+
+    def _printout(self) -> Table:
+        return self.table()
+
+    def __repr__(self) -> str:
+        return repr(self._printout())
+
+    def _repr_html_(self) -> str:
+        return self._printout()._repr_html_()
+
+
+class Batchable(Result):
+    """One result, or a batch of them along a leading axis."""
+
+    _keys: Keys | None
+
+    def _member(self, index: int) -> Self:
+        raise NotImplementedError
+
+    def _batch_keys(self) -> Keys:
+        if self._keys is None:
+            raise TypeError(f"This is a single {type(self).__name__}, not a batch of them.")
+        return self._keys
+
+    @property
+    def keys(self) -> Any:
+        """The label of each member of a batch, as an array; None for a single result.
+
+        Compound keys are a structured array.
+        """
+        return None if self._keys is None else self._keys.labels
+
+    def get(self, key: object) -> Self:
+        """The member of a batch that has this key. Raises ``KeyError`` if none has."""
+        return self._member(self._batch_keys().find(key))
+
+    def __len__(self) -> int:
+        return len(self._batch_keys())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int) -> Self:
+        return self._member(position(index, len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        try:
+            return self._batch_keys().find(key) >= 0
+        except KeyError:
+            return False
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self._member, range(len(self)))
+
+
+def position(index: Any, count: int) -> int:
+    try:
+        place = operator.index(index)
+    except TypeError:
+        raise TypeError(
+            f"Index by position, not with {index!r}. For a key, use .get(key)."
+        ) from None
+    if not -count <= place < count:
+        raise IndexError(f"Position {place} is out of range: there are {count}.")
+    return place % count
+
+
+def counted(value: PerMember) -> PerMember:
+    """A count that the core holds as a double."""
+    return value.astype(np.int64)
+
+
+def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray]:
+    """Columns that broadcast to (members, entries), as a row for each pair, led by the keys."""
+    arrays = np.broadcast_arrays(*map(np.asarray, columns.values()))
+    flat = {name: np.ravel(array) for name, array in zip(columns, arrays, strict=True)}
+    if keys is None:
+        return flat
+    each = arrays[0].shape[1] if arrays[0].ndim > 1 else 1
+    return _joined(
+        ((name, np.repeat(key, each)) for name, key in zip(keys.names, keys.columns, strict=True)),
+        flat,
+    )
+
+
+def widened(
+    keys: Keys | None,
+    entries: Iterable[object],
+    parts: Mapping[str, AnyArray],
+    overall: Mapping[str, Any],
+) -> dict[str, AnyArray]:
+    """A row for each member: its keys, a column for each entry of each part, and then ``overall``.
+    A part's name is a pattern for the entries' names."""
+    ours, listing = stacked(keys, overall), list(entries)
+    theirs = (
+        (pattern.format(entry), np.atleast_2d(values)[:, j])
+        for pattern, values in parts.items()
+        for j, entry in enumerate(listing)
+    )
+    return {name: ours[name] for name in ours if name not in overall} | _joined(theirs, ours)
+
+
+def coefficient_table(
+    keys: Keys | None,
+    names: AnyArray,
+    estimable: BoolArray,
+    parts: Mapping[str, AnyArray],
+    overall: Mapping[str, Any],
+    title: str,
+    notes: Sequence[str],
+) -> Table:
+    """As ``widened``, where the first part is coefficients. Those that are not estimable print in
+    parentheses."""
+    columns, first = (
+        widened(keys, names, parts, overall),
+        len(keys.names) if keys is not None else 0,
+    )
+    flags = dict(zip(list(columns)[first:], np.atleast_2d(estimable).T, strict=False))
+    if any((~flags[name] & ~np.isnan(columns[name])).any() for name in flags):
+        notes = [
+            *notes,
+            "In parentheses: not estimable, since it depends on which aliased column was left out.",
+        ]
+    return Table(columns, title, notes, estimable=flags)
+
+
+def _joined(
+    theirs: Iterable[tuple[str, AnyArray]], ours: dict[str, AnyArray]
+) -> dict[str, AnyArray]:
+    """Users' columns and then ours. One of theirs whose name is taken gains an underscore."""
+    renamed = {}
+    for name, column in theirs:
+        while name in ours or name in renamed:
+            name += "_"
+        renamed[name] = column
+    return renamed | ours

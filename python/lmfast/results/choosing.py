@@ -1,0 +1,107 @@
+"""How each rule chooses a model from a path."""
+
+from typing import get_args
+
+import numpy as np
+
+from lmfast.core.errors import SelectionWarning, check_choice, warn
+from lmfast.core.numerics import BoolArray, FloatArray, PerMember, along, pick, quietly, where
+from lmfast.methods.rules import Rule, untrusted
+from lmfast.results.path_statistics import PathStatistics
+
+NEED_NOISE, NEED_RESIDUALS = ("cp", "cp<=df", "f<1"), ("aic", "bic", "gcv", "adj_r2")
+_FEWEST_DF = 5
+
+
+def _lowest(scores: FloatArray) -> BoolArray:
+    scores = np.where(np.isnan(scores), np.inf, scores)
+    best = scores.min(axis=-1, keepdims=True)
+    lowest: BoolArray = (scores == best) | (scores <= best + 1e-13 * abs(best))
+    return lowest & (scores < np.inf)
+
+
+def _acceptable(path: PathStatistics, rule: Rule) -> BoolArray:
+    """The models that the rule would take. The smallest of them is chosen."""
+    if rule in ("cv", "cv1se"):
+        if path._errors is None:
+            raise ValueError(f"The rule {rule!r} needs cross-validation. Make the path with cv=.")
+        mse, se = path._errors.mse, path._errors.se
+        best = _lowest(mse)
+        return (
+            best
+            if rule == "cv"
+            else mse <= along(pick(mse + se, _smallest(path, best))) * (1 + 1e-13)
+        )
+    if rule == "cp<=df":
+        return np.asarray(path.cp <= path.df + 1e-9 + 1e-13 * path._n)
+    if rule == "f<1":
+        if not path._models.nested:
+            raise ValueError(
+                'The rule "f<1" needs a nested path, such as cp_sweep\'s or a forward one.'
+            )
+        # A step that adds no rank has no F, and is passed over.
+        reached = ~np.logical_or.accumulate(path.step_fvalue < 1, axis=-1)
+        return _lowest(
+            np.where(reached, -1.0 * np.cumsum(~np.isnan(path.step_fvalue), axis=-1), np.nan)
+        )
+    if rule == "cp":  # sigma2 times it, which still ranks the models if there is no noise
+        return _lowest(np.hypot(path._residual, along(path._noise.sigma) * np.sqrt(2 * path.df)))
+    if rule == "gcv":
+        return _lowest(path._residual / (path._n - path.df))
+    return _lowest(-path.adj_r2 if rule == "adj_r2" else getattr(path, rule))
+
+
+def _smallest(path: PathStatistics, flags: BoolArray) -> PerMember:
+    """The place of the smallest model that is flagged, or -1."""
+    models = path._models
+    order = np.argsort(models.size if models.penalty is None else -models.penalty, kind="stable")
+    return where(flags.any(axis=-1), order[flags[..., order].argmax(axis=-1)], -1)
+
+
+def judge(path: PathStatistics, rule: Rule) -> tuple[PerMember, PerMember]:
+    """The place of the chosen model, or -1, and whether the choice rests on a weak ``sigma2``."""
+    check_choice("rule", rule, get_args(Rule))
+    problem = path._problem
+    with quietly():
+        index = _smallest(path, _acceptable(path, rule))
+    weak = np.False_
+    if rule not in ("cv", "cv1se"):
+        if rule in NEED_NOISE:
+            index = where(np.isnan(path._noise.sigma), -1, index)
+            weak = (path._noise.df < _FEWEST_DF) | path._noise.fallback
+        elif rule in NEED_RESIDUALS:
+            index = where(problem.interpolates, -1, index)
+        fits = path._residual == 0
+        if fits.any():  # a model that spends all but a fraction of the rows fits anything
+            rows = along(where(problem.interpolates, problem.df, problem.nobs))
+            fits &= path._models.effective_df <= rows - 1
+        exact = _smallest(path, fits)
+        index, weak = where(exact >= 0, exact, index), weak & (exact < 0) & (index >= 0)
+    return index, weak
+
+
+def choose(path: PathStatistics, rule: Rule) -> PerMember:
+    """As ``judge``, with its doubts turned into warnings and errors."""
+    index, weak = judge(path, rule)
+    if path._keys is not None:
+        if (lost := np.count_nonzero(index < 0)) + (shaky := np.count_nonzero(weak)):
+            warn(
+                f"Of {index.size:,} members, {lost:,} have no model by {rule!r}, and {shaky:,} "
+                "chose on a weak estimate of sigma2.",
+                SelectionWarning,
+            )
+    elif index < 0:
+        if rule == "cp<=df" and not np.isnan(path._noise.sigma):
+            raise ValueError('No model has Cp <= df. Use the rule "cp", or allow larger models.')
+        raise untrusted(rule)
+    elif weak:
+        cause = (
+            "the full model is saturated, so it comes from a smaller one"
+            if path._noise.fallback
+            else f"it rests on only {path._noise.df:.3g} degrees of freedom"
+        )
+        warn(
+            f"Cp's sigma2 is a weak estimate: {cause}. Give sigma2=, or check the choice with cv=.",
+            SelectionWarning,
+        )
+    return index

@@ -1,0 +1,191 @@
+"""A least-squares fit, or a batch of them."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from lmfast.core.distributions import t_multiple
+from lmfast.core.errors import check_choice
+from lmfast.core.numerics import (
+    FloatArray,
+    along,
+    quietly,
+)
+from lmfast.data.design import labels
+from lmfast.data.read import Data, Missing
+from lmfast.methods import hypotheses
+from lmfast.report.table import Table
+from lmfast.results import fit_tables
+from lmfast.results.anova import anova
+from lmfast.results.base import counted, stacked
+from lmfast.results.diagnostics import Influence
+from lmfast.results.estimates import Estimates
+from lmfast.results.fit_statistics import FitStatistics
+from lmfast.results.ftest import FTest
+from lmfast.results.predictor import Predictor, make_predictor
+
+
+class Fit(FitStatistics):
+    """The result of ``ols`` or ``rolling``.
+
+    Per-coefficient attributes have length k, with the intercept first. In a batch, every attribute
+    but ``names`` has one more leading axis, labelled by ``keys``; ``len(fits)``, ``fits[i]`` and
+    ``fits.get(key)`` give the members.
+    """
+
+    # Rows
+
+    def predict(self, X: Data, *, by: Data = None, missing: Missing | None = None) -> FloatArray:
+        """The fitted mean for each row of ``X``.
+
+        Frames are matched by column name, and arrays by position. A batch of responses gives a
+        column for each. In a batch of groups, ``by`` sends each row to its own group's fit, and in
+        a rolling fit row i goes to member i. ``missing`` defaults to the fit's; a dropped row gets
+        NaN. So, with a ``RankWarning``, does one that depends on which aliased column was left out.
+        """
+        applied = self._apply(X, by=by, missing=missing)
+        return applied.fitted(applied.estimable_deviations())
+
+    def predictor(self) -> Predictor:
+        """The coefficients and the coding alone, to predict with where the rows may not go."""
+        problem, used = self._problem, np.ones(len(self._design.names), bool)
+        deficient = [(problem.has_aliased, np.flatnonzero(used))] * problem.any_aliased
+        return make_predictor(
+            problem, self._design, self._keys, self.coef, used, deficient, self._reading.missing
+        )
+
+    def residuals(
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        weights: Data = None,
+        freq: Data = None,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> FloatArray:
+        """``y - predict(X)``, not multiplied by any weight. A formula fit takes the frame alone.
+
+        A row whose entry in ``weights`` or ``freq`` is missing counts as missing.
+        """
+        applied = self._apply(X, y, response=True, by=by, missing=missing)
+        residuals = applied.residuals(applied.estimable_deviations())
+        for name, given in ("weights", weights), ("freq", freq), ("clusters", None):
+            if (values := self._side(name, given, applied.rows)) is not None:
+                residuals[applied.rows.side_levels(values, name).codes < 0] = np.nan
+        return residuals
+
+    def predict_interval(
+        self,
+        X: Data,
+        level: float = 0.95,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        *,
+        weights: Data = None,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> Table:
+        """Intervals for a new observation, or with ``kind="confidence"`` for its mean.
+
+        The ``Table`` has ``mean``, the ``stderr`` that the interval uses, ``lower`` and ``upper``.
+        A new observation's variance is ``sigma2 / weights``, with a default weight of 1.
+        """
+        check_choice("kind", kind, ("prediction", "confidence"))
+        multiple = t_multiple(level, self._df_tests)
+        applied = self._apply(X, by=by, missing=missing)
+        mean = applied.fitted(applied.estimable_deviations())
+        notes = fit_tables.notes(self)
+        with quietly():
+            variance = self._spreads(self._problem.coordinates, applied.lengths, applied.each) ** 2
+            if kind == "prediction":
+                weights = self._side("weights", weights, applied.rows)
+                noise = 1.0 if weights is None else 1 / applied.rows.new_weights(weights)
+                variance = (variance.T + noise).T
+                if weights is None and "weights" in self._stats._weighting:
+                    notes.append("Each new row is taken to have the weight 1.")
+            stderr = np.where(np.isnan(mean), np.nan, np.sqrt(variance) * applied.each(self._sigma))
+            reach = applied.each(multiple) * stderr
+        columns = {"mean": mean, "stderr": stderr, "lower": mean - reach, "upper": mean + reach}
+        if mean.ndim == 2:
+            columns = stacked(
+                applied.responses,
+                {
+                    "row": np.arange(len(mean)),
+                    **{name: values.T for name, values in columns.items()},
+                },
+            )
+        return Table(columns, f"{100 * level:g}% {kind} intervals: {self._design.response}", notes)
+
+    def diagnostics(
+        self, X: Data, y: Data = None, *, weights: Data = None, freq: Data = None
+    ) -> Table:
+        """Each fitted row's residuals and influence. ``.plot()`` draws the four usual plots.
+
+        The ``Table`` has ``fitted``, ``residual``, ``leverage``, ``standardized``, ``studentized``,
+        ``cooks_d``, ``dffits`` and ``loo_residual``, with NaN in dropped rows. Pass the rows and
+        weights of the fit; a formula fit takes the frame alone.
+        """
+        return Influence(self, X, y, weights, freq).table()
+
+    def dfbetas(
+        self, X: Data, y: Data = None, *, weights: Data = None, freq: Data = None
+    ) -> FloatArray:
+        """n × k: how many standard errors each row moves each coefficient. See ``diagnostics``."""
+        return Influence(self, X, y, weights, freq).dfbetas()
+
+    # Tests
+
+    def test(self, terms: Any, value: Any = 0) -> FTest:
+        """The F test that some terms are all zero, or that ``L @ coef == value``.
+
+        Args:
+            terms: A list of the names of terms or columns; or ``L``, as for ``contrast``.
+            value: With ``L``: a number, or one for each of its rows.
+        """
+        hypothesis = hypotheses.read(self._problem, self._design, terms, value)
+        return self._f_test(hypothesis, fit_tables.notes(self))
+
+    def contrast(self, L: Any) -> Estimates:
+        """Estimates of ``L @ coef``.
+
+        Args:
+            L: A vector or a matrix with a column for each coefficient; or a mapping from names to
+                multipliers, or a list of those.
+        """
+        matrix = hypotheses.read_combinations(L, self.names)
+        values, coordinates = hypotheses.combine(self._problem, np.atleast_2d(matrix))
+        stderr = np.where(np.isnan(values), np.nan, self._spreads(coordinates) * along(self._sigma))
+        if matrix.ndim == 1:
+            values, stderr = values[..., 0][()], stderr[..., 0][()]
+        names = labels(
+            [hypotheses.describe_combination(row, self.names) for row in np.atleast_2d(matrix)]
+        )
+        return Estimates(
+            names=names,
+            coef=values,
+            stderr=stderr,
+            df=counted(self._df_tests),
+            nobs=self.nobs,
+            status=self.status,
+            keys=self._keys,
+            title=f"Contrasts: {self._design.response}",
+            notes=fit_tables.notes(self),
+        )
+
+    def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
+        """The analysis of variance: ``term``, ``df``, ``ss``, ``ms``, ``fvalue`` and ``pvalue``.
+
+        Type 1 tests each term after those before it, type 2 after all that do not contain it, and
+        type 3 after all the others, which needs contrasts that sum to zero, as in ``C(g, Sum)``.
+        """
+        return anova(self, type)
+
+    # Tables
+
+    def table(self, wide: bool = False) -> Table:
+        """A row for each coefficient of each member, with 95% limits; or, if ``wide``, a row for
+        each member."""
+        return fit_tables.wide_table(self) if wide else fit_tables.long_table(self)
+
+    def _printout(self) -> Table:
+        return fit_tables.summary(self)

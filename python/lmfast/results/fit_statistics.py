@@ -1,0 +1,299 @@
+"""The numbers of a fit, on which its tests, tables and diagnostics are built."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from lmfast.core.distributions import f_pvalue
+from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.numerics import (
+    BoolArray,
+    FloatArray,
+    PerMember,
+    along,
+    doubles,
+    hypot,
+    norm,
+    quietly,
+    ratio,
+    transposed,
+    unit_of,
+    where,
+)
+from lmfast.core.problem import Problem
+from lmfast.core.runtime import check_memory
+from lmfast.data.design import Design
+from lmfast.data.read import Data
+from lmfast.data.request import PLAIN, Reading
+from lmfast.data.rows import Rows
+from lmfast.methods import hypotheses
+from lmfast.methods.robust import Robust, from_release_0_1, wald
+from lmfast.results.base import Batchable, counted
+from lmfast.results.estimates import TStatistics
+from lmfast.results.ftest import FTest
+from lmfast.results.scores import Scores
+from lmfast.results.stats import SufficientStats
+
+
+class FitStatistics(TStatistics, Scores, Batchable):
+    _design: Design
+    # Pickles from 0.1.0 hold only those of these that it set.
+    _robust: Robust | None = None
+    _reading = PLAIN
+    _selected = False
+    _last_residual: PerMember = None
+
+    def __init__(
+        self,
+        stats: SufficientStats,
+        problem: Problem,
+        reading: Reading,
+        robust: Robust | None = None,
+        last_residual: PerMember = None,
+        selected: bool = False,
+    ) -> None:
+        self.__dict__.update(
+            _stats=stats,
+            _design=stats._design,
+            _keys=stats._keys,
+            _problem=problem,
+            _reading=reading,
+            _robust=robust,
+            _last_residual=last_residual,
+            _selected=selected,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        robust = state.get("_robust")
+        if robust is not None and robust.blind is None:
+            state = {
+                name: state[name]
+                for name in state
+                if not isinstance(getattr(type(self), name, None), lazy)
+            }
+            state["_robust"] = from_release_0_1(robust, state["_problem"])
+        super().__setstate__(state)
+
+    def _member(self, index: int) -> Self:
+        stats = self._stats._member(index)
+        last = None if self._last_residual is None else self._last_residual[index]
+        robust = self._robust and self._robust.member(index)
+        reading = self._reading._replace(dropped=None)
+        problem = self._problem.on(stats._factor)
+        return type(self)(stats, problem, reading, robust, last, self._selected)
+
+    # Counts
+
+    @lazy
+    def rank(self) -> PerMember:
+        """The number of coefficients that are not aliased."""
+        return counted(self._df)
+
+    @lazy
+    def df_model(self) -> PerMember:
+        """The rank, less 1 if the fit is ``centered``."""
+        return counted(self._df_model)
+
+    @lazy
+    def df_resid(self) -> PerMember:
+        """``nobs - rank``."""
+        return counted(self._problem.df_resid)
+
+    @property
+    def _df(self) -> PerMember:
+        return self._problem.df
+
+    @property
+    def _df_model(self) -> PerMember:
+        problem = self._problem
+        return problem.rank if problem.intercept else problem.rank - problem.spans_constant
+
+    @property
+    def _df_tests(self) -> PerMember:
+        return self._problem.df_resid if self._robust is None else self._robust.df
+
+    @property
+    def _t_df(self) -> Any:
+        return along(self._df_tests)
+
+    # Coefficients
+
+    @lazy
+    def coef(self) -> FloatArray:
+        """NaN where a column is aliased."""
+        return self._problem.coef
+
+    @lazy
+    def _sigma(self) -> PerMember:
+        return ratio(self._problem.residual, self._problem.df_resid**0.5)
+
+    @lazy
+    def _sandwich(self) -> Robust:
+        """The robust covariance, in the problem's own coordinates."""
+        assert self._robust is not None
+        return self._robust.reoriented(self._problem)
+
+    def _spreads(
+        self,
+        coordinates: FloatArray,
+        measure: Callable[[FloatArray], FloatArray] = norm,
+        each: Callable[[PerMember], Any] = along,
+    ) -> FloatArray:
+        """Standard errors for a noise of 1, NaN where the residuals cannot tell them. ``measure``
+        gives the lengths of the combinations' images, and ``each`` a member's value for those."""
+        plain = measure(coordinates)
+        if self._robust is None:
+            return plain
+        _, root, _, _, blind, floor = self._sandwich
+        spreads = measure(coordinates @ root)
+        unknown = ~(spreads >= each(floor) * plain)
+        if blind.size:
+            unknown |= measure(coordinates @ blind) > plain
+        # An exact fit has no errors to miss, unless it has too few clusters to tell.
+        unknown &= (each(self._sigma) > 0) | np.isnan(each(floor))
+        return np.where(unknown, np.nan, spreads)
+
+    @lazy
+    def stderr(self) -> FloatArray:
+        """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated, and
+        under a robust ``cov`` if one row or one cluster alone helps to decide the coefficient."""
+        spreads = self._problem.spreads
+        if self._robust is not None:
+            spreads = np.where(self.aliased, np.nan, self._spreads(self._problem.coef_coordinates))
+        stderr: FloatArray = spreads * along(self._sigma)
+        return stderr
+
+    @quiet_lazy
+    def vcov(self) -> FloatArray:
+        """The k × k covariance of the coefficients, with NaN for those whose ``stderr`` is."""
+        check_memory(2 * self.coef.size * len(self.names), "vcov")
+        root = self._problem.coef_coordinates * along(along(self._sigma))
+        if self._robust is not None:
+            root = root @ self._sandwich.root
+        root[np.isnan(self.stderr)] = np.nan
+        return doubles(root @ transposed(root))
+
+    @lazy
+    def aliased(self) -> BoolArray:
+        """Whether only rounding is left of each column, after the earlier ones."""
+        return np.isnan(self.coef)
+
+    @lazy
+    def estimable(self) -> BoolArray:
+        """Whether each coefficient would be the same whichever aliased column was left out."""
+        return self._problem.estimable
+
+    @quiet_lazy
+    def condition_number(self) -> PerMember:
+        """Of the centred, unit-length columns (not centred without an intercept). Infinite if any
+        is aliased."""
+        problem = self._problem
+        factor = problem.factor
+        if not factor.predictors:
+            return where(problem.nobs > 0, 1.0, np.nan)
+        unit = factor.x_part(factor.root / unit_of(problem.lengths)[..., None, :])
+        singular = np.linalg.svd(unit, compute_uv=False) if factor.depth else np.zeros(1)
+        condition = where(problem.has_aliased, np.inf, singular[..., 0] / singular[..., -1])
+        return where(problem.nobs > 0, condition, np.nan)
+
+    # Sums of squares
+
+    @property
+    def _residual(self) -> PerMember:
+        residual = self._problem.residual
+        return (
+            residual if self._keys is None else np.where(self._problem.nobs > 0, residual, np.nan)
+        )
+
+    @lazy
+    def _explained(self) -> PerMember:
+        problem = self._problem
+        explained = problem.explained
+        if not problem.intercept:
+            explained = where(problem.spans_constant, problem.centred_twin.explained, explained)
+        return explained if self._keys is None else np.where(problem.nobs > 0, explained, np.nan)
+
+    @property
+    def _total(self) -> PerMember:
+        return hypot(self._explained, self._residual)
+
+    @quiet_lazy
+    def ss_reg(self) -> PerMember:
+        """The regression sum of squares, ``tss - rss``, found without that subtraction."""
+        return self._explained**2
+
+    @quiet_lazy
+    def tss(self) -> PerMember:
+        """The total sum of squares: about the mean if the fit is ``centered``, else about zero."""
+        return self._total**2
+
+    @quiet_lazy
+    def sigma2(self) -> PerMember:
+        """``rss / df_resid``."""
+        return self._sigma**2
+
+    @lazy
+    def centered(self) -> PerMember:
+        """Whether the columns span a constant, so that R² and F compare the fit with the mean."""
+        spans = self._problem.spans_constant
+        return bool(spans) if self._keys is None else np.broadcast_to(spans, len(self))
+
+    @lazy
+    def multiple_r(self) -> PerMember:
+        """The root of ``r2``."""
+        return self.r2**0.5
+
+    @lazy
+    def r2(self) -> PerMember:
+        """``ss_reg / tss``."""
+        return ratio(self._explained, self._total) ** 2
+
+    @lazy
+    def fvalue(self) -> PerMember:
+        """The F statistic that all the slopes are 0; infinite for an exact fit."""
+        if self._robust is not None:
+            return self._f_test(hypotheses.slopes_vanish(self._problem, self._df_model)).fvalue
+        return ratio(ratio(self._explained, self._sigma) ** 2, self._df_model)
+
+    @lazy
+    def f_pvalue(self) -> PerMember:
+        """The p-value of ``fvalue``."""
+        return f_pvalue(self.fvalue, self._df_model, self._df_tests)
+
+    @property
+    def last_residual(self) -> PerMember:
+        """For a rolling fit: the residual of the row at which each window ends."""
+        if self._last_residual is None:
+            raise AttributeError("Only a rolling fit has last_residual.")
+        return self._last_residual
+
+    def _side(self, name: str, given: Data, rows: Rows) -> Data:
+        """An argument, or else the column that it named in the fit, if the rows have that."""
+        column = self._reading.columns.get(name)
+        return (
+            column
+            if given is None and column and rows.frame is not None and column in rows.frame
+            else given
+        )
+
+    def _f_test(self, hypothesis: hypotheses.Hypothesis, notes: Sequence[str] = ()) -> FTest:
+        problem, df = self._problem, hypothesis.df
+        with quietly():
+            length = where(problem.nobs > 0, norm(hypothesis.coordinates), np.nan)
+            statistic = (length / self._sigma) ** 2
+            if self._robust is not None:
+                robust = wald(self._sandwich, hypothesis, unit_of(self._sigma))
+                statistic = where(self._sigma > 0, robust, statistic)
+            if (self._sigma == 0).any():
+                statistic = where(
+                    (self._sigma == 0) & (length <= problem.geometry.noise_y), np.nan, statistic
+                )
+            return FTest(
+                statistic / where(df > 0, df, np.nan),
+                df,
+                self._df_tests,
+                length**2,
+                self._keys,
+                notes,
+            )

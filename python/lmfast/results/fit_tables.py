@@ -1,0 +1,118 @@
+"""The tables and notes of a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from lmfast.core.errors import listed
+from lmfast.core.numerics import along
+from lmfast.methods.rank import count_statuses
+from lmfast.report.table import Table
+from lmfast.results.base import coefficient_table, stacked
+from lmfast.results.fit_statistics import FitStatistics
+
+
+def _title(fit: FitStatistics) -> str:
+    kind = "Weighted least squares" if "weights" in fit._stats._weighting else "Least squares"
+    if fit._keys is not None and fit._keys.kind == "response":
+        return f"{kind}: {len(fit):,} responses"
+    model = (
+        fit._design.coding.formula
+        if fit._design.coding and not fit._selected
+        else fit._design.response
+    )
+    return f"{kind}: {model}" + ("" if fit._keys is None else f", {len(fit):,} fits")
+
+
+def notes(fit: FitStatistics, covariance: bool = True) -> list[str]:
+    """What a reader of any of the fit's tables must know."""
+    lines = []
+    if covariance:
+        lines.append(
+            f"Covariance: {'classical' if fit._robust is None else fit._robust.describe()}."
+        )
+    if fit._keys is not None:
+        if dropped := np.count_nonzero(fit.n_dropped):
+            lines.append(f"{dropped:,} of the fits dropped rows for missing values.")
+    else:
+        if fit.n_dropped:
+            lines.append(f"Rows dropped for missing values: {fit.n_dropped:,}.")
+        if fit.aliased.any() and fit.nobs:
+            lines.append(f"Aliased, and left out: {listed(fit.names[fit.aliased])}.")
+            if (shaky := ~fit.estimable & ~fit.aliased).any():
+                lines.append(
+                    "Not estimable, since they depend on which column was left out: "
+                    f"{listed(fit.names[shaky])}."
+                )
+        if fit.rss == 0 or fit.status == "empty":
+            cause = {
+                "empty": "empty: it has no rows",
+                "saturated": "saturated: no residual degrees of freedom are left",
+            }
+            lines.append(
+                f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p "
+                "are not defined."
+            )
+    if covariance and fit._robust is not None:
+        unknown = np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)
+        if len(names := fit.names[np.atleast_2d(unknown).any(axis=0)]):
+            lines.append(
+                f"The errors of {listed(names)} cannot be estimated"
+                f"{'' if fit._keys is None else ' in some fits'}: one row or one cluster helps to "
+                "decide the coefficient."
+            )
+    if fit._selected:
+        lines.append(
+            "These p-values and intervals ignore the selection of the columns, and so are "
+            "optimistic."
+        )
+    return lines
+
+
+def long_table(fit: FitStatistics) -> Table:
+    columns: dict[str, Any] = {"term": fit.names, **fit._t_columns(), "estimable": fit.estimable}
+    if fit._keys is not None:
+        columns |= {"nobs": along(fit.nobs), "status": along(fit.status)}
+    return Table(stacked(fit._keys, columns), _title(fit), notes(fit))
+
+
+def wide_table(fit: FitStatistics, brief: bool = False) -> Table:
+    """A coefficient's column has its name, and the others are called ``name_stderr`` and so on."""
+    parts: dict[str, Any] = {"{}": fit.coef}
+    names, lines = ["nobs", "status", "r2", "f_pvalue"], notes(fit)
+    if brief:
+        hint = "Use .table() for standard errors and tests."
+        lines = [f"Status: {count_statuses(fit.status)}.", *lines, hint]
+    else:
+        parts |= {"{}_stderr": fit.stderr, "{}_pvalue": fit.pvalues, "{}_estimable": fit.estimable}
+        names += ["fvalue", "sigma2"]
+    overall = {name: getattr(fit, name) for name in names}
+    return coefficient_table(
+        fit._keys, fit.names, fit.estimable, parts, overall, _title(fit), lines
+    )
+
+
+def summary(fit: FitStatistics) -> Table:
+    from lmfast.report.text import pvalue  # which brings in tabulate
+
+    if fit._keys is not None:
+        return wide_table(fit, brief=True)
+    table = long_table(fit)
+    columns = {
+        name: column for name, column in table.items() if name != "estimable" or not column.all()
+    }
+    kind = "centered" if fit.centered else "uncentered: against zero, since there is no constant"
+    lines = [
+        f"{fit.nobs:,} rows. Residual standard error {fit._sigma:.4g} on {fit.df_resid:,} df. "
+        "Limits are 95%.",
+        f"R-squared {fit.r2:.4f}, adjusted {fit.adj_r2:.4f} ({kind}).",
+    ]
+    if not np.isnan(fit.f_pvalue):
+        p = pvalue(fit.f_pvalue)
+        lines.append(
+            f"F = {fit.fvalue:.5g} on {fit.df_model:,} and {fit._df_tests:,.0f} df, p "
+            f"{'< ' + p[1:] if p[0] == '<' else '= ' + p}."
+        )
+    elif fit._robust is not None and fit.df_model and fit.rss > 0:
+        lines.append("F is not defined: the covariance of the slopes is singular or unknown.")
+    return Table(columns, table.title, [*lines, *table.notes])

@@ -1,0 +1,69 @@
+"""The result of an F test."""
+
+from collections.abc import Sequence
+
+from lmfast.core.distributions import f_pvalue
+from lmfast.core.errors import check_number
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import PerMember
+from lmfast.data.keys import Keys
+from lmfast.report.table import Table
+from lmfast.results.base import Result, counted, stacked
+
+
+class FTest(Result):
+    """An F test, from ``Fit.test`` or ``f_test``. For a batch, each attribute is an array.
+
+    Attributes:
+        fvalue: The statistic. Under a robust covariance it is Wald's, over ``df_num``.
+        df_num: The number of restrictions.
+        df_den: The residual degrees of freedom, or the clusters less one.
+        ss: What the restrictions add to the residual sum of squares.
+    """
+
+    fvalue: PerMember
+    df_num: PerMember
+    df_den: PerMember
+    ss: PerMember
+    _keys: Keys | None
+    _notes: Sequence[str]
+
+    def __init__(
+        self,
+        fvalue: PerMember,
+        df_num: PerMember,
+        df_den: PerMember,
+        ss: PerMember,
+        keys: Keys | None,
+        notes: Sequence[str],
+    ) -> None:
+        self._set(
+            fvalue=fvalue,
+            df_num=counted(df_num),
+            df_den=counted(df_den),
+            ss=ss,
+            _keys=keys,
+            _notes=notes,
+        )
+
+    @lazy
+    def pvalue(self) -> PerMember:
+        """The chance of so large an F if the restrictions hold."""
+        return f_pvalue(self.fvalue, self.df_num, self.df_den)
+
+    def reject(self, alpha: float = 0.05) -> PerMember:
+        """Whether the p-value is under ``alpha``."""
+        if check_number("alpha", alpha, below=1) > 0.5:
+            raise ValueError(
+                f"alpha is {alpha:g}, but it is the chance of a false rejection, not a confidence "
+                f"level, and must be at most 0.5. For that level, pass alpha={1 - alpha:g}."
+            )
+        rejected = self.pvalue < alpha
+        return bool(rejected) if self._keys is None else rejected
+
+    def table(self) -> Table:
+        """The test as one row, or a row for each member."""
+        columns = {
+            name: getattr(self, name) for name in ("df_num", "df_den", "ss", "fvalue", "pvalue")
+        }
+        return Table(stacked(self._keys, columns), "F test", self._notes)

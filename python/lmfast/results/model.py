@@ -1,0 +1,187 @@
+"""One model of a path."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    pick,
+    where,
+)
+from lmfast.core.problem import blank
+from lmfast.data.read import Data, Missing
+from lmfast.methods.rank import warn_of_aliasing
+from lmfast.report.table import Table
+from lmfast.results import path_tables
+from lmfast.results.base import Batchable, coefficient_table, stacked
+from lmfast.results.fit import Fit
+from lmfast.results.path_statistics import PathStatistics
+from lmfast.results.predictor import Predictor, make_predictor
+
+
+class Model(Batchable):
+    """A model from ``ModelPath.select``, ``ModelPath.at`` or ``path[i]``.
+
+    A batch of paths gives a batch of models. A member for which none could be chosen has the
+    ``index`` -1, the ``size`` 0, and NaN elsewhere.
+
+    Attributes:
+        index: Its place in the path.
+    """
+
+    index: PerMember
+    _path: PathStatistics
+    _rule: str | None
+
+    def __init__(self, path: PathStatistics, index: PerMember, rule: str | None = None) -> None:
+        self._set(
+            index=int(index) if path._keys is None else index,
+            _path=path,
+            _keys=path._keys,
+            _rule=rule,
+        )
+
+    def _member(self, index: int) -> Self:
+        return type(self)(self._path._member(index), self.index[index], self._rule)
+
+    def _own(self, values: AnyArray, otherwise: float = np.nan) -> PerMember:
+        return where(self.index < 0, otherwise, pick(values, self.index))
+
+    @property
+    def names(self) -> AnyArray:
+        """Of all k coefficients."""
+        return self._path.names
+
+    @lazy
+    def _slopes(self) -> FloatArray:
+        return np.where(along(np.isnan(self.df)), np.nan, self._path._models.slopes_at(self.index))
+
+    @lazy
+    def coef(self) -> FloatArray:
+        """Length k, in the data's units, with 0 for what is left out."""
+        return self._path._problem.with_intercept(self._slopes[..., None, :])[..., 0, :]
+
+    @lazy
+    def terms(self) -> tuple[Any, ...]:
+        """The names of its terms; for a batch, a tuple of those for each member."""
+        if self._keys is None:
+            return self._path._terms_at(self.index) if self.index >= 0 else ()
+        terms = {i: self._path._terms_at(i) if i >= 0 else () for i in set(self.index)}
+        return tuple(terms[i] for i in self.index)
+
+    def _deficient(self) -> Iterator[tuple[int, IntArray]]:
+        """The places and the columns of the least-squares models here that have aliased ones."""
+        short = self.df < self.size + self._path._problem.intercept
+        for index in np.unique(np.asarray(self.index)[short]):
+            if (columns := self._path._models.columns_at(index)) is not None:
+                yield index, columns
+
+    @lazy
+    def estimable(self) -> BoolArray:
+        """Whether each coefficient would be the same whichever aliased column was left out."""
+        problem, flags = self._path._problem, ~np.isnan(self.coef)
+        for index, columns in self._deficient():
+            places = np.append(np.arange(int(problem.intercept)), columns + problem.intercept)
+            flags[..., places] &= problem.subset(columns).estimable | along(self.index != index)
+        return flags
+
+    @lazy
+    def size(self) -> PerMember:
+        """Its columns, components or non-zero slopes."""
+        return self._own(self._path.size, 0)
+
+    @lazy
+    def df(self) -> PerMember:
+        """Its degrees of freedom, the intercept included."""
+        return self._own(self._path.df)
+
+    @lazy
+    def penalty(self) -> PerMember:
+        """For ridge and the lasso; otherwise NaN."""
+        return self._own(self._path.penalty)
+
+    @lazy
+    def rss(self) -> PerMember:
+        """Its weighted residual sum of squares."""
+        return self._own(self._path.rss)
+
+    def predict(self, X: Data, *, by: Data = None, missing: Missing | None = None) -> FloatArray:
+        """As ``Fit.predict``. ``X`` has the full set of columns, used or not."""
+        path = self._path
+        applied = path._apply(X, by=by, missing=missing)
+        deviations = applied.deviations(self._slopes)
+        deviations += applied.each(where(np.isnan(self.rss), np.nan, 0.0))
+        lost = np.array(False)
+        for index, columns in self._deficient():
+            lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
+        return applied.fitted(blank(deviations, lost, "predictions"))
+
+    def predictor(self) -> Predictor:
+        """The coefficients and the coding alone, of the columns that the model uses."""
+        path, used = self._path, np.zeros(self._slopes.shape[-1], bool)
+        for index in np.unique(np.asarray(self.index)[np.asarray(self.index) >= 0]):
+            used[path._models.used_at(index)] = True
+        deficient = [(np.equal(self.index, i), columns) for i, columns in self._deficient()]
+        design, missing = path._stats._design, path._reading.missing
+        return make_predictor(
+            path._problem, design, self._keys, self.coef, used, deficient, missing, self.index < 0
+        )
+
+    def refit(self) -> Fit:
+        """The ``Fit`` on this model's columns. Its p-values ignore the selection, and it says so.
+
+        For the lasso those are the columns with a non-zero slope, which are then not shrunk.
+        """
+        path = self._path
+        if self._keys is not None:
+            raise ValueError(
+                "The members of a batch have different columns. "
+                "Refit one of them, as in models[i].refit()."
+            )
+        if self.index < 0 or not path._models.picks_columns:
+            raise ValueError(
+                "Only a subset of the columns can be refitted, and this model "
+                f"({path._models.title.lower()}) is not one."
+            )
+        columns = path._models.used_at(self.index)
+        stats = path._stats.subset(columns.tolist())
+        problem = path._problem.subset(columns)
+        warn_of_aliasing(problem, stats._design)
+        return Fit(stats, problem, path._reading, selected=True)
+
+    def table(self, wide: bool = False) -> Table:
+        """A row for each coefficient of each member or, if ``wide``, for each member."""
+        return _table(self, wide)
+
+    def _printout(self) -> Table:
+        return _table(self, brief=True)
+
+
+def _table(model: Model, wide: bool = False, brief: bool = False) -> Table:
+    columns: dict[str, Any] = {"term": model.names, "coef": model.coef}
+    if not (brief and model.estimable.all()):
+        columns["estimable"] = model.estimable
+    if model._keys is not None:
+        columns["size"] = along(model.size)
+        note = f"{len(model):,} models"
+    else:
+        penalty = "" if np.isnan(model.penalty) else f", penalty {model.penalty:.4g}"
+        note = f"Model {model.index}: size {model.size}, df {model.df:.4g}{penalty}"
+        note += f", RSS {model.rss:.5g}"
+    note += f", chosen by {model._rule}." if model._rule else "."
+    title = path_tables.title_of(model._path)
+    if not wide:
+        return Table(stacked(model._keys, columns), title, [note])
+    overall = {name: getattr(model, name) for name in ("size", "df", "rss")}
+    parts: dict[str, Any] = {"{}": model.coef, "{}_estimable": model.estimable}
+    return coefficient_table(
+        model._keys, model.names, model.estimable, parts, overall, title, [note]
+    )

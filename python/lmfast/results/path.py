@@ -1,0 +1,144 @@
+"""A sequence of models, with the statistics by which to choose among them."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from lmfast.core.errors import check_count, listed
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import (
+    FloatArray,
+    prepend,
+    transposed,
+)
+from lmfast.data.read import Data, Missing
+from lmfast.methods.components import Components, Pls
+from lmfast.methods.rules import Rule
+from lmfast.report.table import Table
+from lmfast.results import path_tables
+from lmfast.results.base import position
+from lmfast.results.choosing import choose
+from lmfast.results.model import Model
+from lmfast.results.path_statistics import PathStatistics
+
+
+class ModelPath(PathStatistics):
+    """The result of ``cp_sweep``, ``pcr``, ``pls``, ``stepwise``, ``best_subsets``, ``ridge`` or
+    ``lasso``. Most attributes have an entry for each model.
+
+    ``len(path)`` and ``path[i]`` count and give the models. For a batch of paths they count and
+    give the members, and the attributes have one more leading axis.
+
+    Attributes:
+        rule: What ``select`` uses by default: ``"cv"`` if ``cv`` was given, else the search's own
+            rule, else ``"cp"``.
+    """
+
+    # Components
+
+    def _components(self) -> Components:
+        if not isinstance(self._models, Components):
+            raise AttributeError("Only pcr and pls paths have components.")
+        return self._models
+
+    def _pls(self) -> Pls:
+        if not isinstance(self._models, Pls):
+            raise AttributeError("Only pls paths have vip and df_raw.")
+        return self._models
+
+    @lazy
+    def x_weights(self) -> FloatArray:
+        """For PCR and PLS, p × components: unit vectors, each with its largest entry positive."""
+        return self._components().weights * self._components().signs
+
+    @lazy
+    def x_loadings(self) -> FloatArray:
+        """For PCR and PLS, p × components: the scaled predictors' regressions on the scores."""
+        components = self._components()
+        return components.loadings * (components.signs / components.spreads)
+
+    @lazy
+    def x_explained(self) -> FloatArray:
+        """For PCR and PLS: each component's share of the scaled predictors' sum of squares."""
+        return self._components().explained
+
+    @lazy
+    def vip(self) -> FloatArray:
+        """For PLS, models × p: each predictor's importance in the projection. 0 with no
+        components."""
+        return self._pls().vip
+
+    @lazy
+    def df_raw(self) -> FloatArray:
+        """For PLS: the trace of the fit's derivative by y, of which ``df`` is the running
+        maximum."""
+        return self._pls().trace
+
+    def transform(self, X: Data, *, missing: Missing | None = None) -> FloatArray:
+        """For PCR and PLS: the scores of the rows of ``X``, n × components."""
+        components = self._components()
+        rotations = components.basis * (components.signs * components.spreads)
+        applied = self._apply(X, missing=missing)
+        return applied.map(transposed(prepend(0, rotations.T))).T
+
+    # Choosing
+
+    def select(self, rule: Rule | None = None) -> Model:
+        """The model that a rule chooses. Ties go to the smaller model.
+
+        Args:
+            rule: The least ``"cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` or ``"cv"``; the greatest
+                ``"adj_r2"``; ``"cv1se"``, the smallest within a standard error of the best;
+                ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step whose
+                F is under 1. Default: ``self.rule``.
+        """
+        rule = self.rule if rule is None else rule
+        return Model(self, choose(self, rule), rule)
+
+    def at(self, size: int) -> Model:
+        """The model of this size; the one with the least RSS, if there are several."""
+        places = np.flatnonzero(self._models.size == check_count("size", size))
+        if not len(places):
+            raise ValueError(
+                f"No model has the size {size}. The sizes are "
+                f"{listed(np.unique(self._models.size), 20)}."
+            )
+        residuals = self._residual[..., places]
+        return Model(
+            self,
+            places[
+                (residuals <= residuals.min(axis=-1, keepdims=True) * (1 + 1e-10)).argmax(axis=-1)
+            ],
+        )
+
+    def __getitem__(self, index: int) -> Any:
+        place = position(index, len(self))
+        return Model(self, place) if self._keys is None else self._member(place)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Reports
+
+    def table(self, wide: bool = False) -> Table:
+        """A row for each model of each member, with all of its statistics; or, if ``wide``, a row
+        for each member, with the columns ``rss_0``, ``rss_1``, ..., ``cp_0``, ... by position."""
+        return path_tables.wide_path_table(self) if wide else path_tables.path_table(self)
+
+    def _printout(self) -> Table:
+        return path_tables.summary(self)
+
+    def plot(
+        self, kind: Literal["cp", "bias_variance", "cv", "coef", "subsets"] = "cp", ax: Any = None
+    ) -> Any:
+        """Draw the path, and return the Matplotlib axes.
+
+        Args:
+            kind: ``"cp"``, against df with the line Cp = df; ``"bias_variance"``; ``"cv"``;
+                ``"coef"``; or ``"subsets"``, which shows the terms in each model.
+            ax: Axes to draw on. Default: those of a new figure.
+        """
+        from lmfast.results import path_plots
+
+        return path_plots.draw(self, kind, ax)

@@ -1,0 +1,251 @@
+"""The numbers of a path, on which its choices, tables and plots are built."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from lmfast.core.distributions import f_pvalue
+from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.numerics import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    doubles,
+    prepend,
+    where,
+)
+from lmfast.core.runtime import check_memory
+from lmfast.data.design import labels
+from lmfast.data.request import Reading
+from lmfast.methods.crossval import Errors
+from lmfast.methods.models import Models, Noise, Sweep
+from lmfast.methods.noise import find_noise
+from lmfast.methods.rules import Rule
+from lmfast.results.base import Batchable
+from lmfast.results.scores import Scores
+from lmfast.results.stats import SufficientStats
+
+
+class PathStatistics(Scores, Batchable):
+    rule: Rule
+    _models: Models
+    _errors: Errors | None
+    _noise_from: tuple[float | None, int | None]
+
+    def __init__(
+        self,
+        stats: SufficientStats,
+        models: Models,
+        rule: Rule,
+        noise_from: tuple[float | None, int | None],
+        errors: Errors | None,
+        reading: Reading,
+    ) -> None:
+        self._set(
+            rule=rule,
+            _stats=stats,
+            _keys=stats._keys,
+            _models=models,
+            _problem=models.problem,
+            _noise_from=noise_from,
+            _errors=errors,
+            _reading=reading,
+        )
+
+    def _member(self, index: int) -> Self:
+        stats, sweep = self._stats._member(index), self._models
+        assert isinstance(sweep, Sweep)
+        models = Sweep(
+            self._problem.on(stats._factor), sweep.order, sweep.size, sweep.title, fixed_order=True
+        )
+        models.noise = Noise(*(np.broadcast_to(part, len(self))[index] for part in self._noise))
+        errors = self._errors and self._errors.member(index)
+        return type(self)(stats, models, self.rule, self._noise_from, errors, self._reading)
+
+    def _with_noise(self, noise: Noise) -> Self:
+        path = type(self)(
+            self._stats, self._models, self.rule, (None, None), self._errors, self._reading
+        )
+        path._set(_noise=noise)
+        return path
+
+    def _per_model(self, value: PerMember) -> Any:
+        return along(value)
+
+    def _for_all(self, values: AnyArray) -> AnyArray:
+        return np.broadcast_to(values, (*self._problem.factor.shape, len(self._models.size)))
+
+    def __len__(self) -> int:
+        return len(self._models.size if self._keys is None else self._keys)
+
+    # The models
+
+    @lazy
+    def size(self) -> IntArray:
+        """Columns (forced and aliased ones too), components or non-zero slopes."""
+        return self._for_all(self._models.size)
+
+    @lazy
+    def df(self) -> FloatArray:
+        """Degrees of freedom, the intercept included: the rank; for ridge the trace of the hat
+        matrix; for PLS the effective degrees of freedom."""
+        return self._models.df
+
+    @lazy
+    def coef(self) -> FloatArray:
+        """Models × k, in the data's units, with 0 for what is left out."""
+        return self._problem.with_intercept(self._models.slopes)
+
+    @lazy
+    def _term_lookup(self) -> tuple[AnyArray, IntArray]:
+        """The terms' names, and each column's place among them."""
+        terms = self._stats._design.terms
+        places = np.empty(self._problem.factor.predictors, np.int64)
+        for t, term in enumerate(terms):
+            places[list(term.columns)] = t
+        return labels([term.name for term in terms]), places
+
+    def _has_terms(self, index: int) -> BoolArray:
+        names, places = self._term_lookup
+        flags = np.zeros(len(names), bool)
+        flags[places[self._models.used_at(index)]] = True
+        return flags
+
+    def _terms_at(self, index: int) -> tuple[str, ...]:
+        return tuple(self._term_lookup[0][self._has_terms(index)].tolist())
+
+    @lazy
+    def terms(self) -> tuple[tuple[str, ...], ...]:
+        """The names of the terms in each model. The members of a batch share them."""
+        if self._models.picks_columns:
+            check_memory(self._models.size.sum(), "terms", "Pass max_size, or take one model.")
+        return tuple(map(self._terms_at, range(len(self._models.size))))
+
+    @lazy
+    def penalty(self) -> FloatArray:
+        """For ridge and the lasso; otherwise NaN."""
+        return self._for_all(
+            np.array(np.nan) if self._models.penalty is None else self._models.penalty
+        )
+
+    @property
+    def optimal(self) -> bool:
+        """False if ``time_limit`` stopped the search."""
+        return self._models.bounds is None
+
+    @quiet_lazy
+    def rss_bound(self) -> FloatArray:
+        """A proven lower bound on the RSS that each row would have had if the search had
+        finished."""
+        return self.rss if self._models.bounds is None else self._models.bounds**2
+
+    # Their statistics
+
+    @property
+    def _df(self) -> FloatArray:
+        return self.df
+
+    @property
+    def _residual(self) -> FloatArray:
+        return self._models.residual
+
+    @property
+    def _total(self) -> Any:
+        return along(self._problem.baseline)
+
+    @lazy
+    def _noise(self) -> Noise:
+        return find_noise(self._models, *self._noise_from)
+
+    @quiet_lazy
+    def sigma2(self) -> PerMember:
+        """The noise variance in Cp: the one given, or ``rss / (n - df)`` of the model of size
+        ``sigma2_at``, or by default of the full least-squares model.
+
+        If that is saturated, ``cp_sweep``, ``pcr`` and ``pls`` use their last model with
+        ``df <= 3n / 4``. Elsewhere it is then NaN, as is all that depends on it.
+        """
+        given = self._noise_from[0]
+        return (
+            self._noise.sigma**2
+            if given is None
+            else np.full(self._problem.factor.shape, given)[()]
+        )
+
+    @quiet_lazy
+    def cp(self) -> FloatArray:
+        """Mallows' Cp, ``rss / sigma2 - n + 2 df``: near ``df`` for a model without bias.
+
+        If there is no noise at all, it is ``df`` for exact fits and infinite for the rest.
+        """
+        sigma = along(self._noise.sigma)
+        cp = (self._residual / sigma) ** 2 - self._n + 2 * self.df
+        return np.where((sigma == 0) & (self._residual == 0), self.df, cp)
+
+    @quiet_lazy
+    def gcv(self) -> FloatArray:
+        """Generalised cross-validation, ``n rss / (n - df)²``."""
+        return doubles(self._n * self.rss / (self._n - self.df) ** 2)
+
+    @quiet_lazy
+    def variance(self) -> FloatArray:
+        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2
+        tr(H²)``."""
+        return doubles(self._models.noise_df * along(self.sigma2))
+
+    @quiet_lazy
+    def bias2(self) -> FloatArray:
+        """An unbiased estimate of their summed squared bias: ``sigma2 cp - variance``."""
+        return doubles(
+            self.rss - (self._n - 2 * self.df + self._models.noise_df) * along(self.sigma2)
+        )
+
+    @quiet_lazy
+    def ss_omitted(self) -> FloatArray:
+        """``rss`` less that of the model which gives ``sigma2``: the plug-in squared bias."""
+        reference = along(self._noise.residual)
+        return doubles((self._residual - reference) * (self._residual + reference))
+
+    @lazy
+    def _step_df(self) -> FloatArray:
+        steps = self._models.step_df
+        return prepend(np.nan, where((steps > 0) & self._models.nested, steps, np.nan))
+
+    @quiet_lazy
+    def step_fvalue(self) -> FloatArray:
+        """On nested paths, the fall in ``rss`` for each degree of freedom or component added, over
+        ``sigma2``. NaN for the first model, and for a step that adds no rank."""
+        scaled = self._residual / along(self._noise.sigma)
+        before, after = scaled[..., :-1], scaled[..., 1:]
+        falls = where(
+            along(self._noise.sigma == 0),
+            -np.diff(self._residual) / 0,
+            (before - after) * (before + after),
+        )
+        return prepend(np.nan, np.maximum(falls, 0)) / self._step_df
+
+    @quiet_lazy
+    def step_pvalue(self) -> FloatArray:
+        """Its p-value. NaN unless the order was fixed without y, as in ``cp_sweep`` and ``pcr``."""
+        pvalues = f_pvalue(self.step_fvalue, self._step_df, along(self._noise.df))
+        return np.where(self._models.fixed_order, pvalues, np.nan)
+
+    @quiet_lazy
+    def cv_mse(self) -> FloatArray:
+        """The weighted mean squared error over all the held-out rows. NaN without ``cv``."""
+        errors = self._errors
+        return self._for_all(
+            np.array(np.nan) if errors is None else errors.mse * along(errors.unit) ** 2
+        )
+
+    @quiet_lazy
+    def cv_se(self) -> FloatArray:
+        """Its standard error: the root of ``Σ s² (m - cv_mse)² / (1 - Σ s²)``, where m is each
+        fold's mean and s its share of the weight. For equal folds that is ``sd(m) / √K``."""
+        errors = self._errors
+        return self._for_all(
+            np.array(np.nan) if errors is None else errors.se * along(errors.unit) ** 2
+        )

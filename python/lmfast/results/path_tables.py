@@ -1,0 +1,155 @@
+"""The tables and notes of paths."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from lmfast.core.numerics import AnyArray
+from lmfast.data.design import labels
+from lmfast.methods.models import Sweep
+from lmfast.report.table import Table
+from lmfast.results.base import stacked, widened
+from lmfast.results.choosing import judge
+from lmfast.results.path_statistics import PathStatistics
+
+_MOST_LISTED = 500
+_STATISTICS = (
+    "size",
+    "df",
+    "penalty",
+    "rss",
+    "r2",
+    "adj_r2",
+    "aic",
+    "bic",
+    "gcv",
+    "cp",
+    "variance",
+    "bias2",
+    "ss_omitted",
+    "step_fvalue",
+    "step_pvalue",
+    "cv_mse",
+    "cv_se",
+)
+
+
+def title_of(path: PathStatistics) -> str:
+    many = path._keys is not None and path._keys.kind == "response"
+    subject = f"{len(path):,} responses" if many else path._stats._design.response
+    return f"{path._models.title}: {subject}"
+
+
+def chosen_index(path: PathStatistics) -> int | None:
+    """The place of the model that the path's own rule chooses, if it can choose."""
+    try:
+        index = int(judge(path, path.rule)[0])
+    except ValueError:
+        return None
+    return index if index >= 0 else None
+
+
+def _noise_note(path: PathStatistics) -> str:
+    noise = path._noise
+    if np.isnan(noise.sigma):
+        return "Cp is not defined, since the full model is saturated. Pass sigma2= or cv=."
+    source = "as given" if noise.df == np.inf else f"on {noise.df:,.6g} df"
+    return f"sigma2 = {path.sigma2:.5g}, {source}" + (
+        ", from a smaller model, since the full one is saturated." if noise.fallback else "."
+    )
+
+
+def _notes(path: PathStatistics) -> list[str]:
+    if path._keys is not None:
+        return [f"{len(path):,} paths."]
+    models, lines = path._models, [f"{path.nobs:,} rows. {_noise_note(path)}"]
+    if path.n_dropped:
+        lines.append(f"Rows dropped for missing values: {path.n_dropped:,}.")
+    if not path._problem.spans_constant:
+        lines.append("R-squared is uncentered: against zero, since there is no constant.")
+    if path._errors is not None:
+        lines.append(f"Cross-validation: {path._errors.folds}.")
+    elif models.picks_columns and not models.fixed_order and models.penalty is None:
+        lines.append("After a search, Cp is optimistic. Pass cv= for an honest error.")
+    if not path.optimal:
+        lines.append("The search was stopped early, so these may not be the best subsets.")
+    return lines
+
+
+def _entering(path: PathStatistics) -> list[list[str]]:
+    """On a path that takes columns in order, the terms that each model adds."""
+    sweep, (names, places) = path._models, path._term_lookup
+    assert isinstance(sweep, Sweep)
+    steps = itertools.pairwise([0, *sweep.size])
+    return [names[sorted(set(places[sweep.order[a:b]]))].tolist() for a, b in steps]
+
+
+def _term_lists(path: PathStatistics) -> AnyArray:
+    """Written out, the lists of a long nested path would grow with its square."""
+    if not isinstance(path._models, Sweep) or len(path._models.order) <= _MOST_LISTED:
+        return labels([", ".join(terms) for terms in path.terms])
+    return labels(
+        [
+            ", ".join(path._terms_at(index) if size <= _MOST_LISTED else ["...", *added])
+            for index, (size, added) in enumerate(
+                zip(path._models.size, _entering(path), strict=True)
+            )
+        ]
+    )
+
+
+def path_table(path: PathStatistics) -> Table:
+    columns: dict[str, Any] = {name: getattr(path, name) for name in _STATISTICS}
+    if not path.optimal:
+        columns["rss_bound"] = path.rss_bound
+    if path._models.picks_columns:
+        columns["terms"] = _term_lists(path)
+    return Table(stacked(path._keys, columns), title_of(path), _notes(path))
+
+
+def wide_path_table(path: PathStatistics) -> Table:
+    overall = {name: getattr(path, name) for name in ("nobs", "status", "sigma2")}
+    names = ["rss", "cp", *["cv_mse"] * (path._errors is not None)]
+    parts = {f"{name}_{{}}": getattr(path, name) for name in names}
+    columns = widened(path._keys, range(len(path._models.size)), parts, overall)
+    return Table(columns, title_of(path), _notes(path))
+
+
+def _changes(path: PathStatistics) -> list[str]:
+    """What each model adds to the one before it, and drops from it."""
+    if isinstance(path._models, Sweep):
+        return [", ".join(f"+ {name}" for name in added) for added in _entering(path)]
+    names, changes = path._term_lookup[0], []
+    before = np.zeros(len(names), bool)
+    for now in map(path._has_terms, range(len(path._models.size))):
+        moves = [f"+ {name}" for name in names[now > before]] + [
+            f"- {name}" for name in names[now < before]
+        ]
+        changes.append(", ".join(moves))
+        before = now
+    return changes
+
+
+def summary(path: PathStatistics) -> Table:
+    models = path._models
+    names = ["size", "df", *["penalty"] * (models.penalty is not None), "rss", "r2", "cp"]
+    names += (
+        ["step_fvalue"] * models.nested
+        + ["step_pvalue"] * models.fixed_order
+        + ["cv_mse", "cv_se"] * (path._errors is not None)
+    )
+    if path.rule in ("aic", "bic", "gcv", "adj_r2"):
+        names.insert(names.index("cp") + 1, path.rule)
+    columns: dict[str, Any] = {
+        name: getattr(path, name) for name in names + ["rss_bound"] * (not path.optimal)
+    }
+    if models.picks_columns and (models.nested or models.penalty is not None):
+        columns["change"] = labels(_changes(path))
+    elif models.picks_columns:
+        columns["terms"] = _term_lists(path)
+    notes = _notes(path)
+    if path._keys is None and (index := chosen_index(path)) is not None:
+        columns = {"": np.where(np.arange(len(path)) == index, "*", ""), **columns}
+        notes.insert(0, f"* Chosen by {path.rule}: model {index}, of size {path.size[index]}.")
+    return Table(stacked(path._keys, columns), title_of(path), notes)

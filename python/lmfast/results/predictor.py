@@ -1,0 +1,196 @@
+"""A model cut down to what predicting needs."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lmfast.core.factor import WEIGHT, Factor
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    PerMember,
+    along,
+    prepend,
+    quietly,
+)
+from lmfast.core.problem import Problem, blank, is_estimable
+from lmfast.data.design import Design
+from lmfast.data.keys import Keys
+from lmfast.data.read import Data, Missing, columns_of, formulas
+from lmfast.methods.prediction import Application
+from lmfast.report.table import Table
+from lmfast.results.base import Batchable, stacked
+
+_ALLOWANCE = 8  # for the correlations that `Relations.spreads` leaves out
+
+
+class Plane(NamedTuple):
+    """The prediction is ``level + (x - centre) @ slopes``, which keeps its digits far from 0."""
+
+    centre: FloatArray
+    level: PerMember  # NaN for a member that predicts nothing
+    slopes: FloatArray
+
+
+class Relations(NamedTuple):
+    """``Problem.null_probe``, and a rough measure of its rounding. Both act on ``[1, x - centre]``.
+    The exact measure, a row's leverage, would give away the rows' cross products."""
+
+    probe: FloatArray
+    spreads: FloatArray
+
+
+class Predictor(Batchable):
+    """From ``Fit.predictor`` or ``Model.predictor``: a model to ship. It holds a few numbers for
+    each column that it uses, and no cross products of the rows.
+
+    Attributes:
+        coef: Of the intercept, if there is one, and of the columns that it uses.
+    """
+
+    coef: FloatArray
+    _design: Design
+    _used: BoolArray  # among the columns that were fitted
+    _plane: Plane
+    _relations: Relations | None
+    _missing: Missing
+    _threads: int | None
+
+    def __init__(
+        self,
+        design: Design,
+        keys: Keys | None,
+        used: BoolArray,
+        coef: FloatArray,
+        plane: Plane,
+        relations: Relations | None,
+        missing: Missing,
+        threads: int | None,
+    ) -> None:
+        self._set(coef=coef, _design=design, _keys=keys, _used=used, _plane=plane)
+        self._set(_relations=relations, _missing=missing, _threads=threads)
+
+    def _member(self, index: int) -> Self:
+        design = self._design.of_response(self._batch_keys().response_of(index))
+        coef, plane = self.coef[index].copy(), Plane(*(part[index].copy() for part in self._plane))
+        relations = self._relations and Relations(*(part[index].copy() for part in self._relations))
+        return type(self)(
+            design, None, self._used, coef, plane, relations, self._missing, self._threads
+        )
+
+    @lazy
+    def names(self) -> AnyArray:
+        """Of the coefficients."""
+        return self._design.coef_names(self._design.intercept)
+
+    @lazy
+    def _problem(self) -> Problem:
+        """One that has the plane's centre for its means, and nothing else."""
+        centre, level, _ = self._plane
+        factor = Factor(centre.shape[-1], 0, None if self._keys is None else len(self._keys))
+        factor.data[WEIGHT] = ~np.isnan(level)
+        factor.high[..., :-1], factor.high[..., -1] = centre, np.nan_to_num(level)
+        return Problem(factor, self._design.roundoff, True, threads=self._threads)
+
+    def predict(self, X: Data, *, by: Data = None, missing: Missing | None = None) -> FloatArray:
+        """As ``Fit.predict``. A frame needs only the columns that are used. An array has those, or
+        all that were fitted."""
+        X, missing = columns_of(X, self._design, self._used), missing or self._missing
+        applied = Application(self._problem, self._design, self._keys, X, by=by, missing=missing)
+        deviations = applied.deviations(self._plane.slopes)
+        if self._relations is not None:
+            blank(deviations, self._inestimable(applied, self._relations), "predictions")
+        return applied.fitted(deviations)
+
+    def _inestimable(self, applied: Application, relations: Relations) -> BoolArray:
+        probe, spreads = (np.moveaxis(part, -1, 0) for part in relations)
+        centre, each = np.moveaxis(self._plane.centre, -1, 0), applied.each
+        probes, bounds = each(probe[0]), each(spreads[0])
+        with quietly():
+            for j, x in enumerate(applied.columns()):
+                gaps = (x if applied.responses is None else x[:, None]) - each(centre[j])
+                probes = probes + gaps * each(probe[1 + j])
+                bounds = bounds + abs(gaps) * each(spreads[1 + j])
+        return ~is_estimable(probes, bounds)
+
+    def table(self) -> Table:
+        """A row for each coefficient of each member."""
+        columns = stacked(self._keys, {"term": self.names, "coef": self.coef})
+        return Table(columns, f"Predictor: {self._design.response}")
+
+
+def _roughly(values: FloatArray) -> FloatArray:
+    """The power of two below, or 0."""
+    with quietly():
+        rough: FloatArray = 2 ** np.floor(np.log2(values))
+    return np.where(np.isfinite(rough), rough, 0)
+
+
+def _rough_means(problem: Problem) -> FloatArray:
+    """Rounded to about a standard deviation, which is all that accuracy needs of them."""
+    factor = problem.factor
+    with quietly():
+        steps = _roughly(problem.lengths / along(factor.weight**0.5))
+        rough = np.round(factor.high / steps) * steps
+    return factor.x_part(np.where(np.isfinite(rough), rough, factor.high))
+
+
+def _relations(
+    problem: Problem, shift: FloatArray, deficient: Iterable[tuple[Any, IntArray]]
+) -> Relations | None:
+    probe, spreads = np.zeros((2, *shift.shape[:-1], 1 + shift.shape[-1]))
+    for members, columns in deficient:
+        part, places = problem.subset(columns), np.append(0, 1 + columns)
+        lengths = np.where(np.isnan(part.slopes), np.inf, part.factor.x_part(part.lengths))
+        with quietly():  # as if the kept columns were uncorrelated
+            own = _roughly(_ALLOWANCE / prepend(part.factor.weight**0.5, lengths))
+        for ours, theirs in (probe, part.null_probe), (spreads, own):
+            ours[..., places] = np.where(along(members), theirs, ours[..., places])
+    with quietly():
+        probe[..., 0] = (shift * probe[..., 1:]).sum(axis=-1)
+    return Relations(probe, spreads) if probe.any() else None
+
+
+def _has_one_row(problem: Problem) -> PerMember:
+    """However often it is repeated."""
+    twin = problem.centred_twin
+    repeated = (twin.rank == 0) & (twin.total == 0) & (twin.factor.predictors > 0)
+    return (problem.nobs == 1) | repeated
+
+
+def make_predictor(
+    problem: Problem,
+    design: Design,
+    keys: Keys | None,
+    coef: FloatArray,
+    used: BoolArray,
+    deficient: Iterable[tuple[Any, IntArray]],
+    missing: Missing,
+    unchosen: PerMember = False,
+) -> Predictor:
+    """``deficient`` pairs flags for some members with their columns, of which some are aliased."""
+    factor, picks = problem.factor, np.flatnonzero(used)
+    lone = _has_one_row(problem)  # which would give that row away, and could predict no other
+    coef = np.where(along(lone), np.nan, coef)
+    slopes = np.nan_to_num(coef[..., int(problem.intercept) :])
+    void = lone | (problem.nobs == 0) | unchosen
+    centre = np.where(along(void), 0, _rough_means(problem))
+    shift = (centre - factor.x_part(factor.high)) - factor.x_part(factor.low)
+    level = np.where(void, np.nan, problem.mean_y + (shift * slopes).sum(axis=-1))[()]
+    relations = _relations(problem, shift, ((flags & ~void, some) for flags, some in deficient))
+
+    design = design.subset(picks.tolist())._replace(intercept=bool(problem.intercept))
+    return Predictor(
+        design if design.coding is None else formulas().pared(design),
+        keys,
+        used,
+        coef[..., np.append(np.ones(int(problem.intercept), bool), used)],
+        Plane(centre[..., used], level, slopes[..., used]),
+        relations and Relations(*(part[..., np.append(True, used)] for part in relations)),
+        missing,
+        problem.threads,
+    )

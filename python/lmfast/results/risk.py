@@ -1,0 +1,56 @@
+"""The variance and bias of a method's models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lmfast.core.numerics import AnyArray, FloatArray, IntArray
+from lmfast.report.table import Table
+from lmfast.results.base import Result
+
+
+class Risk(Result):
+    """The result of ``estimator_mse``. Attributes have an entry for each model.
+
+    Attributes:
+        names: Of the p slopes.
+        size: As in the method's path; where it varies, the rounded mean over the replicates.
+        penalty: For ridge and the lasso; otherwise NaN.
+        coef_variance: Models × p: the variance of each slope.
+        coef_bias: Models × p: each slope's expected value less the truth.
+        variance: ``coef_variance``, summed over the slopes.
+        bias2: The squares of ``coef_bias``, summed.
+        mse: ``variance + bias2``.
+        mse_se: Its standard error from simulation; 0 for a closed form.
+        fit_mse: The expected squared distance of the fitted values from their true means.
+        expected_rss: The expected residual sum of squares.
+    """
+
+    names: AnyArray
+    size: IntArray
+    penalty: FloatArray
+    coef_variance: FloatArray
+    coef_bias: FloatArray
+    variance: FloatArray
+    bias2: FloatArray
+    mse: FloatArray
+    mse_se: FloatArray
+    fit_mse: FloatArray
+    expected_rss: FloatArray
+    _title: str
+    _note: str
+
+    def __init__(self, fields: Mapping[str, Any], title: str, note: str) -> None:
+        self._set(**fields, _title=title, _note=note)
+        self._set(variance=self.coef_variance.sum(axis=1), bias2=(self.coef_bias**2).sum(axis=1))
+        self._set(mse=self.variance + self.bias2)
+
+    def table(self) -> Table:
+        """A row for each model."""
+        names = ["size", "penalty", "variance", "bias2", "mse", "mse_se", "fit_mse", "expected_rss"]
+        return Table({name: getattr(self, name) for name in names}, self._title, [self._note])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the variance, the squared bias and their sum, and return the Matplotlib axes."""
+        from lmfast.report import plots
+
+        return plots.risk(self.table(), self._title, ax)

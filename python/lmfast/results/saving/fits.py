@@ -1,0 +1,215 @@
+"""The records of fits, paths, models and predictors.
+
+They hold what a search or a pass over the rows found. What follows from the statistics alone is
+computed again.
+"""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from lmfast.core.frozen import seal
+from lmfast.core.problem import Problem
+from lmfast.data.read import Missing
+from lmfast.data.request import Reading
+from lmfast.methods.components import Pcr, Pls
+from lmfast.methods.crossval import Errors
+from lmfast.methods.models import Models, Noise, Sweep
+from lmfast.methods.penalised import Lasso, Ridge
+from lmfast.methods.robust import Cov, Robust
+from lmfast.methods.rules import Rule
+from lmfast.methods.subsets import Subsets
+from lmfast.results.fit import Fit
+from lmfast.results.model import Model
+from lmfast.results.path import ModelPath
+from lmfast.results.predictor import Plane, Predictor, Relations
+from lmfast.results.saving.record import Record, expect, is_list_of
+from lmfast.results.saving.statistics import (
+    read_design,
+    read_keys,
+    read_threads,
+    write_design,
+    write_keys,
+)
+from lmfast.results.stats import SufficientStats
+
+# Each array's axes: b is the batch, if any; p the predictors; m the models; d the components.
+Layout = Mapping[str, str]
+_ROBUST = {"root": "bsc", "df": "b", "lags": "b", "blind": "bse", "floor": "b"}
+_NOISE = {"sigma": "", "df": "", "residual": "", "fallback": ""}
+_ERRORS = {"mse": "bm", "se": "bm", "unit": "b"}
+_PLANE = {"centre": "bp", "level": "b", "slopes": "bp"}
+_RELATIONS = {"probe": "bq", "spreads": "bq"}
+_FITTED = {"size": "m", "df": "m", "residual": "m"}
+_COMPONENTS = {"scales": "p", "weights": "pd", "loadings": "pd", "basis": "pd"}
+_COMPONENTS |= {"spreads": "d", "effects": "d"}
+_METHODS: dict[str, tuple[type[Models], Layout]] = {
+    "sweep": (Sweep, {"order": "o", "size": "m"}),
+    "subsets": (Subsets, _FITTED | {"slopes": "mp", "columns": "mp"}),
+    "pcr": (Pcr, _FITTED | _COMPONENTS),
+    "pls": (Pls, _FITTED | _COMPONENTS | {"effective_df": "m", "trace": "m"}),
+    "ridge": (Ridge, _FITTED | {"slopes": "mp", "penalty": "m", "noise_df": "m"}),
+    "lasso": (Lasso, _FITTED | {"slopes": "mp", "penalty": "m"}),
+}
+_TRAITS = "nested", "fixed_order", "ends_in_choice", "by_rank"
+_TYPES = {"size": np.int64, "order": np.int64, "lags": np.int64}
+_TYPES |= {"columns": np.bool_, "fallback": np.bool_}  # type: ignore[dict-item]
+
+
+def _write(record: Record, part: str, source: object, layout: Layout) -> None:
+    for name in layout if source is not None else ():
+        values = getattr(source, name)
+        record.arrays[f"{part}_{name}"] = np.asarray(values, _TYPES.get(name, np.float64))
+
+
+def _read(record: Record, part: str, layout: Layout) -> dict[str, Any]:
+    return {
+        name: record.array(f"{part}_{name}", _TYPES.get(name, np.float64), axes)
+        for name, axes in layout.items()
+    }
+
+
+def _choice(record: Record, name: str, choices: Any, optional: bool = False) -> Any:
+    value = record.header[name]
+    expect(value in get_args(choices) or (optional and value is None), f"{name!r} is unknown")
+    return value
+
+
+def _within(places: Any, least: int, end: int) -> bool:
+    return bool(np.all((least <= places) & (places < end)))
+
+
+def _write_problem(record: Record, problem: Problem, reading: Reading) -> None:
+    record.header |= {
+        "fitted_intercept": bool(problem.intercept),
+        "tol": float(problem.tol),
+        "fitted_threads": problem.threads and int(problem.threads),
+        "missing": reading.missing,
+        "named_columns": dict(reading.columns),
+    }
+    if reading.dropped is not None:
+        record.arrays["unclustered"] = np.asarray(reading.dropped, np.int64)
+
+
+def _read_problem(record: Record, stats: SufficientStats) -> tuple[Problem, Reading]:
+    record.axes |= {"b": stats._factor.shape, "p": (stats._factor.predictors,)}
+    intercept, tol = record.field("fitted_intercept", bool), record.field("tol", float)
+    expect(0 <= tol < 1, "'tol' is not between 0 and 1")
+    threads, columns = read_threads(record, "fitted_threads"), record.field("named_columns", dict)
+    expect(is_list_of(str, [*columns.values()]), "'named_columns' is not text")
+    dropped = record.array("unclustered", np.int64, "u") if "unclustered" in record.arrays else None
+    return (
+        Problem(stats._factor, stats._design.roundoff, intercept, tol, threads),
+        Reading(_choice(record, "missing", Missing), columns, dropped),
+    )
+
+
+def write_fit(record: Record, fit: Fit) -> None:
+    _write_problem(record, fit._problem, fit._reading)
+    _write(record, "robust", fit._robust, _ROBUST)
+    record.header |= {"cov": fit._robust and fit._robust.kind, "selected": fit._selected}
+    if fit._last_residual is not None:
+        record.arrays["last_residual"] = np.asarray(fit._last_residual)
+
+
+def read_fit(record: Record, stats: SufficientStats) -> Fit:
+    problem, reading = _read_problem(record, stats)
+    robust, last = None, None
+    if cov := _choice(record, "cov", Cov, optional=True):
+        record.axes["s"] = (1 + min(problem.factor.predictors, problem.factor.depth),)
+        robust = Robust(cov, **_read(record, "robust", _ROBUST))
+    if "last_residual" in record.arrays:
+        last = seal(record.array("last_residual", np.float64, "b"))
+    return Fit(stats, problem, reading, robust, last, record.field("selected", bool))
+
+
+def write_path(record: Record, path: ModelPath) -> None:
+    models, (sigma2, sigma2_at) = path._models, path._noise_from
+    method = next(name for name, (kind, _) in _METHODS.items() if type(models) is kind)
+    _write_problem(record, path._problem, path._reading)
+    _write(record, "models", models, _METHODS[method][1])
+    _write(record, "noise", models.noise, _NOISE)
+    _write(record, "cv", path._errors, _ERRORS)
+    if models.bounds is not None:
+        record.arrays["models_bounds"] = models.bounds
+    record.header |= {name: bool(getattr(models, name)) for name in _TRAITS} | {
+        "method": method,
+        "title": models.title,
+        "rule": path.rule,
+        "sigma2": None if sigma2 is None else float(sigma2),
+        "sigma2_at": None if sigma2_at is None else int(sigma2_at),
+        "folds": path._errors and path._errors.folds,
+    }
+
+
+def _read_models(record: Record, problem: Problem) -> Models:
+    kind, layout = _METHODS[record.field("method", str)]
+    fields, title = _read(record, "models", layout), record.field("title", str)
+    traits = {name: record.field(name, bool) for name in _TRAITS}
+    p, size = problem.factor.predictors, fields["size"]
+    expect(len(size) and _within(size, 0, len(fields.get("order", range(p))) + 1), "bad sizes")
+    if kind is Sweep:
+        order = fields["order"]
+        expect(
+            _within(order, 0, p) and len(set(order)) == len(order), "its order is not of columns"
+        )
+        models: Models = Sweep(problem, order, size, title, traits["fixed_order"])
+    else:
+        expect(not problem.factor.shape, "only sweeps come in batches")
+        expect(len(fields.get("effects", size[1:])) == len(size) - 1, "it lacks some components")
+        models = kind.__new__(kind)
+    vars(models).update(fields | traits, problem=problem, title=title)
+    if "noise_sigma" in record.arrays:
+        models.noise = Noise(**_read(record, "noise", _NOISE))
+    if "models_bounds" in record.arrays:
+        models.bounds = record.array("models_bounds", np.float64, "m")
+    return models
+
+
+def read_path(record: Record, stats: SufficientStats) -> ModelPath:
+    problem, reading = _read_problem(record, stats)
+    models, folds = _read_models(record, problem), record.field("folds", str | None)
+    errors = None if folds is None else Errors(**_read(record, "cv", _ERRORS), folds=folds)
+    noise_from = record.field("sigma2", float | None), record.field("sigma2_at", int | None)
+    return ModelPath(stats, models, _choice(record, "rule", Rule), noise_from, errors, reading)
+
+
+def write_model(record: Record, model: Model) -> None:
+    record.arrays["index"] = np.asarray(model.index, np.int64)
+    record.header["chosen_by"] = model._rule
+
+
+def read_model(record: Record, path: ModelPath) -> Model:
+    record.axes["b"] = path._problem.factor.shape
+    index = record.array("index", np.int64, "b")
+    expect(_within(index, -1, len(path._models.size)), "'index' is not a place in its path")
+    return Model(path, index, _choice(record, "chosen_by", Rule, optional=True))
+
+
+def write_predictor(record: Record, predictor: Predictor) -> None:
+    write_design(record, predictor._design)
+    write_keys(record, predictor._keys)
+    _write(record, "plane", predictor._plane, _PLANE)
+    _write(record, "relations", predictor._relations, _RELATIONS)
+    record.arrays |= {"coef": predictor.coef, "used": predictor._used}
+    threads = predictor._threads
+    record.header |= {"missing": predictor._missing, "threads": threads and int(threads)}
+
+
+def read_predictor(record: Record, base: None) -> Predictor:
+    design, keys = read_design(record), read_keys(record)
+    p, used = len(design.names), record.array("used", np.bool_, "a")
+    expect(used.sum() == p, "'used' does not match its columns")
+    record.axes |= {"k": (p + design.intercept,), "q": (1 + p,)}
+    has_relations = "relations_probe" in record.arrays
+    return Predictor(
+        design,
+        keys,
+        used,
+        record.array("coef", np.float64, "bk"),
+        Plane(**_read(record, "plane", _PLANE)),
+        Relations(**_read(record, "relations", _RELATIONS)) if has_relations else None,
+        _choice(record, "missing", Missing),
+        read_threads(record, "threads"),
+    )

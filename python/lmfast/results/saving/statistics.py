@@ -1,0 +1,206 @@
+"""The records of a design, of keys, and of sufficient statistics."""
+
+from typing import Any
+
+import numpy as np
+
+from lmfast.core.factor import COUNTS, DROPPED, NOBS, WEIGHT, Factor
+from lmfast.core.numerics import AnyArray
+from lmfast.data.design import Coding, Design, Term
+from lmfast.data.keys import Keys
+from lmfast.results.saving.record import Record, are_names, expect, is_list_of
+from lmfast.results.stats import SufficientStats
+from lmfast.sources.summary import Summary
+
+_WEIGHTINGS = "", "weights", "freq", "weights and freq"
+
+
+def _described(record: Record, coding: Coding) -> dict[str, Any]:
+    parts = coding._replace(variables=list(coding.variables), uneven=list(coding.uneven))._asdict()
+    if not record.pickled:
+        del parts["trusted"]
+    described = {name: record.encode(part) for name, part in parts.items() if name != "context"}
+    constants = [[name, record.encode_constant(x)] for name, x in coding.context.items()]
+    return described | {"context": {"items": constants}}
+
+
+def _read_coding(record: Record, described: dict[str, Any]) -> Coding:
+    coding = Coding(**{name: record.decode(value) for name, value in described.items()})
+    mappings = coding.levels, coding.state, coding.context, coding.pooled, coding.types or {}
+    expect(
+        isinstance(coding.formula, str)
+        and is_list_of(str, coding.variables)
+        and is_list_of(str, coding.uneven)
+        and all(isinstance(mapping, dict) for mapping in mappings)
+        and all(np.ndim(levels) == 1 for levels in coding.levels.values()),
+        "its formula's coding is malformed",
+    )
+    trusted = record.pickled and coding.trusted
+    return coding._replace(variables=tuple(coding.variables), trusted=trusted)
+
+
+def _read_terms(described: list[Any], p: int) -> tuple[Term, ...]:
+    expect(are_names([name for name, _, _ in described]), "its terms lack distinct names")
+    for name, columns, factors in described:
+        valid = columns and is_list_of(int, columns) and are_names(factors)
+        expect(valid, f"its term {name!r} is malformed")
+    taken = sorted(j for _, columns, _ in described for j in columns)
+    expect(taken == list(range(p)), "its terms do not match its columns")
+    return tuple(
+        Term(name, tuple(columns), frozenset(factors)) for name, columns, factors in described
+    )
+
+
+def write_design(record: Record, design: Design) -> None:
+    terms = [[name, [*map(int, columns)], sorted(of)] for name, columns, of in design.groups or ()]
+    record.arrays["roundoff"] = design.roundoff
+    record.header |= {
+        "names": [*map(str, design.names)],
+        "named": design.named,
+        "response": design.y_name,
+        "intercept": bool(design.intercept),
+        "terms": None if design.groups is None else terms,
+        "coding": design.coding and _described(record, design.coding),
+    }
+
+
+def read_design(record: Record) -> Design:
+    names, terms, coding = (record.header[name] for name in ("names", "terms", "coding"))
+    expect(are_names(names), "its columns lack distinct names")
+    record.axes["p"] = (len(names),)
+    roundoff = record.array("roundoff", np.float64, "p")
+    expect(((roundoff >= 0) & (roundoff < 1)).all(), "'roundoff' is not between 0 and 1")
+    return Design(
+        tuple(names),
+        roundoff,
+        record.field("response", str | None),
+        record.field("named", bool),
+        None if terms is None else _read_terms(terms, len(names)),
+        record.field("intercept", bool),
+        None if coding is None else _read_coding(record, coding),
+    )
+
+
+def write_keys(record: Record, keys: Keys | None) -> None:
+    record.header["keys"] = None
+    if keys is not None:
+        objects = [record.encode(part) if part.dtype == object else None for part in keys.columns]
+        record.header["keys"] = {"kind": keys.kind, "names": list(keys.names), "objects": objects}
+        record.arrays |= {f"key_{i}": x for i, x in enumerate(keys.columns) if objects[i] is None}
+
+
+def _ascend(columns: list[AnyArray]) -> bool:
+    """Whether each key is above the one before, in the first part in which they differ."""
+    rises = np.False_
+    for column in reversed(columns):
+        rises = (column[:-1] < column[1:]) | ((column[:-1] == column[1:]) & rises)
+    return bool(rises.all())
+
+
+def _check_keys(kind: str, names: list[str], columns: list[AnyArray]) -> None:
+    expect(are_names(names) and len(names) == len(columns), "its keys' names do not match them")
+    if kind == "response":
+        labelled = len(columns) == 1 and are_names(columns[0].tolist())
+        expect(labelled, "its responses lack distinct names")
+        return
+    if kind == "pair":
+        groups, responses = Keys(kind, tuple(names), tuple(columns)).halves
+        for part in groups, responses:
+            _check_keys(part.kind, list(part.names), list(part.columns))
+        paired = groups.crossed_with(responses).columns
+        expect(all(map(np.array_equal, paired, columns)), "its keys do not have each response")
+        return
+    expect(kind in ("key", "row"), f"its keys cannot be of the kind {kind!r}")
+    for column in columns:
+        present = (column == column).all() and (column.dtype != object or None not in column)
+        expect(present, "one of its keys is missing")
+    expect(_ascend(columns), "its keys are repeated or out of order")
+
+
+def read_keys(record: Record) -> Keys | None:
+    """They settle the batch axis, ``b``."""
+    if (described := record.header["keys"]) is None:
+        expect(not record.axes.setdefault("b", ()), "its members have no keys")
+        return None
+    columns = [
+        record.arrays[f"key_{i}"].copy() if values is None else record.decode(values)
+        for i, values in enumerate(described["objects"])
+    ]
+    shape = record.axes.setdefault("b", np.shape(columns[0]) if columns else ())
+    shapes = {column.shape if isinstance(column, np.ndarray) else None for column in columns}
+    expect(
+        len(shape) == 1 and shapes == {shape},
+        "its keys do not match its members",
+    )
+    if not record.pickled:
+        _check_keys(described["kind"], described["names"], columns)
+    return Keys(described["kind"], tuple(described["names"]), tuple(columns))
+
+
+def _views(factor: Factor) -> dict[str, AnyArray]:
+    return {
+        "counts": factor.data[:COUNTS].T,
+        "mean_high": factor.high,
+        "mean_low": factor.low,
+        "root": factor.root,
+    }
+
+
+def _check_factor(arrays: dict[str, AnyArray], p: int, shared: bool) -> None:
+    """Before the factor is allocated, since an empty array can claim any size."""
+    shape = arrays["root"].shape
+    expect(len(shape) == 2 or (len(shape) == 3 and not shared), f"'root' has the shape {shape}")
+    *batch, depth, columns = shape
+    expect(columns > p if shared else columns == p + 1, "'root' does not match its columns")
+    means = *batch, columns
+    due = {"root": shape, "counts": (*batch, COUNTS), "mean_high": means, "mean_low": means}
+    for name, shape in due.items():
+        values = arrays[name]
+        expect(values.dtype.type is np.float64, f"{name!r} holds {values.dtype}, not float64")
+        expect(values.shape == shape, f"{name!r} has the shape {values.shape}, not {shape}")
+        expect(np.isfinite(values).all(), f"{name!r} is not finite")
+    expect(
+        not np.tril(arrays["root"], -1).any()
+        if depth == columns
+        else depth < columns and not batch,
+        "'root' is not a factor",
+    )
+    rows, weight = arrays["counts"][..., [NOBS, DROPPED]], arrays["counts"][..., WEIGHT]
+    expect(
+        ((rows >= 0) & (rows == np.floor(rows))).all()
+        and np.array_equal(np.sign(weight), np.sign(rows[..., 0])),
+        "'counts' does not count rows",
+    )
+
+
+def read_threads(record: Record, name: str) -> int | None:
+    threads: int | None = record.header.get(name)
+    expect(threads is None or (type(threads) is int and threads > 0), f"{name!r} is not a count")
+    return threads
+
+
+def write_statistics(record: Record, stats: SufficientStats) -> None:
+    factor = stats._factor
+    write_design(record, stats._design)
+    write_keys(record, stats._keys)
+    record.header |= {"weighting": stats._weighting, "shared": factor.shared}
+    record.header["threads"] = factor.threads and int(factor.threads)
+    record.arrays |= _views(factor)
+
+
+def read_statistics(record: Record, base: None) -> SufficientStats:
+    expect(record.header["weighting"] in _WEIGHTINGS, "its kind of weight is unknown")
+    design, shared = read_design(record), record.field("shared", bool)
+    p = len(design.names)
+    if not record.pickled:
+        _check_factor(record.arrays, p, shared)
+    *batch, depth, columns = record.arrays["root"].shape
+    members, responses = batch[0] if batch else None, columns - p if shared else None
+    factor = Factor(p, depth, members, responses, read_threads(record, "threads"))
+    for name, place in _views(factor).items():
+        place[...] = record.arrays[name]
+    record.axes["b"] = factor.shape
+    keys = record.header["keys"]
+    if shared and keys is not None:
+        expect(keys["kind"] == "response", f"its keys cannot be of the kind {keys['kind']!r}")
+    return SufficientStats(Summary(factor, design, record.header["weighting"], read_keys(record)))

@@ -1,0 +1,86 @@
+"""The records of results that are no more than their numbers."""
+
+from typing import Any
+
+from lmfast.report.table import Table
+from lmfast.results.estimates import Estimates
+from lmfast.results.ftest import FTest
+from lmfast.results.risk import Risk
+from lmfast.results.saving.record import Record, are_names, expect, is_list_of
+from lmfast.results.saving.statistics import read_keys, write_keys
+
+_ESTIMATES = "names", "coef", "stderr", "df", "nobs", "status"
+_TEST = "fvalue", "df_num", "df_den", "ss"
+_RISK = (
+    *("names", "size", "penalty", "coef_variance", "coef_bias"),
+    *("mse_se", "fit_mse", "expected_rss"),
+)
+
+
+def _write(record: Record, result: object, names: tuple[str, ...], title: str, notes: Any) -> None:
+    record.header |= {"title": title, "notes": list(notes)}
+    for name in names:
+        record.put(name, getattr(result, name))
+
+
+def _read(record: Record, names: tuple[str, ...]) -> tuple[dict[str, Any], str, list[str]]:
+    expect(is_list_of(str, record.header["notes"]), "its notes are not text")
+    fields = {name: record.get(name) for name in names}
+    return fields, record.field("title", str), record.header["notes"]
+
+
+def _checked(record: Record, result: Any) -> Any:
+    """Its arrays agree if they make a table."""
+    if not record.pickled:
+        shapes = {column.shape for column in result.table().values()}
+        expect(len(shapes) <= 1 and all(map(len, shapes)), "its columns differ in length")
+    return result
+
+
+def write_estimates(record: Record, estimates: Estimates) -> None:
+    _write(record, estimates, _ESTIMATES, estimates._title, estimates._notes)
+    write_keys(record, estimates._keys)
+
+
+def read_estimates(record: Record, base: None) -> Any:
+    fields, title, notes = _read(record, _ESTIMATES)
+    estimates = Estimates(read_keys(record), title, notes, **fields)
+    return _checked(record, estimates)
+
+
+def write_test(record: Record, test: FTest) -> None:
+    _write(record, test, _TEST, "", test._notes)
+    write_keys(record, test._keys)
+
+
+def read_test(record: Record, base: None) -> Any:
+    fields, _, notes = _read(record, _TEST)
+    return _checked(record, FTest(**fields, keys=read_keys(record), notes=notes))
+
+
+def write_risk(record: Record, risk: Risk) -> None:
+    _write(record, risk, _RISK, risk._title, [risk._note])
+
+
+def read_risk(record: Record, base: None) -> Any:
+    fields, title, (note,) = _read(record, _RISK)
+    return _checked(record, Risk(fields, title, note))
+
+
+def write_table(record: Record, table: Table) -> None:
+    _write(record, table, (), table.title, table.notes)
+    record.header |= {"columns": [*table], "figure": table._figure, "flagged": [*table._estimable]}
+    for i, (name, column) in enumerate(table.items()):
+        record.put(f"column_{i}", column)
+        if name in table._estimable:
+            record.put(f"estimable_{i}", table._estimable[name])
+
+
+def read_table(record: Record, base: None) -> Any:
+    (_, title, notes), names = _read(record, ()), record.header["columns"]
+    expect(record.pickled or are_names(names), "its columns lack distinct names")
+    flagged = set(record.field("flagged", list))
+    columns = {name: record.get(f"column_{i}") for i, name in enumerate(names)}
+    flags = {name: record.get(f"estimable_{i}") for i, name in enumerate(names) if name in flagged}
+    figure = record.field("figure", str | None)
+    return _checked(record, Table(columns, title, notes, figure, flags))

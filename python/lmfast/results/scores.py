@@ -1,0 +1,115 @@
+"""What single models and paths share, so that they cannot disagree."""
+
+from typing import Any
+
+import numpy as np
+
+from lmfast.core.factor import LOG_WEIGHT, NOBS
+from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.numerics import AnyArray, PerMember
+from lmfast.core.problem import Problem
+from lmfast.data.keys import Keys
+from lmfast.data.read import Data, Missing
+from lmfast.data.request import Reading
+from lmfast.methods.prediction import Application
+from lmfast.methods.rank import status_of
+from lmfast.results.stats import SufficientStats
+
+
+class Scores:
+    _stats: SufficientStats
+    _problem: Problem
+    _keys: Keys | None
+    _reading: Reading
+    _residual: Any  # the root of the RSS
+    _total: Any  # the root of the total sum of squares
+    _df: Any
+
+    def _per_model(self, value: PerMember) -> Any:
+        """A per-member value, shaped to broadcast against ``_residual``."""
+        return value
+
+    @property
+    def _n(self) -> Any:
+        return self._per_model(self._problem.source.data[NOBS])
+
+    def _apply(
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        response: bool = False,
+        by: Data = None,
+        missing: Missing | None = None,
+    ) -> Application:
+        return Application(
+            self._problem,
+            self._stats._design,
+            self._keys,
+            X,
+            y,
+            response=response,
+            by=by,
+            missing=missing or self._reading.missing,
+        )
+
+    @lazy
+    def names(self) -> AnyArray:
+        """Of the coefficients."""
+        return self._stats._design.coef_names(self._problem.intercept)
+
+    @property
+    def nobs(self) -> PerMember:
+        """The number of rows that count: repeats included, rows of weight 0 not."""
+        return self._stats.nobs
+
+    @property
+    def n_dropped(self) -> PerMember:
+        """The number of rows left out for a missing value."""
+        return self._stats.n_dropped
+
+    @lazy
+    def status(self) -> PerMember:
+        """Of the full least-squares model: the first that holds of ``"empty"``, ``"saturated"`` (no
+        residual degrees of freedom), ``"aliased"``, ``"exact"`` and ``"ok"``."""
+        return status_of(self._problem)
+
+    @quiet_lazy
+    def rss(self) -> PerMember:
+        """The weighted residual sum of squares. It is 0 if only rounding is left."""
+        return self._residual**2
+
+    @quiet_lazy
+    def r2(self) -> PerMember:
+        """``1 - rss / tss``, about the mean if the columns span a constant, else about zero."""
+        r2 = 1 - (self._residual / self._total) ** 2
+        return np.where(abs(r2) < 1e-14, 0, r2)[()]  # the mean explains exactly nothing
+
+    @quiet_lazy
+    def adj_r2(self) -> PerMember:
+        """``1 - (rss / (n - df)) / (tss / (n - 1))``; with ``n`` in place of ``n - 1`` if R² is
+        about zero."""
+        total_df = self._n - self._per_model(self._problem.spans_constant)
+        return np.where(
+            self._n > self._df,
+            1 - (self._residual / self._total) ** 2 * total_df / (self._n - self._df),
+            np.nan,
+        )[()]
+
+    @quiet_lazy
+    def loglik(self) -> PerMember:
+        """The Gaussian log-likelihood, at its maximum over the variance."""
+        log_weights = self._per_model(self._problem.source.data[LOG_WEIGHT])
+        return (
+            log_weights - self._n * (np.log(2 * np.pi / self._n) + 2 * np.log(self._residual) + 1)
+        ) / 2
+
+    @quiet_lazy
+    def aic(self) -> PerMember:
+        """``2 df - 2 loglik``. As in statsmodels, the variance is not counted in ``df``."""
+        return 2 * self._df - 2 * self.loglik
+
+    @quiet_lazy
+    def bic(self) -> PerMember:
+        """``log(n) df - 2 loglik``."""
+        return np.log(self._n) * self._df - 2 * self.loglik

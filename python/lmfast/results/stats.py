@@ -1,0 +1,171 @@
+"""Sufficient statistics: all that a linear model needs from a set of rows."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from lmfast.core.factor import DROPPED, NOBS, Factor
+from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.numerics import (
+    AnyArray,
+    FloatArray,
+    PerMember,
+    along,
+    norm,
+    times,
+    transposed,
+    where,
+)
+from lmfast.core.runtime import check_memory
+from lmfast.data.design import Design, labels
+from lmfast.data.keys import Keys
+from lmfast.report.table import Table
+from lmfast.results.base import Batchable, counted, stacked, widened
+from lmfast.sources.summary import Summary
+
+
+class SufficientStats(Batchable):
+    """The counts, means and sums of squares of ``[X | y]``, held as a triangular factor.
+
+    Every function that fits accepts one in place of the data. ``a + b`` is the statistics of both
+    sets of rows, and ``sum([a, b, c])`` works. Batches are added key by key.
+
+    The statistics of very few rows can reveal those rows: with no more rows than columns they are,
+    in effect, a copy of them.
+    """
+
+    _design: Design
+    _weighting: str
+    # A sum of groups waits as parts of falling size, so that a long sum copies each log n times.
+    _parts: tuple[Summary, ...] = ()
+
+    def __init__(self, summary: Summary) -> None:
+        fields = self.__dict__
+        fields["_factor"], fields["_design"] = summary.factor, summary.design
+        fields["_weighting"], fields["_keys"] = summary.weighting, summary.keys
+
+    @lazy
+    def _groups(self) -> Summary:
+        return functools.reduce(lambda later, earlier: earlier + later, reversed(self._parts))
+
+    @lazy
+    def _factor(self) -> Factor:
+        return self._groups.factor
+
+    @lazy
+    def _keys(self) -> Keys | None:
+        return self._groups.keys
+
+    def _member(self, index: int) -> Self:
+        design = self._design.of_response(self._batch_keys().response_of(index))
+        return type(self)(Summary(self._factor.member(index), design, self._weighting, None))
+
+    @lazy
+    def nobs(self) -> PerMember:
+        """The number of rows that count: repeats included, rows of weight 0 not."""
+        return counted(self._factor.count(NOBS))
+
+    @lazy
+    def n_dropped(self) -> PerMember:
+        """The number of rows left out for a missing value."""
+        return counted(self._factor.count(DROPPED))
+
+    @lazy
+    def names(self) -> AnyArray:
+        """The p predictors."""
+        return labels(self._design.names)
+
+    @lazy
+    def _means(self) -> FloatArray:
+        factor = self._factor
+        return np.where(along(factor.weight > 0), factor.high + factor.low, np.nan)
+
+    @lazy
+    def mean_x(self) -> FloatArray:
+        """The predictors' weighted means."""
+        factor = self._factor
+        return np.broadcast_to(factor.x_part(self._means), (*factor.shape, factor.predictors))
+
+    @lazy
+    def mean_y(self) -> PerMember:
+        """The response's weighted mean."""
+        return self._factor.y_part(self._means)
+
+    @quiet_lazy
+    def sxx(self) -> FloatArray:
+        """The predictors' centred cross products, p × p."""
+        factor = self._factor
+        root, p = factor.x_part(factor.root), factor.predictors
+        check_memory(p * p * (factor.members or 1), "sxx")
+        return np.broadcast_to(transposed(root) @ root, (*factor.shape, p, p))
+
+    @quiet_lazy
+    def sxy(self) -> FloatArray:
+        """The centred cross products of the predictors with the response."""
+        factor = self._factor
+        return times(transposed(factor.x_part(factor.root)), factor.y_part(factor.root))
+
+    @quiet_lazy
+    def syy(self) -> PerMember:
+        """The response's centred sum of squares."""
+        return norm(self._factor.y_part(self._factor.root)) ** 2
+
+    @quiet_lazy
+    def corr(self) -> FloatArray:
+        """The correlations, with the response last. NaN for a constant column."""
+        factor = self._factor.expanded()
+        check_memory(factor.columns**2 * (factor.members or 1), "corr")
+        unit = factor.root / norm(factor.root, axis=-2)[..., None, :]
+        correlations: FloatArray = np.clip(transposed(unit) @ unit, -1, 1)
+        return correlations if factor.depth else correlations * np.nan
+
+    def subset(self, columns: Iterable[str | int]) -> "SufficientStats":
+        """The statistics of these predictors, given by name or position, in this order."""
+        picks = self._design.find(columns, "columns")
+        factor, design = self._factor.select(picks), self._design.subset(picks)
+        return SufficientStats(Summary(factor, design, self._weighting, self._keys))
+
+    def __add__(self, other: "SufficientStats") -> "SufficientStats":
+        if not isinstance(other, SufficientStats):
+            return NotImplemented
+        parts = list(self._parts or [summary_of(self)])
+        last = summary_of(other).matched_to(parts[0].with_design(self._design))
+        ours, theirs, design = parts[0].keys, last.keys, last.design
+        if ours is None or theirs is None or ours.kind != "key":
+            return SufficientStats(parts[0] + last)
+        ours.take(slice(1)).union(theirs.take(slice(1)))  # refuses other types now
+        while parts and parts[-1].members <= 2 * last.members:
+            last = parts.pop() + last
+        total = SufficientStats.__new__(SufficientStats)
+        total._set(_parts=(*parts, last), _design=design, _weighting=self._weighting)
+        return total
+
+    def __radd__(self, other: Literal[0]) -> "SufficientStats":
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def table(self, wide: bool = False) -> Table:
+        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the response,
+        in a row of its own or, if ``wide``, in one row for each member."""
+        factor = self._factor.expanded()
+        lengths = norm(factor.root, axis=-2)
+        with np.errstate(all="ignore"):
+            unit = factor.root / lengths[..., None, :]
+            columns: dict[str, Any] = {
+                "column": labels([*self._design.names, self._design.response]),
+                "nobs": along(self.nobs),
+                "mean": where(along(factor.weight > 0), factor.high + factor.low, np.nan),
+                "ss": lengths**2,
+                "corr_y": where(lengths > 0, times(transposed(unit), unit[..., -1]), np.nan),
+            }
+        dropped = int(np.sum(self.n_dropped))
+        notes = [f"Rows dropped for missing values: {dropped:,}."] if dropped else []
+        if wide:
+            parts = {f"{{}}_{name}": columns[name] for name in ("mean", "ss", "corr_y")}
+            flat = widened(self._keys, columns["column"], parts, {"nobs": self.nobs})
+        return Table(flat if wide else stacked(self._keys, columns), "Sufficient statistics", notes)
+
+
+def summary_of(stats: SufficientStats) -> Summary:
+    return Summary(stats._factor, stats._design, stats._weighting, stats._keys)

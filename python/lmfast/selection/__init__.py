@@ -1,1 +1,0 @@
-"""Sequences of models, and the choice among them."""
