@@ -314,7 +314,7 @@ def test_clear_errors(data):
         "takes one column": lambda: lmfast.ols("y ~ a", data, cov="cluster", clusters=["g", "h"]),
         "needs data=": lambda: lmfast.ols("y ~ a"),
         "must be a frame": lambda: lmfast.ols("y ~ a", data=np.ones((3, 2))),
-        "is lazy": lambda: lmfast.ols("y ~ a", data=pl.from_pandas(data).lazy()),
+        "is lazy": lambda: fit.predict(pl.from_pandas(data).lazy()),
         "weights='v' is not a column": lambda: lmfast.ols("y ~ a", data=data, weights="v"),
         "infinite value at row": lambda: lmfast.ols("y ~ np.log(k - 1)", data=data, missing="drop"),
     }

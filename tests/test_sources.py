@@ -15,6 +15,9 @@ import statsmodels.formula.api as smf
 from helpers import close, same_fit, unwarned
 
 import lmfast
+from lmfast.data.request import make_request
+from lmfast.fitting.opening import source_of
+from lmfast.methods import crossval
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +105,27 @@ def test_folds_are_dealt_in_the_one_pass_of_an_iterator(data):
     single_rows, exact = errors(1, 0), lmfast.cp_sweep("y ~ x + z", data=data[:120], cv="loo")
     assert "5-fold" in repr(single_rows)
     close(single_rows.cv_mse, exact.cv_mse, rtol=0.1)
+
+
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_dealt_folds_are_even_however_the_rows_are_cut(data, size):
+    rows = data[:24].assign(k=np.arange(24) % 2)
+    exact = lmfast.cp_sweep("y ~ x", data=rows, by="k", cv="loo")
+    for seed in range(3):
+        dealt = lmfast.cp_sweep("y ~ x", data=chunks_of(rows, size), by="k", cv=12, seed=seed)
+        close(dealt.cv_mse, exact.cv_mse)
+        folds = crossval.read_folds(
+            source_of(make_request("", "y ~ x", None, {"data": chunks_of(rows, size)})),
+            crossval.Folds(5, seed),
+        )[1][0][0]
+        assert sorted(fold.weight for fold in folds.values) == [4, 5, 5, 5, 5]
+
+
+def test_naive_and_zoned_dates_are_not_mixed(data):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(data.c, "D")
+    chunks = [data.assign(c=days), data.assign(c=days.dt.tz_localize("Asia/Tokyo"))]
+    with pytest.raises(ValueError, match="clusters or cv differ in type"):
+        lmfast.ols("y ~ x", data=chunks, cov="cluster", clusters="c")
 
 
 def test_an_iterator_is_refused_before_it_is_read(data):

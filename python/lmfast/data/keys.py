@@ -279,8 +279,8 @@ class Keys(Frozen):
         if self.kind == "pair":
             return self._union_of_pairs(other)
         parts = [
-            find_levels(join_labels(ours, theirs, "The keys"), "by").used()
-            for ours, theirs in zip(self.columns, other.columns, strict=True)
+            find_levels(join_labels(ours, theirs, f"The values of {name}"), name).used()
+            for name, ours, theirs in zip(self.names, self.columns, other.columns, strict=True)
         ]
         codes, columns = combine(parts)
         return Keys(self.kind, self.names, columns), codes[: len(self)], codes[len(self) :]
@@ -335,6 +335,10 @@ def _places_of(column: AnyArray, value: Any, ordered: bool) -> IntArray:
         return integers([])
 
 
+def _is_naive_date(value: object) -> bool:
+    return isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None
+
+
 def join_labels(ours: AnyArray, theirs: AnyArray, what: str) -> AnyArray:
     """Both in one array, with no value changed by a conversion."""
     if not len(ours) or not len(theirs):
@@ -347,7 +351,7 @@ def join_labels(ours: AnyArray, theirs: AnyArray, what: str) -> AnyArray:
     if (
         "M" in kinds
         and "O" in kinds
-        and all(hasattr(part[0], "year") for part in (ours, theirs) if part.dtype == object)
+        and all(_is_naive_date(part[0]) for part in (ours, theirs) if part.dtype == object)
     ):
         return np.concatenate([ours.astype("M"), theirs.astype("M")])
     texts = {isinstance(part[0], str | bytes) for part in (ours, theirs)}

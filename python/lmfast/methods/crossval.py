@@ -12,8 +12,10 @@ from lmfast.core.errors import check_range
 from lmfast.core.factor import NOBS, Factor
 from lmfast.core.numerics import (
     EPSILON,
+    AnyArray,
     BoolArray,
     FloatArray,
+    IntArray,
     PerMember,
     doubles,
     norm,
@@ -25,7 +27,7 @@ from lmfast.data.keys import Levels
 from lmfast.data.rows import Rows
 from lmfast.methods.models import Held, Models
 from lmfast.methods.prediction import centred_map
-from lmfast.sources.chunk import Chunk
+from lmfast.sources.chunk import Chunk, label_keys
 from lmfast.sources.factoring import factor_rows
 from lmfast.sources.passes import ByMember, FactorEachLabel, Job, Labelled, SetApart
 from lmfast.sources.source import Source
@@ -78,6 +80,11 @@ class TooFewRowsError(ValueError):
     pass
 
 
+def _in_order(folds: IntArray, factors: AnyArray) -> Labelled:
+    order = np.argsort(folds)
+    return Labelled(label_keys(folds[order]), factors[order])
+
+
 class Folds:
     """The factor of each fold, and how many rows there were to put in them. The folds are the
     rows' labels, or else ``count`` that are dealt at random."""
@@ -88,10 +95,10 @@ class Folds:
     def _dealt(self, chunk: Chunk, folds: int) -> Chunk:
         rows = chunk.rows.take(chunk.rows.usable())
         random = np.random.default_rng([self.seed, chunk.number] if chunk.number else self.seed)
-        # Or else a chunk's first spare row would always go to the first fold.
-        dealt = random.permutation(rows.count) + (random.integers(folds) if chunk.number else 0)
         codes = np.full(rows.length, -1)
-        codes[slice(None) if rows.index is None else rows.index] = dealt % folds
+        codes[slice(None) if rows.index is None else rows.index] = (
+            random.permutation(rows.count) % folds
+        )
         counted = rows.but(drop=False, weighting="")  # which spares looking for gaps again
         return chunk._replace(rows=counted, labels=Levels(codes, np.arange(folds)))
 
@@ -102,7 +109,17 @@ class Folds:
     def merge(
         self, earlier: tuple[Labelled, int], later: tuple[Labelled, int]
     ) -> tuple[Labelled, int]:
-        return earlier[0].merged(later[0]), earlier[1] + later[1]
+        (ours, count), (theirs, more) = earlier, later
+        if self.count is not None:
+            # The folds that are a row ahead come first. The deal goes on from the first that is
+            # behind, so the folds stay even however the rows are cut.
+            random, ahead = np.random.default_rng([self.seed, count, more]), count % self.count
+            behind = np.arange(ahead, self.count)
+            order = np.append(random.permutation(ahead), random.permutation(behind))
+            places = order[(theirs.keys.labels + ahead) % self.count]
+            both = ours.merged(_in_order(places, theirs.values))
+            return _in_order(np.argsort(order)[both.keys.labels], both.values), count + more
+        return ours.merged(theirs), count + more
 
     def check(self, folds: Labelled, rows: int) -> None:
         if self.count is not None and self.count > rows:

@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lmfast.core.numerics import AnyArray
 from lmfast.data.design import Coding
 from lmfast.data.keys import Keys, Levels, Runs, sort_runs
 from lmfast.data.read import read
 from lmfast.data.request import Request
 from lmfast.data.rows import Rows
+
+
+def label_keys(labels: AnyArray) -> Keys:
+    return Keys("key", ("clusters or cv",), (labels,))
 
 
 class Chunk(NamedTuple):
@@ -43,7 +48,7 @@ class Chunk(NamedTuple):
         assert self.labels is not None
         rows = self.rows.take(self.rows.usable())
         runs = sort_runs(rows.own(self.labels.codes))
-        return rows, runs, Keys("key", ("label",), (self.labels.values[runs.codes],))
+        return rows, runs, label_keys(self.labels.values[runs.codes])
 
 
 def read_chunk(request: Request, coding: Coding | None = None, number: int | None = None) -> Chunk:

@@ -20,7 +20,8 @@ def statistics(full, models, function, options):
         np.array(part) for part in list(zip(*models, strict=True))[:5]
     )
     n, lengths = full.nobs, norm(full.y - coef @ full.span.A.T, axis=1)
-    rss = np.where(lengths > ROUNDING * norm(full.y), lengths**2, 0)
+    rounding = max(ROUNDING, 1e-15 * full.span.condition) * norm(full.y)
+    rss = np.where(lengths > rounding, lengths**2, 0)
     sigma2, sigma2_df, least_rss = _noise(full, models, rss, function, options)
 
     steps = np.diff(size if function == "pls" else df) * is_nested(function, options)
