@@ -95,10 +95,8 @@ class Folds:
     def _dealt(self, chunk: Chunk, folds: int) -> Chunk:
         rows = chunk.rows.take(chunk.rows.usable())
         random = np.random.default_rng([self.seed, chunk.number] if chunk.number else self.seed)
-        codes = np.full(rows.length, -1)
-        codes[slice(None) if rows.index is None else rows.index] = (
-            random.permutation(rows.count) % folds
-        )
+        codes, dealt = np.full(rows.length, -1), random.permutation(rows.count) % folds
+        codes[slice(None) if rows.index is None else rows.index] = dealt
         counted = rows.but(drop=False, weighting="")  # which spares looking for gaps again
         return chunk._replace(rows=counted, labels=Levels(codes, np.arange(folds)))
 

@@ -37,6 +37,10 @@ class Influence:
             )
         self.weights: FloatArray | float = 1.0 if rows.weights is None else as_floats(rows.weights)
         self.repeats: FloatArray | float = 1.0 if rows.freq is None else as_floats(rows.freq)
+        self.unclustered = fit._reading.dropped
+        if (column := fit._side("clusters", None, rows)) is not None and rows.drop:
+            missing = np.flatnonzero(rows.side_levels(column, "clusters").codes < 0)
+            self.unclustered = missing if len(missing) else self.unclustered
         self._project()
         self._blank_unused_rows()
         self._find_room()
@@ -52,7 +56,7 @@ class Influence:
             self.leverage *= self.weights * (self.repeats > 0)
 
     def _blank_unused_rows(self) -> None:
-        weighting, unclustered = self.applied.rows.weighting, self.fit._reading.dropped
+        weighting, unclustered = self.applied.rows.weighting, self.unclustered
         with quietly():
             weighted = self.residual * np.sqrt(self.weights * self.repeats)
         dropped = np.isnan(weighted)
@@ -77,7 +81,7 @@ class Influence:
     def _find_room(self) -> None:
         """1 - leverage, or NaN where that is 0."""
         self.room, self.rows = 1 - self.leverage, self.applied.rows
-        if self.fit._reading.dropped is not None:
+        if self.unclustered is not None:
             self.rows = self.rows.without(np.isnan(self.leverage))
         problem, rows = self.fit._problem, self.rows
         if not (flags := are_extreme(problem, rows, self.leverage)).any():
