@@ -157,7 +157,7 @@ def _form(dice, function, options, sides):
         possible = ()
     elif options or "cv" in sides:
         possible = (*forms.REREAD, *["stream"] * (not options))
-    has_labels = delivery == "statistics" and {"cv", "clusters"} & set(sides)
+    has_labels = delivery == "statistics" and {"cv", "clusters", "times"} & set(sides)
     if has_labels or (delivery not in possible and not dice.chance(3 * _SLIP)):
         delivery = "memory"
     # Chunks are dealt into other folds than the whole is. A lazy frame holds y, and only one.

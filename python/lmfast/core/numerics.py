@@ -95,6 +95,8 @@ def scattered(values: FloatArray, places: IntArray, size: int) -> FloatArray:
 
 def pick(values: Any, index: PerMember) -> PerMember:
     """Each member's entry ``index`` along the last axis."""
+    if values.ndim == 1:
+        return values[index]
     shape = np.broadcast_shapes(np.shape(index), values.shape[:-1])
     places = np.broadcast_to(index, shape)[..., None]
     return np.take_along_axis(np.broadcast_to(values, (*shape, values.shape[-1])), places, -1)[

@@ -250,7 +250,11 @@ class Problem:
         reduced = self.geometry.reduced
         if not reduced.size:
             return np.ones((*reduced.shape[:-2], 1 + reduced.shape[-2]))
-        return prepend(1, np.where(pick(reduced, (reduced != 0).argmax(axis=-1)) < 0, -1.0, 1.0))
+        if self.any_aliased:
+            leading = pick(reduced, (reduced != 0).argmax(axis=-1))
+        else:
+            leading = reduced.diagonal(axis1=-2, axis2=-1)
+        return prepend(1, np.where(leading < 0, -1.0, 1.0))
 
     @lazy
     def coordinate_error(self) -> float:

@@ -1,6 +1,5 @@
 """Rows in memory: the one description of the data that every pass reads."""
 
-import copy
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -50,8 +49,8 @@ class Rows:
         self.length = count  # of the arrays
 
     def but(self, **changes: Any) -> "Rows":
-        other = copy.copy(self)
-        other.__dict__.update(changes)
+        other = Rows.__new__(Rows)
+        other.__dict__ = self.__dict__ | changes
         return other
 
     def take(self, rows: IntArray | None) -> "Rows":

@@ -27,14 +27,15 @@ class Extreme(NamedTuple):
     residual: FloatArray
 
 
-def on_all_columns(problem: Problem) -> FloatArray:
+def _on_all_columns(problem: Problem) -> FloatArray:
     """The map to a row's coordinates, to which its response adds nothing."""
-    return np.pad(problem.coordinates, [(0, 1), (0, 0)])
+    coordinates = problem.coordinates
+    return np.concatenate([coordinates, np.zeros((1, coordinates.shape[1]))])
 
 
 def _leverages(problem: Problem, rows: Rows) -> FloatArray:
     """Of all of each row's repeats together; 0 for a dropped row."""
-    leverages: FloatArray = project_centred(problem, rows, on_all_columns(problem), kept=0)[0]
+    leverages: FloatArray = project_centred(problem, rows, _on_all_columns(problem), kept=0)[0]
     return np.nan_to_num(leverages, copy=False)
 
 
@@ -64,13 +65,13 @@ def examine(problem: Problem, rows: Rows, others: Factor) -> Extreme:
 
     if rows.count and problem.df_resid:
         leave_out(np.arange(rows.count), others)
-    return Extreme(project_centred(problem, rows, on_all_columns(problem)), room, residual)
+    return Extreme(project_centred(problem, rows, _on_all_columns(problem)), room, residual)
 
 
 def _against(rest: Problem, row: Rows) -> tuple[float, float]:
     """A row's room and residual in the fit with it, from the fit without it (Sherman-Morrison)."""
     error = prepend(0, np.append(-np.nan_to_num(rest.slopes), 1))
-    mapped = project_centred(rest, row, np.column_stack([on_all_columns(rest), error]))[:, 0]
+    mapped = project_centred(rest, row, np.column_stack([_on_all_columns(rest), error]))[:, 0]
     with quietly():
         room = 1 / (1 + norm(mapped[:-1]) ** 2)
         return room, mapped[-1] * room

@@ -7,12 +7,11 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.errors import check_range
-from lmfast.core.numerics import BoolArray, FloatArray, doubles, integers, prepend, quietly
+from lmfast.core.numerics import BoolArray, FloatArray, doubles, integers, quietly
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import affordable_threads, check_memory
 from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows
-from lmfast.methods.leverage import on_all_columns
 from lmfast.methods.prediction import centred_map
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.passes import Labelled
@@ -36,11 +35,15 @@ class Meat(NamedTuple):
 
 def _score_map(problem: Problem) -> tuple[FloatArray, FloatArray]:
     """Takes a row to its coordinates and then its residual, in units of the noise."""
-    residual = prepend(0, np.append(-np.nan_to_num(problem.slopes), 1))
-    with quietly():
-        residual *= problem.df_resid**0.5 / problem.residual if problem.residual else 0
-    check_range(residual)
-    return centred_map(problem, np.column_stack([on_all_columns(problem), residual]))
+    coordinates, slopes = problem.coordinates, problem.slopes
+    matrix = np.zeros((len(coordinates) + 1, coordinates.shape[1] + 1))
+    matrix[:-1, :-1] = coordinates
+    if problem.residual:
+        matrix[1:-1, -1], matrix[-1, -1] = np.where(np.isnan(slopes), 0, -slopes), 1
+        with quietly():
+            matrix[:, -1] *= problem.df_resid**0.5 / problem.residual
+        check_range(matrix[:, -1])
+    return centred_map(problem, matrix)
 
 
 def _affordable(rows: Rows, size: int) -> Rows:
