@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lmfast.data.design import Coding
 from lmfast.data.read import formulas
@@ -28,6 +29,18 @@ def needed(request: Request, names: Sequence[str]) -> tuple[list[str], Coding | 
     return [name for name in names if name in wanted or not wanted <= set(names)], coding
 
 
+def _tables(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
+    """Arrow reads some thirty batches ahead, so it is asked for small ones, which are joined."""
+    table_of, batches, count = sys.modules["pyarrow"].Table.from_batches, [], 0
+    for batch in dataset.to_batches(columns=columns, batch_size=rows // 8, fragment_readahead=1):
+        batches.append(batch)
+        if (count := count + len(batch)) >= rows:
+            yield table_of(batches).combine_chunks()
+            batches, count = [], 0
+    if batches:
+        yield table_of(batches).combine_chunks()
+
+
 def stream_of(request: Request) -> Stream:
     data, is_polars = request.data, hasattr(request.data, "collect_schema")
     names = data.collect_schema().names() if is_polars else data.schema.names
@@ -37,6 +50,5 @@ def stream_of(request: Request) -> Stream:
         chosen = data.select(sys.modules["polars"].nth([*map(names.index, columns)]))
         start = functools.partial(chosen.collect_batches, chunk_size=rows)
     else:
-        ahead = {"batch_readahead": 1, "fragment_readahead": 1}
-        start = functools.partial(data.to_batches, columns=columns, batch_size=rows, **ahead)
+        start = functools.partial(_tables, data, columns, rows)
     return Stream(request, start, once=False, coding=coding)
