@@ -169,9 +169,24 @@ def test_only_the_columns_needed_are_read(data, tmp_path):
     for lazy in pl.scan_parquet(path), pyarrow.dataset.dataset(path), dd.read_parquet(path):
         close(lmfast.ols("y ~ np.exp(x)", data=lazy, by="g", cov="HC1").stderr, expected)
     frame = dd.read_parquet(path)
-    close(lmfast.ols(frame[["x"]], frame.y).coef, lmfast.ols(data[["x"]], data.y).coef)
+    close(lmfast.ols(frame[["x", "y"]], "y").coef, lmfast.ols(data[["x"]], data.y).coef)
     with pytest.raises(OSError, match="deserialize"):
         lmfast.ols("y ~ z", data=pyarrow.dataset.dataset(path))
+
+
+def test_x_and_y_come_from_one_run_of_a_step_that_orders_rows_at_random(data):
+    def shuffled(part):
+        return part.sample(frac=1).reset_index(drop=True)
+
+    frame = dd.from_pandas(data, npartitions=3).map_partitions(shuffled)
+    same_fit(
+        lmfast.ols(frame[["x"]], frame.y, cov="HC1"), lmfast.ols("y ~ x", data=data, cov="HC1")
+    )
+
+
+def test_an_identifier_is_refused_when_its_levels_are_pooled(data):
+    with pytest.raises(ValueError, match="600 levels in 600 rows"):
+        lmfast.ols("y ~ id", data=chunks_of(data.assign(id=data.index.astype(str)), 15))
 
 
 def test_a_lazy_frame_may_hold_y_and_the_predictors(data):

@@ -51,8 +51,7 @@ def _blocks(values: Any, like: Any, argument: str) -> Sequence[Any]:
         )
     if not _is_frame(values) and values.ndim == 2:
         values = values.rechunk({1: -1})
-    # Optimising a frame's graph reads only its columns. An array's would undo shared steps.
-    blocks = list(np.ravel(values.to_delayed(optimize_graph=_is_frame(values))))
+    blocks = list(np.ravel(values.to_delayed(optimize_graph=False)))
     if len(blocks) != count:
         raise ValueError(
             f"{argument} has {len(blocks)} partitions, but X has {count}. Partition them alike."
@@ -112,6 +111,11 @@ class Partitions(Source):
         elif request.y is None:
             raise TypeError("y is missing.")
         given = {"X": self.data, "y": request.y, **sides}
+        # Optimising reads only the columns in use. But several collections must keep their shared
+        # steps: a shuffle that ran once for X and once for y could order their rows differently.
+        keys = request.by if isinstance(request.by, list | tuple) else ()
+        if _is_frame(self.data) and not any(map(is_dask, [request.y, *sides.values(), *keys])):
+            given["X"] = self.data.optimize()
         blocks = (_blocks(values, self.data, name) for name, values in given.items())
         self.parts = list(enumerate(zip(*blocks, strict=True)))
         blank = request.unstyled().with_data(None).with_sides(dict.fromkeys(sides))

@@ -3,14 +3,23 @@
 import ast
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lmfast.core.errors import FormulaError, listed
 from lmfast.data.design import Coding, Design, labels
 from lmfast.data.formula.expressions import Expression, Step, callee
+from lmfast.data.formula.factors import refuse_identifier
 from lmfast.data.formula.release_0_1 import upgraded
 from lmfast.data.formula.scope import capture, columns_in
 from lmfast.data.formula.syntax import Syntax, parse_responses, parse_terms
+
+
+class Found(NamedTuple):
+    """A factor, in some of the rows."""
+
+    levels: list[Any]
+    declared: bool
+    rows: int
 
 
 def new_coding(formula: str, columns: Collection[str], aside: Sequence[str]) -> Coding:
@@ -53,16 +62,19 @@ def columns_read(coding: Coding, columns: Collection[str]) -> set[str]:
 
 def are_settled(found: Mapping[str, Any]) -> bool:
     """Whether what ``levels_in`` found in some rows holds for any others."""
-    return all(one is None or (one and one[1]) for one in found.values())
+    return all(one is None or (one and one.declared) for one in found.values())
 
 
 def with_levels(coding: Coding, parts: Sequence[Mapping[str, Any]]) -> Coding:
     """With the levels that ``levels_in`` found in several sets of rows."""
     levels = {}
     for name in {name for part in parts for name in part if part[name]}:
-        lists = [found[0] for part in parts if (found := part.get(name))]
+        found: list[Found] = [one for part in parts if (one := part.get(name))]
+        lists = [one.levels for one in found]
         same = all(one == lists[0] for one in lists)
         levels[name] = labels(lists[0] if same else sorted(set().union(*lists)))
+        if not any(one.declared for one in found):
+            refuse_identifier(name, len(levels[name]), sum(one.rows for one in found))
     return coding._replace(levels=levels)
 
 

@@ -123,13 +123,17 @@ def found_factor(name: str, given: Labels, is_flag: bool = False) -> Factor:
     )
 
 
-def learn_levels(factor: Factor, counted: list[Any]) -> list[Any]:
-    rows = len(factor.codes)
-    if factor.given.levels is None and len(counted) > max(_FEW_LEVELS, _IDENTIFIER_SHARE * rows):
+def refuse_identifier(name: str, levels: int, rows: int) -> None:
+    if levels > max(_FEW_LEVELS, _IDENTIFIER_SHARE * rows):
         raise FormulaError(
-            f"The factor {factor.name!r} has {len(counted):,} levels in {rows:,} rows, so it looks "
-            "like an identifier. Leave it out, or convert it to numbers. If it is a factor, list "
-            "them: C(..., levels=[...])."
+            f"The factor {name!r} has {levels:,} levels in {rows:,} rows, so it looks like an "
+            "identifier. Leave it out, or convert it to numbers. If it is a factor, list them: "
+            "C(..., levels=[...])."
         )
+
+
+def learn_levels(factor: Factor, counted: list[Any]) -> list[Any]:
+    if factor.given.levels is None:
+        refuse_identifier(factor.name, len(counted), len(factor.codes))
     check_distinct(factor.declared or counted, f"The list of levels of {factor.name!r}")
     return factor.declared or counted

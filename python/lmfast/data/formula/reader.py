@@ -14,7 +14,7 @@ from lmfast.data.asked import Asked
 from lmfast.data.columns import Source
 from lmfast.data.design import Coding, Design, labels
 from lmfast.data.formula import probes, release_0_1
-from lmfast.data.formula.coding import new_coding
+from lmfast.data.formula.coding import Found, new_coding
 from lmfast.data.formula.design import build
 from lmfast.data.formula.evaluate import Code, Outcome
 from lmfast.data.formula.expressions import Expression
@@ -238,14 +238,15 @@ def read_new(design: Design, data: Any, response: bool) -> Rows:
 
 
 def levels_in(coding: Coding, asked: Asked) -> dict[str, Any]:
-    """For each predictor: its levels in these rows and whether they were declared, None if it is
-    numbers, and () if it is missing in them all, so that it may be either."""
+    """For each predictor: what was ``Found`` of it if it is a factor, None if it is numbers, and ()
+    if it is missing in all these rows, so that it may be either."""
     reader = _Reader(frame_of(asked.options["data"], "data"), coding, True, asked)
     reader.evaluate_all()
     found: dict[str, Any] = {}
     for one, outcome in reader.predictors.items():
         if isinstance(value := outcome.value, Factor):
-            found[one.text] = value.declared or reader.counted(value), bool(value.declared)
+            levels = value.declared or reader.counted(value)
+            found[one.text] = Found(levels, bool(value.declared), len(value.codes))
         else:
             found[one.text] = () if reader.gaps([outcome]).all() else None
     return found
