@@ -1,6 +1,6 @@
 """An A/B test with a small, noisy arm, on Parquet files that are never in memory at once.
 
-Run it with --rows 100000000 for the full size, which takes 2.6 GB of disk.
+Run it with --rows 100000000 for the full size.
 """
 
 import argparse
