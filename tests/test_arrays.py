@@ -1,6 +1,7 @@
 """Arrays as users hold them, and bad ones."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from helpers import close, lstsq, regression, same_fit
@@ -172,3 +173,37 @@ def test_offsets_past_two_to_the_31_bytes(rng, order):
     X[...] = rng.integers(-9, 9, X.shape)
     y = rng.standard_normal(len(X))
     same_fit(lmfast.ols(X, y), lmfast.ols(X.copy(), y))
+
+
+def misaligned(values):
+    values = np.asarray(values)
+    moved = np.frombuffer(b"." + values.tobytes(), values.dtype, offset=1).reshape(values.shape)
+    assert not moved.flags.aligned
+    return moved
+
+
+def test_any_argument_may_be_misaligned(rng):
+    X, y = regression(rng, 90, 3)
+    codes, w, times = np.arange(90) % 3, rng.uniform(1, 2, 90), np.arange(90)
+
+    def answers(form):
+        A, b, keys, weights = map(form, (X, y, codes, w))
+        frame = pd.DataFrame({"x": form(X[:, 0]), "y": b, "k": keys}, copy=False)
+        groups = lmfast.ols(A, b, by=keys, weights=weights, freq=form(codes + 1), cov="HC3")
+        return [
+            groups.stderr,
+            groups.predict_interval(A, by=keys, weights=weights)["upper"],
+            groups.contrast(form(np.ones(4))).stderr,
+            lmfast.ols(A, b, by=form(codes / 2)).coef,
+            lmfast.ols(A, b, cov="cluster", clusters=form(times // 5)).stderr,
+            lmfast.ols(A, b, weights=weights).diagnostics(A, b, weights=weights)["cooks_d"],
+            lmfast.ols("y ~ np.exp(x) * C(k)", data=frame).coef,
+            lmfast.ridge(A, b, penalties=form([9.0, 1]), cv="loo").cv_mse,
+            lmfast.lasso(A, b, penalties=form([0.1, 0.01]), cv=keys).cv_mse,
+            lmfast.rolling(A, b, span=40, times=form(times), by=keys).coef,
+            lmfast.screen(A, b, covariates=weights).coef,
+            lmfast.ols(b, form(np.tile(X, 20))).stderr,
+        ]
+
+    for ours, theirs in zip(answers(misaligned), answers(np.asarray), strict=True):
+        close(ours, theirs)

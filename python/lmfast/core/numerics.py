@@ -104,9 +104,15 @@ def pick(values: Any, index: PerMember) -> PerMember:
     ][()]
 
 
+def _for_the_core(values: Any, dtype: type) -> AnyArray:
+    """Contiguous and aligned, as an array from a file or a socket need not be."""
+    array: AnyArray = np.ascontiguousarray(values, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
 def integers(values: Any) -> IntArray:
-    return np.ascontiguousarray(values, dtype=np.int64)
+    return _for_the_core(values, np.int64)
 
 
 def doubles(values: Any) -> FloatArray:
-    return np.ascontiguousarray(values, dtype=np.float64)
+    return _for_the_core(values, np.float64)
