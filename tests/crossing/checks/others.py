@@ -123,6 +123,8 @@ def sklearn_estimator(trial):
         name, options["search"] = "Subset", options.pop("direction", "best")
     if case.function != "ols":
         options["cv"] = folds_of(case, rows) if is_validated(case) else None
+        if (case.function, case.options.get("cv")) == ("ridge", "loo"):  # which does not rescale
+            options["cv"] = "loo"
         coef = result.select(options.get("rule")).coef
     estimator = getattr(lmfast.sklearn, f"{name}Regressor")(fit_intercept=rows.intercept, **options)
     estimator.fit(rows.predictors, rows.y, sample_weight=rows.w)

@@ -106,7 +106,10 @@ def path_tables(trial):
 
 def _allowed(member, path, rule):
     own = {name: member.own(getattr(path, name)) for name in (*_STATISTICS, "nobs", "sigma2")}
-    return choices(own, rule, member.fit)
+    spent = own["df"]
+    if member.case.function == "pls":  # whose df may be only nominal
+        spent = np.minimum(np.maximum.accumulate(np.fmax(spent, path.df_raw)), member.fit.rank)
+    return choices(own | {"spent": spent}, rule, member.fit)
 
 
 def rules(trial):

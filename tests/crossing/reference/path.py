@@ -66,9 +66,8 @@ def choices(path, rule, full):
     some tie to rounding. -1 stands for no model."""
     penalty, saturated = path["penalty"], full.interpolates
     order = np.argsort(path["size"] if np.isnan(penalty[0]) else -penalty, kind="stable")
-    exact = ((path["rss"] == 0) & (path["df"] <= (full.rank if saturated else full.nobs) - 1))[
-        order
-    ]
+    rows = full.rank if saturated else full.nobs
+    exact = ((path["rss"] == 0) & (path.get("spent", path["df"]) <= rows - 1))[order]
     if rule not in ("cv", "cv1se"):
         if exact.any():
             return {order[exact.argmax()]}

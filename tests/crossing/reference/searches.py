@@ -95,6 +95,7 @@ class Search:
             walk.append(best)
         if direction == "backward":
             walk = [(*self.forced, *self._entered(walk[i:])) for i in reversed(range(len(walk)))]
+        walk = [sorted(model) for model in walk] if direction == "both" else walk
         return [self._model(model) for model in walk if self.size(model) <= self.max_size]
 
     @staticmethod
