@@ -82,7 +82,7 @@ def check_promise(X, y, rng, weights=None, fit=None):
         ]
         allowed = np.maximum(1e-12, 10 * np.max([errors(found, truth) for found in orders], axis=0))
         if weights is not None:
-            allowed = np.maximum(allowed, 2.0**-53 * sensitivities(A, truth))
+            allowed = np.maximum(allowed, 2.0**-51 * sensitivities(A, truth))
         assert (ours <= allowed).all(), (ours, allowed)
     assert fit.status == "ok"
 

@@ -202,6 +202,7 @@ def comparison(trial):
     models = models_of(trial, member)
     expected = statistics(member.fit, models, trial.case.function, {"sigma2": sigma2})
     expected |= {"nobs": rows.n, "cv_mse": trial.result.cv_mse}
+    expected["spent"] = np.array([model.effective_df or model.df for model in models])
     if len(allowed := choices(expected, "cp", member.fit)) > 1:
         raise Borderline("models tie in Cp")
     (index,) = allowed

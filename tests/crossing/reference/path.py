@@ -67,7 +67,7 @@ def choices(path, rule, full):
     penalty, saturated = path["penalty"], full.interpolates
     order = np.argsort(path["size"] if np.isnan(penalty[0]) else -penalty, kind="stable")
     rows = full.rank if saturated else full.nobs
-    exact = ((path["rss"] == 0) & (path.get("spent", path["df"]) <= rows - 1))[order]
+    exact = ((path["rss"] == 0) & (path["spent"] <= rows - 1))[order]
     if rule not in ("cv", "cv1se"):
         if exact.any():
             return {order[exact.argmax()]}
