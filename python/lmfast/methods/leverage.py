@@ -13,7 +13,7 @@ from lmfast.data.rows import Rows
 from lmfast.methods.prediction import project_centred
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.factoring import factor_rows
-from lmfast.sources.passes import FactorEachLabel, Job, Labelled
+from lmfast.sources.passes import ByLabel, FactorEachLabel, Job, Labelled
 
 # A cluster that holds all but this share of a direction holds all of it.
 _WHOLE_CLUSTER = 1e-10
@@ -77,7 +77,7 @@ def _against(rest: Problem, row: Rows) -> tuple[float, float]:
         return room, mapped[-1] * room
 
 
-class _ClusterLeverages:
+class _ClusterLeverages(ByLabel):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
@@ -85,9 +85,6 @@ class _ClusterLeverages:
         rows, runs, clusters = chunk.by_label()
         leverages = _leverages(self.problem, rows.take(runs.order))
         return Labelled(clusters, np.add.reduceat(leverages, runs.starts[:-1]))
-
-    def merge(self, earlier: Labelled, later: Labelled) -> Labelled:
-        return earlier.merged(later)
 
 
 def blind_in_clusters(problem: Problem) -> Job[FloatArray]:

@@ -14,7 +14,7 @@ from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows
 from lmfast.methods.prediction import centred_map
 from lmfast.sources.chunk import Chunk
-from lmfast.sources.passes import Labelled
+from lmfast.sources.passes import ByLabel, Labelled
 
 _NO_SCORES = np.zeros((0, 0))
 
@@ -102,7 +102,7 @@ class RowScores:
         return Meat(products, earlier.skipped + later.skipped, head[:lags], tail[-lags:])
 
 
-class ClusterScores:
+class ClusterScores(ByLabel):
     """Their sum in each cluster."""
 
     def __init__(self, problem: Problem) -> None:
@@ -114,6 +114,3 @@ class ClusterScores:
         sums, rows = np.zeros((len(clusters), size)), _affordable(rows.take(runs.order), size)
         _lmcore.meat(rows, self.centre, doubles(self.matrix.T), 0, 0, runs.starts, sums)
         return Labelled(clusters, sums)
-
-    def merge(self, earlier: Labelled, later: Labelled) -> Labelled:
-        return earlier.merged(later)

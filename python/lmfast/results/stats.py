@@ -131,10 +131,12 @@ class SufficientStats(Batchable):
         if not isinstance(other, SufficientStats):
             return NotImplemented
         parts = list(self._parts or [summary_of(self)])
+        ours = parts[0].keys
+        if ours is None or ours.kind != "key":
+            return SufficientStats(parts[0] + summary_of(other))
         last = summary_of(other).matched_to(parts[0].with_design(self._design))
-        ours, theirs, design = parts[0].keys, last.keys, last.design
-        if ours is None or theirs is None or ours.kind != "key":
-            return SufficientStats(parts[0] + last)
+        theirs, design = last.keys, last.design
+        assert theirs is not None
         ours.take(slice(1)).union(theirs.take(slice(1)))  # refuses other types now
         while parts and parts[-1].members <= 2 * last.members:
             last = parts.pop() + last

@@ -1,6 +1,5 @@
 """A chunk: the rows that are in memory at one time, with their groups and labels."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +38,6 @@ class Chunk(NamedTuple):
         if self.groups is not None:
             rows = rows.take(self.groups[0].rows(index))
         return Chunk(rows, None, self.labels, self.number)
-
-    def members(self) -> Iterator["Chunk"]:
-        return map(self.member, range(1 if self.keys is None else len(self.keys)))
 
     def by_label(self) -> tuple[Rows, Runs, Keys]:
         """The rows that count, their runs of one label, and those labels."""

@@ -102,7 +102,14 @@ class Labelled(NamedTuple):
         return Labelled(keys, values)
 
 
-class FactorEachLabel:
+class ByLabel:
+    """A pass whose result is ``Labelled``."""
+
+    def merge(self, earlier: Labelled, later: Labelled) -> Labelled:
+        return earlier.merged(later)
+
+
+class FactorEachLabel(ByLabel):
     """Or ``only`` some."""
 
     def __init__(self, only: Keys | None = None) -> None:
@@ -115,9 +122,6 @@ class FactorEachLabel:
             wanted = wanted[self.only.places_of(keys) >= 0]
         factors = [factor_rows(rows.take(runs.rows(run))) for run in wanted.tolist()]
         return Labelled(keys.take(wanted), np.array(factors, object))
-
-    def merge(self, earlier: Labelled, later: Labelled) -> Labelled:
-        return earlier.merged(later)
 
 
 class SetApart:

@@ -84,11 +84,13 @@ class _Reader:
             self.predictors = {one: done[one] for one in right}
 
         learn(idle)
-        learned = self.coding.state.keys() - known
-        if learned and not np.array_equal(idle, self.idle()):  # they made or filled gaps
+        if not (learned := self.coding.state.keys() - known):
+            return
+        now_idle = self.idle()
+        if not np.array_equal(idle, now_idle):  # they made or filled gaps
             for key in learned:
                 del self.coding.state[key]
-            learn(self.idle())
+            learn(now_idle)
 
     def _run(self, code: Code, idle: Gaps = False) -> Outcome:
         text = code.text
