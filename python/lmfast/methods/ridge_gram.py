@@ -9,7 +9,8 @@ import numpy as np
 
 from lmfast.core.numerics import FloatArray, norm, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.runtime import check_memory
+from lmfast.methods.row_gram import row_gram
 
 # With fewer directions or more penalties, a decomposition costs little more, and gives df too.
 FEWEST_DIRECTIONS, MOST_PENALTIES = 32, 8
@@ -20,7 +21,6 @@ _SETTLED, _MOST_REFINEMENTS = 1e-12, 4
 # A bound on |A| |a| / |b|. Refinement cannot see the rounding in A'a, which is that many roundoffs.
 _MOST_CANCELLATION = 4e3
 _EVEN_LENGTHS = 100  # the errors are normwise, so short columns must not be much shorter
-_BLOCK = 2**19  # numbers that are scaled at a time
 
 
 def solve(
@@ -61,29 +61,15 @@ class _System:
         y = moments.y_part(self.root)
         self.unit = unit_of(problem.total)
         self.y, self.floor = y[: self.rows] / self.unit, norm(y[self.rows :])
-        self.gram = self._triangle_gram() if self.rows < moments.depth else self._wide_gram()
-        self.bound = 2**0.5 * blas.dnrm2(self.gram.ravel("F"))  # from its upper triangle
+        self.lower = self.rows == moments.depth  # which triangle of the Gram matrix is filled
+        self.gram = row_gram([self.root], scales) if self.lower else self._triangle_gram()
+        self.bound = 2**0.5 * blas.dnrm2(self.gram.ravel("F"))
 
     def _triangle_gram(self) -> FloatArray:
         from scipy.linalg import lapack
 
         scaled = np.multiply(self.root[: self.rows, : self.rows], self.scales, order="F")
         gram: FloatArray = lapack.dlauum(scaled, overwrite_c=True)[0]
-        return gram
-
-    def _wide_gram(self) -> FloatArray:
-        from scipy.linalg import blas
-
-        p, step = len(self.scales), max(_BLOCK // self.rows, 256)
-        gram = np.zeros((self.rows, self.rows), order="F")
-        buffer = np.empty((self.rows, min(step, p)), order="F")
-        with Progress("multiplying rows") as progress:
-            for first in range(0, p, step):
-                progress.show(first, p)
-                end = min(first + step, p)
-                block = buffer[:, : end - first]
-                np.multiply(self.root[:, first:end], self.scales[first:end], out=block)
-                gram = blas.dsyrk(1.0, block, beta=1.0, c=gram, overwrite_c=True)
         return gram
 
     def _fitted(self, b: FloatArray) -> FloatArray:
@@ -106,15 +92,15 @@ class _System:
             return None
         shifted = self.gram.copy("F")
         shifted[np.diag_indices(self.rows)] += penalty
-        factor, failed = lapack.dpotrf(shifted, clean=False, overwrite_a=True)
+        factor, failed = lapack.dpotrf(shifted, self.lower, clean=False, overwrite_a=True)
         if failed:
             return None
-        a = lapack.dpotrs(factor, self.y)[0]
+        a = lapack.dpotrs(factor, self.y, self.lower)[0]
         b = self._slopes(a)
         if self.bound**0.5 * norm(a) > _MOST_CANCELLATION * norm(b):
             return None
         for _ in range(_MOST_REFINEMENTS):
-            a_step = lapack.dpotrs(factor, self.y - self._fitted(b) - penalty * a)[0]
+            a_step = lapack.dpotrs(factor, self.y - self._fitted(b) - penalty * a, self.lower)[0]
             b_step = self._slopes(a_step)
             a, b = a + a_step, b + b_step
             if norm(a_step) <= _SETTLED * norm(a) and norm(b_step) <= _SETTLED * norm(b):
