@@ -123,7 +123,7 @@ def test_leave_one_out_never_refits_wide_data(monkeypatch, responses, intercept,
     if design == "nearly square":
         X[:, :8] = np.eye(n, 8)
     w, penalties = np.linspace(1, 3, n), [30, 1e-2, 1e-5, 0]
-    forbid(monkeypatch, crossval._Scorer, "__call__")
+    forbid(monkeypatch, crossval.Scorer, "__call__")
     path = lmfast.ridge(X, y, penalties=penalties, cv="loo", weights=w, intercept=intercept)
     mse, se = held_out(X, y, penalties, np.arange(n), w, False, intercept)
     assert_allclose(path.cv_mse, mse, rtol=1e-8)

@@ -14,6 +14,7 @@ from lmfast.data.request import Data, DataOptions, Reading, make_request
 from lmfast.fitting.opening import pose, source_of
 from lmfast.methods import crossval, recipes
 from lmfast.methods.held_out import Validation
+from lmfast.methods.leave_one_out import leave_one_out
 from lmfast.methods.models import Sweep
 from lmfast.methods.rank import warn_of_aliasing
 from lmfast.methods.rules import Rule
@@ -87,7 +88,7 @@ def _make_path(
     models = method(problem, None)
     errors = None
     if is_loo:
-        errors = crossval.leave_one_out(source, method, models)
+        errors = leave_one_out(source, method, models)
     elif cv is not None:
         errors = crossval.fold_errors(method, recipe.fold_misses, models, folded, count)
     path = ModelPath(
