@@ -11,7 +11,7 @@ SOURCES := $(shell find src python -type f) meson.build meson.options pyproject.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4
 PEERS_AT_THEIR_BEST := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test fuzz lint format docs bench bench-docs survey reach portability sanitize dist install clean
+.PHONY: demo test kernels fuzz lint format docs bench bench-docs survey reach portability sanitize dist install clean
 .SECONDARY:
 
 demo: install $(VENV)/.demo
@@ -19,6 +19,12 @@ demo: install $(VENV)/.demo
 
 test: install $(VENV)/.extras $(VENV)/.test
 	$(PYTEST) -q $(ARGS)
+
+# `test` runs the last kernel that the CPU has. The others take the tests of what is built for each.
+BY_KERNEL := $(patsubst %,tests/test_%.py,crossing accuracy arrays batches rolling subsets tails)
+kernels: install $(VENV)/.extras $(VENV)/.test
+	set -e; for kernel in $$($(BIN)/python -c 'import lmfast; print(*lmfast.info()["kernels"][:-1])'); \
+		do LMFAST_KERNEL=$$kernel $(PYTEST) -q -m "not heavy" $(BY_KERNEL); done
 
 fuzz: install $(VENV)/.extras $(VENV)/.test
 	PYTHONPATH=tests OPENBLAS_NUM_THREADS=1 $(BIN)/python -m crossing $(ARGS)

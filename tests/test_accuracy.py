@@ -1,9 +1,6 @@
 """The accuracy promise, against extended precision, and NIST's certified values."""
 
-import os
 import re
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -321,32 +318,6 @@ def test_ratios_hold_when_the_response_cannot_be_squared(rng, scale):
     close([scaled.r2, scaled.fvalue, scaled.adj_r2], [plain.r2, plain.fvalue, plain.adj_r2])
     for method in lmfast.cp_sweep, lmfast.pls, lmfast.lasso, lmfast.best_subsets:
         close(method(X, y * scale).cp, method(X, y).cp, rtol=1e-7)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("kernel", lmfast.info()["kernels"][:-1])
-def test_every_kernel(kernel):
-    """The other kernels take this file's tests, and those of the code that is built for each."""
-    here = os.path.dirname(__file__)
-    files = [
-        f"{here}/test_{name}.py"
-        for name in ("accuracy", "arrays", "rolling", "subsets", "batches", "tails")
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qx",
-        "-m",
-        "not heavy",
-        "-p",
-        "no:cacheprovider",
-        *files,
-    ]
-    done = subprocess.run(
-        command, env=os.environ | {"LMFAST_KERNEL": kernel}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-3000:]
 
 
 def digits(found, certified):

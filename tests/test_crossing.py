@@ -6,23 +6,12 @@ from pathlib import Path
 import pytest
 from crossing import suite
 from crossing.refusals import REFUSALS
-from helpers import run_python
-
-import lmfast
 
 TESTS = Path(__file__).parent
-OTHER_KERNELS = [name for name in lmfast.info()["kernels"] if name != lmfast.info()["kernel"]]
 
 
 def test_the_fixed_seeds_pass_and_reach_everything():
     suite.run()
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("kernel", OTHER_KERNELS)
-def test_they_do_on_every_kernel(kernel):
-    code = f"import sys; sys.path.append({str(TESTS)!r}); import crossing.suite as s; s.run()"
-    run_python(code, LMFAST_KERNEL=kernel)
 
 
 @pytest.mark.parametrize("name", REFUSALS)
