@@ -98,14 +98,14 @@ typedef struct {
     double *table; /* for each layer in turn, `stride` values for each level */
 } lm_factor;
 
-/* What is subtracted from each row as it is read: the sum of its levels' rows in the tables. Where
- * the first factor's codes come again, another round begins, whose sum is subtracted next. Beside
- * cells, there may be a layer for each response, which has the predictors and that one. */
+/* What is subtracted from each row as it is read: the sum of its levels' rows in `count` tables.
+ * Each later round has as many more, whose sum is subtracted next. Beside cells, there may be a
+ * layer for each response, which has the predictors and that one. */
 typedef struct {
-    int count;
+    int count, rounds;
     const lm_factor *factors;
-    int layer, split,
-        skip; /* the column j >= split is j + skip in the tables; callers zero these */
+    /* Callers zero these. The column j >= split is j + skip in the tables. */
+    int layer, split, skip;
 } lm_effects;
 
 /* A table of `count` rows, whose columns are those of `arrays` side by side. `weights` and `freq`

@@ -189,7 +189,9 @@ cdef class Arrays:
             out.index = places(index, out.count, 0, length)
         if effects := rows.effects:
             self.effects = factors_of(effects, length, 0)
-            out.effects.count, out.effects.factors = self.effects.count, self.effects.first
+            out.effects.rounds, out.effects.factors = rows.rounds, self.effects.first
+            need(rows.rounds > 0 and len(effects) % rows.rounds == 0, "the rounds are uneven")
+            out.effects.count = self.effects.count // out.effects.rounds
         return 0
 
 
@@ -200,7 +202,7 @@ cdef int check_weights(lm_rows *rows, int responses) except -1:
         "this call cannot take so many columns of weights",
     )
     cdef const lm_factor *factor
-    for f in range(rows.effects.count):
+    for f in range(rows.effects.count * rows.effects.rounds):
         factor = &rows.effects.factors[f]
         need(factor.layers == rows.effects.factors.layers and factor.layers in (1, responses), "the layers are wrong")
         need(factor.stride > rows.columns - factor.layers, "the effects must have every column")

@@ -8,6 +8,7 @@ by the levels' weights. If they are slow, a Cholesky factor takes over, or else 
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,14 @@ def _dot(a: FloatArray, b: FloatArray) -> FloatArray:
 
 def _reciprocals(values: FloatArray) -> FloatArray:
     return doubles((values > 0) / unit_of(values))
+
+
+class Solution(NamedTuple):
+    """The last two have an entry for each column, in units of its scales."""
+
+    effects: list[FloatArray]  # each factor's, shaped as its padded sums
+    errors: FloatArray  # the length of what they fail to take out
+    lengths: FloatArray  # of the smaller factors' effects
 
 
 class Elimination:
@@ -139,22 +148,25 @@ class Elimination:
         return best, history[-1]
 
     def solve(
-        self, sums: Sequence[FloatArray], scales: FloatArray, noise: float, groups: IntArray | None
-    ) -> tuple[list[FloatArray], FloatArray, FloatArray]:
-        """Each factor's effects, shaped as its padded sums. Then for each column, in units of its
-        ``scales``, the length of what they fail to take out of it, and that of the smaller factors'
-        effects. There is a scale for each of those factors' levels, and ``noise`` is the sums'
-        rounding. Given those levels' ``groups``, the next column, which is the constant, is solved
-        too, from a random start."""
+        self,
+        sums: Sequence[FloatArray],
+        scales: FloatArray,
+        noise: float,
+        groups: IntArray,
+        with_one: bool,
+    ) -> Solution:
+        """``scales`` and ``groups`` are for each level of the smaller factors, and ``noise`` is the
+        sums' rounding. ``with_one``, the next column of the sums is solved too, from a random
+        start: it holds the weights, which are the sums of the constant."""
         levels, columns = scales.shape
-        if groups is not None:
+        if with_one:
             scales = np.column_stack(
                 [scales, np.bincount(groups, self.totals[:, 0])[groups] ** 0.5]
             )
         width = scales.shape[1]
         tiles = -(-width // PAD)
         start = np.zeros((tiles, levels, PAD))
-        if groups is not None:
+        if with_one:
             start[-1, :, columns % PAD] = np.random.default_rng(0).standard_normal(levels)
 
         def tiled(table: FloatArray) -> FloatArray:
@@ -179,4 +191,5 @@ class Elimination:
         self.links.sweep(others, None, sums[0], first)
         rest[:, : tiles * PAD] = others.swapaxes(0, 1).reshape(levels, -1)
         effects = [first, *(rest[run] for run in runs)]
-        return effects, np.maximum(error, floor).ravel()[:columns], lengths.ravel()[:columns]
+        errors = np.maximum(error, floor)
+        return Solution(effects, errors.ravel()[:columns], lengths.ravel()[:columns])

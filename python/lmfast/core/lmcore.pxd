@@ -57,7 +57,7 @@ cdef extern from "lmcore.h" nogil:
         double *table
 
     ctypedef struct lm_effects:
-        int count
+        int count, rounds
         const lm_factor *factors
 
     ctypedef struct lm_links:

@@ -45,6 +45,7 @@ class Rows:
     drop = False
     # Subtracted as the rows are read: each row's level, and a table of layers × levels × columns.
     effects: tuple[tuple[IntArray, FloatArray], ...] = ()
+    rounds = 1  # of equally many effects, whose sums are subtracted in turn
     threads: int | None = None
     responses: Keys | None = None  # set if y has two dimensions
     frame: Frame | None = None  # in which names of columns are looked up

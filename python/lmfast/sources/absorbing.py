@@ -7,6 +7,7 @@ with too large an error, beside what they leave, are corrected by the effects on
 import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -70,8 +71,11 @@ class _Layer:
         return counts
 
 
-def _stacked(layers: list[FloatArray]) -> FloatArray:
-    return layers[0][None] if len(layers) == 1 else np.stack(layers)
+def _stacked(layers: Sequence[Sequence[AnyArray]]) -> list[AnyArray]:
+    """From each layer's array for each factor, to each factor's array with an axis of layers."""
+    if len(layers) == 1:
+        return [array[None] for array in layers[0]]
+    return [np.stack(arrays) for arrays in zip(*layers, strict=True)]
 
 
 def _pivots(moments: Moments) -> FloatArray:
@@ -103,6 +107,7 @@ class Absorbing(Source):
                 f"Absorbing several factors ({listed(self.names)}) needs all the rows in memory. "
                 "Load them, or absorb the largest and put the others among the terms."
             )
+        self.solvers: list[Elimination] = []  # for each layer, if there are several factors
         self.tables: list[tuple[int, FloatArray]] = []
 
     def unlabelled(self) -> IntArray | None:
@@ -125,36 +130,44 @@ class Absorbing(Source):
 
     def _structure(self, survey: Surveyed) -> Effects:
         """With no effects yet."""
-        stats, threads = survey.stats, self.request.options.get("threads")
+        stats = survey.stats
         responses = 1 if stats.keys is None else len(stats.keys.responses or (None,))
-        self.columns = columns = stats.moments.predictors + (responses if survey.alike else 1)
-        weights, nobs = (
-            [sums[..., j].copy() for sums in survey.sums] for j in (columns, columns + 1)
-        )
+        self.columns = stats.moments.predictors + (responses if survey.alike else 1)
+        weights = [sums[..., self.columns].copy() for sums in survey.sums]
+        nobs = [sums[..., self.columns + 1].copy() for sums in survey.sums]
         self.order = sorted(range(len(nobs)), key=lambda f: -np.count_nonzero(nobs[f].any(axis=0)))
-        remaining, components, self.solvers = [nobs[0] * (nobs[0] != 1)], {}, []
         if len(nobs) > 1 and nobs[0].any():
-            assert isinstance(self.inner, InMemory)
-            pairs, kept, labels = list(itertools.combinations(range(len(nobs)), 2)), [], []
-            for r in range(len(nobs[0])):
-                layer = _Layer(self.inner.chunk, None if survey.alike else r, [n[r] for n in nobs])
-                kept.append(layer.remaining())
-                labels.append([layer.components(*pair) for pair in pairs])
-                codes, totals = zip(
-                    *((layer.codes[f], weights[f][r]) for f in self.order), strict=True
-                )
-                self.solvers.append(Elimination(codes, layer.weights, totals, threads))
-            remaining = [np.stack(layers) for layers in zip(*kept, strict=True)]
-            for pair, layers in zip(pairs, zip(*labels, strict=True), strict=True):
-                first, second = (np.stack(side) for side in zip(*layers, strict=True))
-                components[pair] = first, second
-        elif len(nobs) > 1:
-            remaining = nobs
+            remaining, components = self._link(nobs, weights)
+        else:
+            remaining, components = [counts * (counts != 1) for counts in nobs], {}
         parts = zip(self.names, survey.keys, nobs, weights, remaining, strict=True)
         factors = tuple(Absorbed(*part, np.zeros_like(part[2]), np.empty(0)) for part in parts)
         factors[0].on_one[:] = 1
         effects = Effects(stats.moments, factors, components, responses, np.empty(0))
         return effects._replace(between=self._between(effects, survey.sums))
+
+    def _link(
+        self, nobs: list[FloatArray], weights: list[FloatArray]
+    ) -> tuple[list[FloatArray], dict[tuple[int, int], tuple[IntArray, IntArray]]]:
+        """Makes each layer's solver. Returns the levels' counts without the singletons, and the
+        connected components of each pair of factors."""
+        assert isinstance(self.inner, InMemory)
+        pairs, remaining, labels = list(itertools.combinations(range(len(nobs)), 2)), [], []
+        for r in range(len(nobs[0])):
+            layer = _Layer(self.inner.chunk, None if self.alike else r, [n[r] for n in nobs])
+            remaining.append(layer.remaining())
+            labels.append([layer.components(*pair) for pair in pairs])
+            codes, totals = (
+                [layer.codes[f] for f in self.order],
+                [weights[f][r] for f in self.order],
+            )
+            threads = self.request.options.get("threads")
+            self.solvers.append(Elimination(codes, layer.weights, totals, threads))
+        components = {}
+        for pair, layers in zip(pairs, zip(*labels, strict=True), strict=True):
+            first, second = _stacked(layers)
+            components[pair] = first, second
+        return _stacked(remaining), components
 
     def _between(self, effects: Effects, sums: list[FloatArray]) -> FloatArray:
         plain, p = effects.plain, effects.plain.predictors
@@ -192,40 +205,44 @@ class Absorbing(Source):
         )
 
     def _add_effects(self, sums: list[FloatArray], scales: FloatArray, noise: float) -> FloatArray:
-        """Returns their error in each column of each member, in units of its ``scales``."""
-        factors, error = self.effects.factors, np.full(scales.shape, noise)
-        # Components show all that two factors leave open, unless a link has next to no weight.
-        in_doubt = len(factors) > 2 or any(solver.is_weighted for solver in self.solvers)
-        with_one = in_doubt and bool(self.solvers) and not self.tables
-        if not self.solvers:
-            tables = [sums[f] for f in self.order]
-            tables[0] /= unit_of(factors[self.order[0]].weights)[..., None]
+        """Adds a round of tables. Returns their error in each column of each member, in units of
+        its ``scales``."""
+        sums = [sums[f] for f in self.order]
+        if self.solvers:
+            tables, error = self._eliminate(sums, scales, noise)
         else:
-            each = scales.reshape(-1, self.effects.responses, scales.shape[1])
-            groups = np.concatenate([factors[f].groups for f in self.order[1:]])
-            noise, found = noise * len(each) ** 0.5, []
-            for r, solver in enumerate(self.solvers):
-                own = np.hstack([each[:, 0, :-1], each[:, :, -1]]) if self.alike else each[:, r]
-                effects, errors, lengths = solver.solve(
-                    [sums[f][r] for f in self.order],
-                    own[groups],
-                    noise,
-                    groups if with_one else None,
-                )
-                found.append(effects)
-                served = error.reshape(each.shape)[
-                    :, slice(None) if self.alike else slice(r, r + 1)
-                ]
-                served[..., :-1], served[..., -1] = np.split(errors, [scales.shape[1] - 1])
-                if not self.tables:  # effects that all but cancel leave their own rounding
-                    self.sizes = self.sizes * max(1, lengths.max() / len(each) ** 0.5) ** (r == 0)
-            tables = [_stacked(list(layers)) for layers in zip(*found, strict=True)]
-
-        for f, table in zip(self.order, tables, strict=True):
-            if with_one:  # the sums of the weights are those of the constant
-                factors[f].on_one[:] = table[..., self.columns]
-            self.tables = [*self.tables, (f, table)]
+            tables, error = sums, np.full(scales.shape, noise)
+            tables[0] /= unit_of(self.effects.factors[self.order[0]].weights)[..., None]
+        self.tables = [*self.tables, *zip(self.order, tables, strict=True)]
         return error
+
+    def _eliminate(
+        self, sums: list[FloatArray], scales: FloatArray, noise: float
+    ) -> tuple[list[FloatArray], FloatArray]:
+        """The tables of several factors, and their error."""
+        factors, is_first = [self.effects.factors[f] for f in self.order], not self.tables
+        # Components show all that two factors leave open, unless a link has next to no weight.
+        # Otherwise the effects on the constant show it.
+        with_one = is_first and (len(factors) > 2 or any(one.is_weighted for one in self.solvers))
+        scales = scales.reshape(-1, self.effects.responses, scales.shape[1])
+        error, spread, found = np.empty_like(scales), len(scales) ** 0.5, []
+        groups = np.concatenate([factor.groups for factor in factors[1:]])
+        for r, solver in enumerate(self.solvers):
+            served = slice(None) if self.alike else slice(r, r + 1)
+            by_level = np.hstack([scales[:, r, :-1], scales[:, served, -1]])[groups]
+            solution = solver.solve(
+                [own[r] for own in sums], by_level, noise * spread, groups, with_one
+            )
+            found.append(solution.effects)
+            of_x, of_y = np.split(solution.errors, [scales.shape[2] - 1])
+            error[:, served, :-1], error[:, served, -1] = of_x, of_y
+            if is_first and r == 0:  # effects that all but cancel leave their own rounding
+                self.sizes = self.sizes * max(1, solution.lengths.max() / spread)
+        tables = _stacked(found)
+        if with_one:
+            for factor, table in zip(factors, tables, strict=True):
+                factor.on_one[:] = table[..., self.columns]
+        return tables, error.reshape(-1, scales.shape[2])
 
     def _with_tables(self) -> Effects:
         """The sums of the rounds."""

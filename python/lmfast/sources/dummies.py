@@ -150,7 +150,7 @@ def fill_by_levels(
     high = sums[:, :-1] / unit_of(weights)[:, None]
     narrow = narrow.but(effects=((codes, high[None]),))
     low = _sums_by_level(narrow, codes, levels)[:, :-1] / unit_of(weights)[:, None]
-    within = reduce(narrow.but(effects=(*narrow.effects, (codes, low[None]))))
+    within = reduce(narrow.but(effects=(*narrow.effects, (codes, low[None])), rounds=2))
     if not _is_moderate(np.maximum(abs(within.root).max(axis=0), abs(within.high))):
         return False
 

@@ -100,7 +100,8 @@ class Within(Generic[T]):
             pairs = zip(chunk.factors, self.keys, strict=True)
             chunk = chunk._replace(factors=tuple(among(*pair, chunk.owners) for pair in pairs))
         effects = tuple((chunk.factors[f].codes, table) for f, table in self.tables)
-        return self.work.on(chunk._replace(rows=chunk.rows.but(effects=effects)))
+        rows = chunk.rows.but(effects=effects, rounds=len(effects) // len(self.keys))
+        return self.work.on(chunk._replace(rows=rows))
 
     def merge(self, earlier: T, later: T) -> T:
         return self.work.merge(earlier, later)

@@ -78,14 +78,11 @@ static void look_ahead(lm_block *block, const lm_array *array, int64_t row) {
 
 static void subtract_effects(const lm_effects *effects, lm_span span, lm_panel data) {
     int split = effects->skip ? effects->split : data.columns;
-    const lm_factor *end = effects->factors + effects->count;
-    for (lm_effects round = *effects; round.factors < end; round.factors += round.count) {
-        bool empty = round.factors->levels == 0;
-        for (round.count = 1; round.factors + round.count < end; round.count++) {
-            if (round.factors[round.count].codes == round.factors->codes) break;
-            empty |= round.factors[round.count].levels == 0;
-        }
-        if (empty) continue; /* so no row counts */
+    for (int f = 0; f < effects->count * effects->rounds; f++) {
+        if (effects->factors[f].levels == 0) return; /* so no row counts */
+    }
+    lm_effects round = *effects;
+    for (int r = 0; r < effects->rounds; r++, round.factors += round.count) {
         lm_kernel->subtract_levels(lm_columns(data, 0, split), span, &round, 0);
         if (split < data.columns)
             lm_kernel->subtract_levels(lm_columns(data, split, data.columns - split), span, &round,
