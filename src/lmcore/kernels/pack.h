@@ -104,6 +104,8 @@ INLINE int pack_tiles(const lm_array *array, lm_span rows, const double *shift, 
     int width = array->width, bytes = width * lm_size_of(type);
     /* A narrow row is read into its neighbours, which must not pass the end of the array. */
     const char *last = array->data + lm_max(0, (array->length - 1) * array->row_stride);
+    bool apart =
+        rows.index || array->row_stride > bytes + LM_LINE; /* no row fetches another's end */
     int i = 0;
     for (; i + LANES <= rows.count; i += LANES) {
         const char *from[LANES];
@@ -111,7 +113,7 @@ INLINE int pack_tiles(const lm_array *array, lm_span rows, const double *shift, 
         for (int l = 0; l < LANES && i + l + ROWS_AHEAD < rows.prefetch_end; l++) {
             const char *next = row_at(array, rows, i + l + ROWS_AHEAD);
             for (int byte = 0; byte < bytes; byte += LM_LINE) __builtin_prefetch(next + byte, 0, 2);
-            if (rows.index) __builtin_prefetch(next + bytes - 1, 0, 2);
+            if (apart) __builtin_prefetch(next + bytes - 1, 0, 2);
         }
         if (width >= LANES) {
             pack_strip(from, width, shift, lm_below(out, i), type, false);

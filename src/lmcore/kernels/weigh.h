@@ -70,14 +70,23 @@ static void row_squares(lm_panel block, int rows, double *sums) {
     }
 }
 
-/* The weighted mean of x - shift. Weights are divided first, so that the sum cannot overflow. */
+/* Weights are divided first, so that the sum cannot overflow. */
+INLINE vec share_of_mean(const double *x, double shift, const double *roots, double unit) {
+    vec root = load(roots);
+    return root * unit * root * (load(x) - shift);
+}
+
+/* The weighted mean of x - shift. */
 INLINE double mean_about(const double *x, double shift, int rows, const double *roots,
                          double unit) {
-    vec sum = {0};
-    for (int i = 0; i < rows; i += LANES) {
-        vec root = load(roots + i);
-        sum += root * unit * root * (load(x + i) - shift);
+    vec sums[4] = {{0}};
+    int i = 0;
+    for (; i + 4 * LANES <= rows; i += 4 * LANES) {
+        UNROLL for (int k = 0; k < 4; k++) sums[k] +=
+            share_of_mean(x + i + k * LANES, shift, roots + i + k * LANES, unit);
     }
+    vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; i < rows; i += LANES) sum += share_of_mean(x + i, shift, roots + i, unit);
     return sum_of(sum);
 }
 

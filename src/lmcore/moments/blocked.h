@@ -24,10 +24,20 @@ lm_status lm_blocked_inverse(lm_panel root, lm_panel inverse, const lm_exec *exe
 lm_status lm_blocked_gram(lm_panel a, int rows, lm_panel gram, const lm_exec *exec);
 
 /* Replaces the upper triangle of a Gram matrix by its Cholesky factor (potrf).
- * It gives up, and clears `*done`, at a pivot under `least` times its column's length in `norms`.
- * That must be far above rounding, since the diagonal blocks are inverted. */
-lm_status lm_blocked_cholesky(lm_panel gram, const double *norms, double least, bool *done,
-                              const lm_exec *exec);
+ * It gives up, and clears `*done`, at a pivot under its entry in `least`. For all but the last
+ * column that must be far above rounding, since the diagonal blocks are inverted. */
+lm_status lm_blocked_cholesky(lm_panel gram, const double *least, bool *done, const lm_exec *exec);
+
+/* How many columns a thread should take at a time in one pass over a matrix: a few huge pages, so
+ * that two threads seldom fault in the same one, unless that would leave some idle. */
+static inline int lm_columns_per_run(int columns, int64_t rows, const lm_exec *exec) {
+    enum { VALUES = 1 << 20 };
+    return 1 + (int)lm_min(VALUES / (rows + 1), columns / (4 * exec->threads));
+}
+
+/* Calls `visit` for each of so many columns, whose `rows` values it reads or writes once. */
+lm_status lm_each_column(int columns, int64_t rows, void (*visit)(void *context, int column),
+                         void *context, const lm_exec *exec);
 
 /* A panel whose stride is padded, and spreads its columns over the cache's sets. */
 static inline lm_panel lm_panel_new(lm_arena *arena, int64_t rows, int columns) {

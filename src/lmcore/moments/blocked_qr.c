@@ -136,11 +136,17 @@ lm_status lm_blocked_qr(lm_panel a, int rows, double *taus, const lm_exec *exec)
     return lm_release(&arena, status);
 }
 
+typedef struct {
+    lm_panel factored, root;
+} extraction;
+
+static void extract_column(void *context, int j) {
+    const extraction *job = context;
+    lm_copy(lm_column(job->root, j), lm_column(job->factored, j), j + 1);
+    lm_zero(lm_column(job->root, j) + j + 1, job->factored.columns - j - 1);
+}
+
 lm_status lm_triangle_of(lm_panel a, int rows, lm_panel root, const lm_exec *exec) {
     LM_TRY(lm_blocked_qr(a, rows, NULL, exec));
-    for (int j = 0; j < a.columns; j++) {
-        lm_copy(lm_column(root, j), lm_column(a, j), j + 1);
-        lm_zero(lm_column(root, j) + j + 1, a.columns - j - 1);
-    }
-    return LM_OK;
+    return lm_each_column(a.columns, a.columns, extract_column, &(extraction){a, root}, exec);
 }

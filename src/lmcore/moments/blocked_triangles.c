@@ -3,7 +3,7 @@
 #include "cholesky.h"
 #include "parallel.h"
 
-enum { BAND = LM_GEMM_ROWS, GRAM_STRIP = 768, CHOLESKY_STRIP = 192 };
+enum { BAND = LM_GEMM_ROWS, STRIP = 768 };
 
 static const lm_scratch PACKED = {LM_GEMM_SCRATCH * sizeof(double), NULL};
 
@@ -80,36 +80,32 @@ lm_status lm_blocked_inverse(lm_panel root, lm_panel inverse, const lm_exec *exe
 typedef struct {
     lm_panel a, gram;
     int rows;
-    int top;          /* of the band under way, in a factorisation */
-    lm_panel inverse; /* of that band's diagonal block */
 } crossing;
 
-/* Adds sign a'a to `width` columns of a band of the Gram matrix, from `offset` past its diagonal.
- */
-static void cross_strip(const crossing *job, int top, int offset, int width, double sign,
-                        double *packed) {
-    int m = job->gram.columns, height = (int)lm_min(BAND, m - top), first = top + offset;
-    width = (int)lm_min(width, m - first);
-    lm_product product = {.a = lm_columns(job->a, top, height),
+/* Adds sign a'a to `width` columns, from `first`, of the Gram matrix's band at `top`. */
+static void cross_strip(crossing job, int top, int first, int width, double sign, double *packed) {
+    int height = (int)lm_min(BAND, job.gram.columns - top);
+    lm_product product = {.a = lm_columns(job.a, top, height),
                           .transposed = true,
-                          .b = lm_columns(job->a, first, width),
-                          .out = lm_below(lm_columns(job->gram, first, width), top),
+                          .b = lm_columns(job.a, first, width),
+                          .out = lm_below(lm_columns(job.gram, first, width), top),
                           height,
-                          job->rows,
+                          job.rows,
                           sign,
-                          .upper = offset == 0};
+                          .upper = first == top};
     lm_kernel->gemm(&product, packed);
 }
 
 static int strips_from(int top, int m) {
-    return (int)lm_ceil_div(m - top, GRAM_STRIP);
+    return (int)lm_ceil_div(m - top, STRIP);
 }
 
 static lm_status gram_task(void *context, int64_t task, const lm_exec *self) {
     const crossing *job = context;
     int top = 0, m = job->gram.columns;
     for (; task >= strips_from(top, m); top += BAND) task -= strips_from(top, m);
-    cross_strip(job, top, (int)task * GRAM_STRIP, GRAM_STRIP, 1, self->scratch);
+    int first = top + (int)task * STRIP;
+    cross_strip(*job, top, first, (int)lm_min(STRIP, m - first), 1, self->scratch);
     return LM_OK;
 }
 
@@ -118,70 +114,88 @@ lm_status lm_blocked_gram(lm_panel a, int rows, lm_panel gram, const lm_exec *ex
     int64_t tasks = 0;
     for (int top = 0; top < m; top += BAND) tasks += strips_from(top, m);
     int workers = lm_workers(exec, tasks, 0.5 * rows * m * m);
-    crossing job = {.a = a, .gram = gram, .rows = rows};
-    return lm_run(&(lm_job){tasks, workers, &job, gram_task, NULL, PACKED}, exec);
+    return lm_run(&(lm_job){tasks, workers, &(crossing){a, gram, rows}, gram_task, NULL, PACKED},
+                  exec);
 }
 
 /* ---- Its Cholesky factor ---- */
 
+/* One step finishes a band to the right of its diagonal block. The first task goes on to factor the
+ * next diagonal block, so that no thread waits for that. */
 typedef struct {
-    double packed[LM_GEMM_SCRATCH], copy[BAND * CHOLESKY_STRIP];
+    lm_panel gram;
+    int top;
+    int lead, width;                /* the columns of the first task, and of each other */
+    lm_panel inverse, next_inverse; /* of those two diagonal blocks */
+} factoring;
+
+typedef struct {
+    double packed[LM_GEMM_SCRATCH], copy[BAND * BAND];
 } cholesky_scratch;
 
-static lm_status deflate_task(void *context, int64_t task, const lm_exec *self) {
-    const crossing *job = context;
+static void finish_strip(const factoring *job, int first, int width, cholesky_scratch *scratch) {
+    crossing above = {job->gram, job->gram, job->top};
+    cross_strip(above, job->top, first, width, -1, scratch->packed);
+    for (int end = first + width; first < end; first += BAND) {
+        lm_panel copy = {scratch->copy, BAND, (int)lm_min(BAND, end - first)};
+        lm_panel block = lm_below(lm_columns(job->gram, first, copy.columns), job->top);
+        for (int j = 0; j < copy.columns; j++)
+            lm_copy(lm_column(copy, j), lm_column(block, j), BAND);
+        lm_panel_clear(block, BAND);
+        lm_product product = {
+            .a = job->inverse, .transposed = true, .b = copy, .out = block, BAND, BAND, .sign = 1};
+        lm_kernel->gemm(&product, scratch->packed);
+    }
+}
+
+static lm_status factor_diagonal(const factoring *job, int top, const lm_exec *self) {
     cholesky_scratch *scratch = self->scratch;
-    cross_strip(job, job->top, (int)task * CHOLESKY_STRIP, CHOLESKY_STRIP, -1, scratch->packed);
-    return LM_OK;
-}
-
-static lm_status divide_task(void *context, int64_t task, const lm_exec *self) {
-    const crossing *job = context;
-    cholesky_scratch *scratch = self->scratch;
-    int first = job->top + BAND + (int)task * CHOLESKY_STRIP;
-    int width = (int)lm_min(CHOLESKY_STRIP, job->gram.columns - first);
-    lm_panel strip = lm_below(lm_columns(job->gram, first, width), job->top);
-    lm_panel copy = {scratch->copy, BAND, width};
-    for (int j = 0; j < width; j++) lm_copy(lm_column(copy, j), lm_column(strip, j), BAND);
-    lm_panel_clear(strip, BAND);
-    lm_product product = {
-        .a = job->inverse, .transposed = true, .b = copy, .out = strip, BAND, BAND, .sign = 1};
-    lm_kernel->gemm(&product, scratch->packed);
-    return LM_OK;
-}
-
-static lm_status run_strips(crossing *job, lm_status (*run)(void *, int64_t, const lm_exec *),
-                            int columns, int inner, const lm_exec *exec) {
-    int64_t tasks = lm_ceil_div(columns, CHOLESKY_STRIP);
-    int workers = lm_workers(exec, tasks, (double)BAND * columns * inner);
-    return lm_run(&(lm_job){tasks, workers, job, run, NULL, {sizeof(cholesky_scratch), NULL}},
-                  exec);
-}
-
-static lm_status factor_band(crossing *job, const double *norms, double least, bool *done,
-                             const lm_exec *exec) {
-    int top = job->rows = job->top, left = job->gram.columns - top;
-    lm_panel block = lm_below(lm_columns(job->gram, top, (int)lm_min(BAND, left)), top);
+    int left = job->gram.columns - top, width = (int)lm_min(BAND, left);
+    lm_panel block = lm_below(lm_columns(job->gram, top, width), top);
     double lost[BAND];
-    LM_TRY(run_strips(job, deflate_task, left, top, exec));
-    LM_TRY(lm_cholesky(block, lost, exec));
-    for (int j = 0; j < block.columns; j++)
-        *done &= lm_column(block, j)[j] >= least * norms[top + j];
-    if (!*done || left <= BAND) return LM_OK;
-    LM_TRY(lm_blocked_inverse(block, job->inverse, exec));
-    return run_strips(job, divide_task, left - BAND, BAND, exec);
+    cross_strip((crossing){job->gram, job->gram, top}, top, top, width, -1, scratch->packed);
+    LM_TRY(lm_cholesky(block, lost, self));
+    return left > BAND ? lm_blocked_inverse(block, job->next_inverse, self) : LM_OK;
 }
 
-lm_status lm_blocked_cholesky(lm_panel gram, const double *norms, double least, bool *done,
-                              const lm_exec *exec) {
+static lm_status cholesky_task(void *context, int64_t task, const lm_exec *self) {
+    const factoring *job = context;
+    int next = job->top + BAND;
+    int first = task ? next + job->lead + (int)(task - 1) * job->width : next;
+    int width = (int)lm_min(task ? job->width : job->lead, job->gram.columns - first);
+    if (next > 0) finish_strip(job, first, width, self->scratch);
+    return task ? LM_OK : factor_diagonal(job, next, self);
+}
+
+/* Each worker gets one strip, as wide as can be, since each strip packs the band again. */
+static lm_status take_step(factoring *job, const lm_exec *exec) {
+    int next = job->top + BAND, left = job->gram.columns - next, workers = 1;
+    if (next > 0) workers = lm_workers(exec, lm_ceil_div(left, BAND), (double)BAND * left * next);
+    int share = (int)lm_ceil_div(left + BAND, workers); /* the diagonal block counts as a band */
+    job->lead = (int)lm_max(BAND, share - BAND);
+    job->width = (int)lm_ceil_div(left - job->lead, lm_max(1, workers - 1));
+    int64_t tasks = 1 + (left > job->lead ? lm_ceil_div(left - job->lead, job->width) : 0);
+    lm_scratch scratch = {sizeof(cholesky_scratch), NULL};
+    return lm_run(&(lm_job){tasks, workers, job, cholesky_task, NULL, scratch}, exec);
+}
+
+lm_status lm_blocked_cholesky(lm_panel gram, const double *least, bool *done, const lm_exec *exec) {
     lm_arena arena = {0};
-    crossing job = {
-        .a = gram, .gram = gram, .inverse = {lm_zeros(&arena, BAND * BAND), BAND, BAND}};
+    factoring job = {.gram = gram,
+                     .inverse = {lm_zeros(&arena, BAND * BAND), BAND, BAND},
+                     .next_inverse = {lm_zeros(&arena, BAND * BAND), BAND, BAND}};
     lm_status status = arena.failed ? LM_NO_MEMORY : LM_OK;
     lm_exec quiet = lm_quiet(exec);
-    for (*done = true; status == LM_OK && *done && job.top < gram.columns; job.top += BAND) {
-        lm_report(exec, job.top, gram.columns);
-        status = factor_band(&job, norms, least, done, &quiet);
+    *done = true;
+    for (int next = 0; status == LM_OK && *done && next < gram.columns; next += BAND) {
+        lm_report(exec, next, gram.columns);
+        job.top = next - BAND;
+        if ((status = take_step(&job, &quiet)) == LM_OK) status = lm_check(exec);
+        for (int j = next; j < lm_min(next + BAND, gram.columns); j++)
+            *done &= lm_column(gram, j)[j] >= least[j];
+        lm_panel spare = job.inverse;
+        job.inverse = job.next_inverse;
+        job.next_inverse = spare;
     }
     return lm_release(&arena, status);
 }

@@ -6,15 +6,18 @@
 enum { RESPONSES_PER_TASK = 512 };
 /* Columns are rotated in bands, which share each reflection while it is in cache. */
 enum { BAND = 24 };
+static const double MODERATE_SCALE = 0x1p100;
 
 typedef struct {
     lm_moments moments;
     lm_qr qr;
-    int *kept;       /* the predictor behind each direction */
-    bool *unlikely;  /* for each predictor: whether it is expected to be aliased */
-    double *column;  /* the one being worked on, or a band of them */
-    double *coef;    /* of the band, on the columns that were kept before it */
-    double *spreads; /* intercept first */
+    lm_panel room;       /* for its columns, unless the root serves as those */
+    lm_lengths *lengths; /* of the predictors, if they are many */
+    int *kept;           /* the predictor behind each direction */
+    bool *unlikely;      /* for each predictor: whether it is expected to be aliased */
+    double *column;      /* the one being worked on, or a band of them */
+    double *coef;        /* of the band, on the columns that were kept before it */
+    double *spreads;     /* intercept first */
     double *lanes;
 } solve_scratch;
 
@@ -76,23 +79,73 @@ static void push_band(const job *job, solve_scratch *scratch, int64_t member, in
     }
 }
 
+typedef struct {
+    const lm_problem *problem;
+    solve_scratch *scratch;
+} preparation;
+
+static void measure_column(void *context, int j) {
+    const preparation *job = context;
+    job->scratch->lengths[j] = lm_lengths_of(job->scratch->moments, j, job->problem->roundoff[j]);
+}
+
+static void scale_kept(void *context, int k) {
+    const solve_scratch *scratch = context;
+    const lm_qr *qr = &scratch->qr;
+    lm_scale_column(scratch->moments, scratch->kept[k], qr->lengths[k], lm_column(qr->columns, k));
+}
+
+/* Lists in `kept` the columns that are not plainly aliased, and returns their number. */
+static int guess_kept(solve_scratch *scratch, int p, bool is_triangle) {
+    lm_qr *qr = &scratch->qr;
+    int count = 0;
+    for (int j = 0; j < p && count < qr->limit; j++) {
+        lm_lengths lengths = scratch->lengths[j];
+        double left = is_triangle ? fabs(lm_column(scratch->moments.root, j)[j]) * lengths.scale
+                                  : lengths.centred;
+        if (scratch->unlikely[j] || !(left > lm_least_noise(lengths))) continue;
+        qr->lengths[count] = lengths;
+        scratch->kept[count++] = j;
+    }
+    return count;
+}
+
+/* Scaling only guards the range. So a triangle in moderate units is its own R, and needs no copy.
+ */
+static bool undo_scaling(lm_lengths *lengths, int count) {
+    for (int k = 0; k < count; k++) {
+        if (lengths[k].scale < 1 / MODERATE_SCALE || lengths[k].scale > MODERATE_SCALE)
+            return false;
+    }
+    for (lm_lengths *x = lengths; x < lengths + count; x++)
+        *x = (lm_lengths){1, x->centred / x->scale, x->uncentred / x->scale, x->roundoff};
+    return true;
+}
+
+static lm_status push_guess(solve_scratch *scratch, int p, int count, bool is_triangle,
+                            double *noise, const lm_exec *exec) {
+    lm_qr *qr = &scratch->qr;
+    if (!is_triangle || count < p || !undo_scaling(qr->lengths, p)) {
+        LM_TRY(lm_each_column(count, qr->depth, scale_kept, scratch, exec));
+        return lm_qr_push_leading(qr, count, is_triangle, noise, exec);
+    }
+    qr->columns = lm_columns(scratch->moments.root, 0, p);
+    LM_TRY(lm_qr_push_leading(qr, p, true, noise, exec));
+    if (qr->rank == p) return LM_OK;
+    qr->columns = scratch->room; /* which the later columns will be written to */
+    return lm_each_column(p, qr->depth, scale_kept, scratch, exec);
+}
+
 /* Factors the columns that are not plainly aliased, and keeps those before the first that fails the
  * rule. If that leaves many, `*again` says whether their pivots have given a better guess. */
 static lm_status factor_likely(const job *job, solve_scratch *scratch, double *noise, bool *again,
                                const lm_exec *exec) {
     lm_qr *qr = &scratch->qr;
     bool is_triangle = qr->depth == job->problem->batch.columns;
-    int count = qr->rank = 0;
-    for (int j = 0; j < job->problem->predictors && count < qr->limit; j++) {
-        if (scratch->unlikely[j]) continue;
-        double *column = lm_column(qr->columns, count);
-        lm_lengths lengths = qr->lengths[count] =
-            lm_scaled_column(scratch->moments, j, job->problem->roundoff[j], column);
-        if ((is_triangle ? fabs(column[j]) : lengths.centred) > lm_least_noise(lengths))
-            scratch->kept[count++] = j;
-    }
+    int p = job->problem->predictors, count = guess_kept(scratch, p, is_triangle);
     is_triangle &= count > 0 && scratch->kept[count - 1] == count - 1;
-    LM_TRY(lm_qr_push_leading(qr, count, is_triangle, noise, exec));
+    qr->rank = 0;
+    LM_TRY(push_guess(scratch, p, count, is_triangle, noise, exec));
     int sound = 0;
     for (int k = qr->rank; k < count; k++) {
         bool plain = fabs(lm_column(qr->columns, k)[k]) <= lm_least_noise(qr->lengths[k]);
@@ -109,7 +162,10 @@ static lm_status push_likely(const job *job, solve_scratch *scratch, int64_t mem
     lm_qr *qr = &scratch->qr;
     double *noise = scratch->spreads;
     bool again;
-    memset(scratch->unlikely, 0, (size_t)job->problem->predictors);
+    int p = job->problem->predictors;
+    memset(scratch->unlikely, 0, (size_t)p);
+    LM_TRY(
+        lm_each_column(p, qr->depth, measure_column, &(preparation){job->problem, scratch}, exec));
     LM_TRY(factor_likely(job, scratch, noise, &again, exec));
     if (again) LM_TRY(factor_likely(job, scratch, noise, &again, exec));
     for (int k = 0, passed = qr->rank; k < passed; qr->rank = ++k) {
@@ -132,6 +188,7 @@ static lm_status solve_design(const job *job, solve_scratch *scratch, int64_t me
     int p = problem->predictors;
     lm_qr *qr = &scratch->qr;
     lm_member_get(&problem->batch, member, scratch->moments);
+    qr->columns = scratch->room;
     lm_qr_start(qr, problem, lm_free_rows(scratch->moments.counts));
     int next = 0;
     if (qr->limit >= LM_BLOCKED_COLUMNS) LM_TRY(push_likely(job, scratch, member, &next, exec));
@@ -237,10 +294,14 @@ static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     bool by_lanes = batch->members > 1 && depth == p + 1 && depth <= lm_kernel->lane_columns;
     scratch->moments = lm_member_buffer(arena, batch);
     scratch->qr = lm_qr_new(arena, depth, p);
+    scratch->room = scratch->qr.columns;
     scratch->kept = lm_take(arena, scratch->qr.capacity, sizeof(int));
     scratch->column = lm_doubles(arena, depth * lm_min(BAND, p + 1));
     scratch->coef = lm_doubles(arena, p > BAND ? BAND * scratch->qr.capacity : 1);
-    if (p >= LM_BLOCKED_COLUMNS) scratch->unlikely = lm_take(arena, p, sizeof(bool));
+    if (p >= LM_BLOCKED_COLUMNS) {
+        scratch->unlikely = lm_take(arena, p, sizeof(bool));
+        scratch->lengths = lm_take(arena, p, sizeof(lm_lengths));
+    }
     scratch->spreads = lm_doubles(arena, p + 1);
     scratch->lanes = by_lanes ? lm_doubles(arena, depth * (depth + 1) * LM_PAD) : NULL;
 }

@@ -8,99 +8,111 @@
 /* With fewer rows to a column, a Gram matrix saves little, and is seldom well conditioned. */
 static const double LEAST_ASPECT = 1.5;
 
-/* The root of `a` from its Gram matrix, if that is as accurate as Householder's. `root` comes
- * cleared, and `work` holds two columns of it. */
-static lm_status root_by_gram(lm_panel a, int rows, lm_panel root, double *work, bool *done,
-                              const lm_exec *exec) {
-    double *norms = work + root.columns;
+typedef struct {
+    lm_panel a; /* the centred rows. Its last column, y, is most often a response */
+    int rows;
+    lm_panel root; /* which comes cleared */
+    double *norms, *work;
+} squat;
+
+static lm_panel all_but_last(lm_panel panel) {
+    return lm_columns(panel, 0, panel.columns - 1);
+}
+
+/* Factors the Gram matrix of the first m columns. Sets `*done` if it magnifies rounding at most
+ * `most` times without the last of them, which the others may fit closely. */
+static lm_status root_by_gram(const squat *s, int m, double most, bool *done, const lm_exec *exec) {
+    lm_panel root = lm_columns(s->root, 0, m);
+    double *least = s->work;
     *done = false;
-    LM_TRY(lm_blocked_gram(a, rows, root, exec));
-    for (int j = 0; j < root.columns; j++) {
+    LM_TRY(lm_blocked_gram(s->a, s->rows, root, exec));
+    for (int j = 0; j < m; j++) {
         double square = lm_column(root, j)[j];
-        if (!lm_in_safe_range(square) && lm_norm(lm_column(a, j), rows) > 0) return LM_OK;
-        norms[j] = sqrt(square);
+        if (!lm_in_safe_range(square) && lm_norm(lm_column(s->a, j), s->rows) > 0) return LM_OK;
+        s->norms[j] = sqrt(square);
+        least[j] = j < m - 1 ? sqrt(square / most) : 0;
     }
-    LM_TRY(lm_blocked_cholesky(root, norms, 1 / sqrt(LM_MOST_MAGNIFICATION), done, exec));
-    *done = *done && lm_magnification(root, norms, work) <= LM_MOST_MAGNIFICATION;
+    LM_TRY(lm_blocked_cholesky(root, least, done, exec));
+    *done = *done && lm_magnification(all_but_last(root), s->norms, s->work) <= most;
     return LM_OK;
+}
+
+static void multiply_column(void *context, int j) {
+    const squat *s = context;
+    s->work[j] = lm_dot(lm_column(s->a, j), lm_column(s->a, s->a.columns - 1), s->rows);
 }
 
 typedef struct {
-    lm_panel a;
-    int rows;
-    double *y, *by_column;
-} projection;
+    const squat *squat;
+    int64_t height; /* of each task's rows */
+} subtraction;
 
-enum { COLUMNS_PER_TASK = 64, ROWS_PER_TASK = 640 };
-
-static lm_status multiply_columns(void *context, int64_t task, const lm_exec *self) {
+static lm_status subtract_task(void *context, int64_t task, const lm_exec *self) {
     (void)self;
-    const projection *job = context;
-    int first = (int)task * COLUMNS_PER_TASK;
-    for (int j = first; j < lm_min(job->a.columns, first + COLUMNS_PER_TASK); j++)
-        job->by_column[j] = lm_dot(lm_column(job->a, j), job->y, job->rows);
+    const subtraction *job = context;
+    const squat *s = job->squat;
+    int p = s->a.columns - 1;
+    int64_t top = task * job->height, height = lm_min(job->height, s->rows - top);
+    for (int j = p - 1; j >= 0; j--)
+        lm_add_scaled(lm_column(s->a, p) + top, -s->work[j], lm_column(s->a, j) + top, height);
     return LM_OK;
 }
 
-static lm_status subtract_fit(void *context, int64_t task, const lm_exec *self) {
-    (void)self;
-    const projection *job = context;
-    int64_t top = task * ROWS_PER_TASK, height = lm_min(ROWS_PER_TASK, job->rows - top);
-    for (int j = job->a.columns - 1; j >= 0; j--)
-        lm_add_scaled(job->y + top, -job->by_column[j], lm_column(job->a, j) + top, height);
+/* Takes from y the fit whose slopes are in `work`, and puts what is left's length in the root. */
+static lm_status subtract_fit(const squat *s, const lm_exec *exec) {
+    int p = s->a.columns - 1, workers = lm_workers(exec, s->rows, 8.0 * s->rows * p);
+    subtraction job = {s, lm_padded(lm_ceil_div(s->rows, workers))};
+    lm_job work = {lm_ceil_div(s->rows, job.height), workers, &job, subtract_task, NULL, {0}};
+    LM_TRY(lm_run(&work, exec));
+    lm_column(s->root, p)[p] = lm_norm(lm_column(s->a, p), s->rows);
     return LM_OK;
 }
 
-static lm_status read_columns(projection *job, lm_status (*run)(void *, int64_t, const lm_exec *),
-                              int64_t tasks, const lm_exec *exec) {
-    int workers = lm_workers(exec, tasks, 8.0 * job->rows * job->a.columns);
-    return lm_run(&(lm_job){tasks, workers, job, run, NULL, {0}}, exec);
-}
-
-/* Moves what the columns of `a` explain of y to `effects`, by the seminormal equations. */
-static lm_status project_out(lm_panel a, int rows, lm_panel root, double *y, double *effects,
-                             double *work, const lm_exec *exec) {
-    projection job = {a, rows, y, work};
-    LM_TRY(read_columns(&job, multiply_columns, lm_ceil_div(a.columns, COLUMNS_PER_TASK), exec));
-    for (int j = 0; j < a.columns; j++) {
-        const double *column = lm_column(root, j);
-        work[j] = column[j] == 0 ? 0 : (work[j] - lm_dot(column, work, j)) / column[j];
-        effects[j] += work[j];
+/* Moves what the columns still explain of y to its effects, by the seminormal equations. */
+static lm_status refine(squat *s, const lm_exec *exec) {
+    int p = s->a.columns - 1;
+    double *effects = lm_column(s->root, p), *step = s->work;
+    LM_TRY(lm_each_column(p, s->rows, multiply_column, s, exec));
+    for (int j = 0; j < p; j++) {
+        const double *column = lm_column(s->root, j);
+        step[j] = column[j] == 0 ? 0 : (step[j] - lm_dot(column, step, j)) / column[j];
+        effects[j] += step[j];
     }
-    lm_back_substitute(root, a.columns, work);
-    return read_columns(&job, subtract_fit, lm_ceil_div(rows, ROWS_PER_TASK), exec);
+    lm_back_substitute(s->root, p, step);
+    return subtract_fit(s, exec);
 }
 
-/* The last column is most often a response, which the others may fit closely. So it stays out of
- * the Gram matrix, and its residual is measured; twice, if the first cancelled much. */
-static lm_status add_last_column(lm_panel a, int rows, lm_panel root, double *work,
-                                 const lm_exec *exec) {
-    int p = a.columns - 1;
-    double *y = lm_column(a, p), *effects = lm_column(root, p), length = lm_norm(y, rows);
-    LM_TRY(project_out(lm_columns(a, 0, p), rows, root, y, effects, work, exec));
-    if (lm_norm(y, rows) < LM_REDUCE_BELOW * length)
-        LM_TRY(project_out(lm_columns(a, 0, p), rows, root, y, effects, work, exec));
-    effects[p] = lm_norm(y, rows);
+/* The last pivot is a difference of squares, whose rounding grows with the lengths of y and of the
+ * fit's terms. Where those are large beside it, the residual is measured on the rows instead; and
+ * where that cancels much, it is fitted again. */
+static lm_status settle_last_column(squat *s, const lm_exec *exec) {
+    int p = s->a.columns - 1;
+    const double *last = lm_column(s->root, p);
+    double *slopes = s->work, length = s->norms[p], terms = lm_square(length);
+    lm_copy(slopes, last, p);
+    lm_back_substitute(s->root, p, slopes);
+    for (int j = 0; j < p; j++) terms += lm_square(slopes[j] * s->norms[j]);
+    if (last[p] >= LM_REDUCE_BELOW * length && terms <= LM_MOST_MAGNIFICATION * lm_square(last[p]))
+        return LM_OK;
+    LM_TRY(subtract_fit(s, exec));
+    return last[p] < LM_REDUCE_BELOW * length ? refine(s, exec) : LM_OK;
+}
+
+/* Data that are far from well conditioned, such as spectra, show it in their first columns. */
+static lm_status probe(const squat *s, bool *promising, const lm_exec *exec) {
+    enum { COLUMNS = 32 };
+    /* All the columns leave each one about this share of the square that those few do. */
+    double share = 1 - (double)s->a.columns / s->rows;
+    LM_TRY(root_by_gram(s, COLUMNS, share * LM_MOST_MAGNIFICATION, promising, exec));
+    lm_panel_clear(lm_columns(s->root, 0, COLUMNS), COLUMNS);
     return LM_OK;
 }
 
-static lm_status try_gram(lm_panel a, int rows, lm_panel root, double *work, bool *done,
-                          const lm_exec *exec) {
-    /* Data that are far from well conditioned, such as spectra, show it in their first columns. */
-    enum { PROBE = 32 };
-    int p = a.columns - 1;
-    double length = lm_norm(lm_column(a, p), rows);
-    if (length > 0 && !lm_in_safe_range(length * length)) return LM_OK;
-    LM_TRY(root_by_gram(a, rows, lm_columns(root, 0, PROBE), work, done, exec));
-    lm_panel_clear(lm_columns(root, 0, PROBE), PROBE);
-    if (*done) LM_TRY(root_by_gram(a, rows, lm_columns(root, 0, p), work, done, exec));
-    return *done ? add_last_column(a, rows, root, work, exec) : LM_OK;
-}
-
-static lm_status factor(lm_panel a, int rows, lm_panel root, double *work, const lm_exec *exec) {
-    bool done = false;
-    if (rows >= LEAST_ASPECT * a.columns) LM_TRY(try_gram(a, rows, root, work, &done, exec));
-    return done ? LM_OK : lm_triangle_of(a, rows, root, exec);
+static lm_status factor(squat *s, const lm_exec *exec) {
+    bool sound = false;
+    if (s->rows >= LEAST_ASPECT * s->a.columns) LM_TRY(probe(s, &sound, exec));
+    if (sound) LM_TRY(root_by_gram(s, s->a.columns, LM_MOST_MAGNIFICATION, &sound, exec));
+    return sound ? settle_last_column(s, exec) : lm_triangle_of(s->a, s->rows, s->root, exec);
 }
 
 lm_status lm_reduce_squat(lm_moments out, const lm_rows *rows, int64_t first, int64_t end,
@@ -109,10 +121,9 @@ lm_status lm_reduce_squat(lm_moments out, const lm_rows *rows, int64_t first, in
     lm_arena arena = {0};
     lm_moments centred = out;
     centred.root = lm_panel_new(&arena, depth, m);
-    double *work = lm_doubles(&arena, 2 * m);
+    squat s = {centred.root, depth, out.root, lm_doubles(&arena, m), lm_doubles(&arena, m)};
     lm_status status =
         arena.failed ? LM_NO_MEMORY : lm_centre_rows(centred, rows, first, end, exec);
-    if (status == LM_OK && out.counts[LM_WEIGHT] > 0)
-        status = factor(centred.root, depth, out.root, work, exec);
+    if (status == LM_OK && out.counts[LM_WEIGHT] > 0) status = factor(&s, exec);
     return lm_release(&arena, status);
 }

@@ -2,6 +2,7 @@
  * what lies under it is what the model leaves of each of the others. Going forward among many
  * columns, a term becomes a candidate only once a bound on its gain says that it might enter. */
 #include "choice.h"
+#include "moments/blocked.h"
 #include "outlook.h"
 #include "parallel.h"
 
@@ -10,8 +11,6 @@ static const double TIE = 1e-12;
 
 /* With fewer predictors, rows or predictors to a step than these, bounds do not pay. */
 enum { FEWEST_TO_BOUND = 96, LEAST_DEPTH = 16, PREDICTORS_PER_STEP = 4 };
-
-enum { COLUMNS_PER_TASK = 256 };
 
 typedef struct {
     const lm_choice *choice;
@@ -252,21 +251,16 @@ static lm_status best_removal(search *s, move *best, const lm_exec *exec) {
     return LM_OK;
 }
 
-static lm_status measure_task(void *context, int64_t task, const lm_exec *self) {
-    (void)self;
+static void measure_column(void *context, int j) {
     const search *s = context;
-    for (int j = (int)task * COLUMNS_PER_TASK; j < lm_min(s->p, (task + 1) * COLUMNS_PER_TASK); j++)
-        s->lengths[j] = lm_lengths_of(s->moments, j, s->choice->problem.roundoff[j]);
-    return LM_OK;
+    s->lengths[j] = lm_lengths_of(s->moments, j, s->choice->problem.roundoff[j]);
 }
 
 /* Finds the columns' lengths, and scales the response. */
 static lm_status measure(search *s, const lm_exec *exec) {
     lm_lengths y = s->lengths[s->p] = lm_scaled_column(s->moments, s->p, LM_EPSILON, response(s));
     s->unit = y.centred > 0 ? 1 / lm_square(y.centred) : 0;
-    int64_t tasks = lm_ceil_div(s->p, COLUMNS_PER_TASK);
-    int workers = lm_workers(exec, tasks, (double)LM_READ_COST * s->p * s->depth);
-    return lm_run(&(lm_job){tasks, workers, s, measure_task, NULL, {0}}, exec);
+    return lm_each_column(s->p, s->depth, measure_column, s, exec);
 }
 
 static lm_status walk(search *s, lm_direction direction, double deadline, int64_t *moves,
