@@ -48,15 +48,16 @@ def full_svds(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(140, 500), (150, 150), (260, 140)])
 @pytest.mark.parametrize(
-    ("head", "tail", "falls_back"),
+    ("head", "tail"),
     [
-        ([], (2, 1), False),
-        ([1e3, 3e2], (1.5, 1), False),
-        (np.geomspace(1, 1e-4, 10), (5e-5, 1e-9), False),
-        (np.geomspace(1, 1e-8, 10), (5e-9, 1e-10), True),
+        ([], (2, 1)),
+        ([3.9], (2, 1.9)),
+        ([1e3, 3e2], (1.5, 1)),
+        (np.geomspace(1, 1e-4, 10), (5e-5, 1e-9)),
+        (np.geomspace(1, 1e-8, 10), (5e-9, 1e-10)),
     ],
 )
-def test_leading_components_are_as_accurate_as_an_svds(shape, head, tail, falls_back, full_svds):
+def test_leading_components_are_as_accurate_as_an_svds(shape, head, tail, full_svds):
     left, singular, axes, y = with_spectrum(*shape, head, tail)
     X = left * singular @ axes.T
 
@@ -68,12 +69,14 @@ def test_leading_components_are_as_accurate_as_an_svds(shape, head, tail, falls_
         return (np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1)).max()
 
     path, svd = lmfast.pcr(X, y, max_size=10, scale=False), np.linalg.svd(X, full_matrices=False)
-    assert bool(full_svds) == falls_back
-    assert error(path.coef[1:, 1:]) <= max(1e-12, 20 * error(slopes(svd[0], svd[1], svd[2].T)))
+    assert not full_svds
+    assert error(path.coef[1:, 1:]) <= max(1e-12, 10 * error(slopes(svd[0], svd[1], svd[2].T)))
     close(path.rss[1:], y.var() * len(y) - np.cumsum((y @ left[:, :10]) ** 2), 1e-7)
+    scores = path.transform(X) / singular[:10]
+    close(scores.T @ scores, np.eye(10), 1e-14 * singular[0] / singular[9])
 
 
-@pytest.mark.parametrize("shape", [(170, 300), (220, 130)])
+@pytest.mark.parametrize("shape", [(170, 300), (220, 130), (170, 520)])
 @pytest.mark.parametrize("unit", [1e-170, 1, 1e170])
 def test_leading_components_begin_the_whole_path(shape, unit, full_svds):
     X, Y = draw(*shape, 2)
@@ -102,6 +105,37 @@ def test_tied_components_are_orthogonal():
     path = lmfast.pcr(left @ axes.T, y, max_size=5, scale=False)
     scores = path.transform(left @ axes.T)
     close(scores.T @ scores, np.eye(5), 1e-13)
+
+
+@pytest.mark.parametrize("shape", [(140, 500), (260, 140)])
+@pytest.mark.parametrize(
+    "head", [[9, 9], [9, 5, 5, 5], [2.3, 2.2, 2.1, 2.1], [2.4, 2.3, 2.2, 2.1, 2.1, 2.1]]
+)
+@pytest.mark.parametrize("tail", [(2, 1), (1, 1), (1, 1e-9)])
+def test_a_repeated_component_is_found_each_time(shape, head, tail):
+    left, singular, axes, y = with_spectrum(*shape, head, tail)
+    X = left * singular @ axes.T
+    scores = lmfast.pcr(X, y, max_size=5, scale=False).transform(X)
+    close(scores.T @ scores, np.diag(singular[:5] ** 2), 1e-13)
+
+
+@pytest.mark.parametrize("levels", [[150], [70, 70]])
+def test_leading_components_of_balanced_dummies(levels):
+    """Their few distinct singular values end a Krylov space after a few steps."""
+    cells = np.indices([*levels, 2]).reshape(len(levels) + 1, -1)
+    X = np.hstack([np.eye(count)[codes] for count, codes in zip(levels, cells, strict=False)])
+    X[:, :3] *= [4, 3, 3]
+    scores = lmfast.pcr(X, np.arange(len(X)), max_size=2, scale=False).transform(X)
+    squares = np.linalg.eigvalsh(np.cov(X.T) * (len(X) - 1))[:-3:-1]
+    close(scores.T @ scores, np.diag(squares), 1e-13)
+
+
+def test_leading_components_have_the_same_bits_on_any_threads(full_svds):
+    X, Y = draw(450, 700, 1)
+    first, *others = (lmfast.pcr(X, Y, max_size=4, threads=count).x_weights for count in (1, 2, 4))
+    assert not full_svds
+    for other in others:
+        assert_array_equal(other, first)
 
 
 # Batches

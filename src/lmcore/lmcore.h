@@ -521,6 +521,18 @@ typedef struct {
 lm_status lm_pls(const lm_scaled *problem, int64_t responses, const lm_components *out,
                  int64_t *counts, const lm_exec *exec);
 
+/* Singular values, from the largest, and a column of `left` and of `right` for each. */
+typedef struct {
+    int count;
+    double *values, *left, *right;
+} lm_triplets;
+
+/* The first few of the scaled columns, the longest of which has a length near 1. It ignores y, and
+ * zeros at the feet of the leading columns cost nothing. It clears `*found`, and writes nothing, if
+ * they are too many, too slow to converge or only rounding, or if a tie may have hidden one. */
+lm_status lm_leading_svd(const lm_scaled *problem, const lm_triplets *out, bool *found,
+                         const lm_exec *exec);
+
 /* Calls `knot` at each knot of the path of |a b - y|^2 / 2 + penalty |b|_1, from the largest, until
  * one is at or below `smallest`. `knot` returns false if it has run out of memory. */
 lm_status lm_lasso(const lm_scaled *problem, double smallest,

@@ -38,6 +38,7 @@ library = static_library(
   'select/active.c', 'select/net.c', 'select/triangle.c',
   'select/choice.c', 'select/incumbents.c', 'select/lasso.c', 'select/nodes.c',
   'select/pls.c', 'select/search.c', 'select/stepwise.c', 'select/outlook.c',
+  'select/bidiagonal.c', 'select/leading.c',
   'select/relaxation.c', 'select/sparse.c',
   c_args: common_flags,
   link_with: kernels,

@@ -153,6 +153,14 @@ def pls(
     counts: IntArray,
     threads: int | None,
 ) -> None: ...
+def leading_svd(
+    columns: FloatArray,
+    scales: FloatArray,
+    values: FloatArray,
+    left: FloatArray,
+    right: FloatArray,
+    threads: int | None,
+) -> bool: ...
 def elastic_nets(nets: list[Any], threads: int | None) -> None: ...
 def lasso(
     columns: FloatArray, scales: FloatArray, y: FloatArray, smallest: float

@@ -528,6 +528,24 @@ def pls(columns, scales, y, weights, scores, loadings, rotations, effects, resid
     call.finish(status)
 
 
+def leading_svd(columns, scales, values, left, right, threads):
+    """Whether they were found."""
+    cdef int count = len(values)
+    need(count > 0, "a triplet must be wanted")
+    cdef lm_scaled problem = scaled_of(columns, scales, left[0])
+    cdef lm_triplets out = lm_triplets(
+        count, doubles_out(values, count), doubles_out(left, <double>count * problem.depth),
+        doubles_out(right, <double>count * problem.predictors),
+    )
+    cdef Call call = plain_call("finding components", threads, columns.size)
+    cdef c_bool found
+    cdef lm_status status
+    with nogil:
+        status = lm_leading_svd(&problem, &out, &found, &call.exec)
+    call.finish(status)
+    return found
+
+
 cdef c_bool keep_knot(void *context, double penalty, const double *slopes) noexcept with gil:
     cdef Py_ssize_t size
     try:

@@ -190,6 +190,12 @@ cdef extern from "lmcore.h" nogil:
         const int64_t *places
         double *slopes
         double *residuals
+    ctypedef struct lm_triplets:
+        int count
+        double *values
+        double *left
+        double *right
+
     ctypedef struct lm_components:
         int count
         double *weights
@@ -255,6 +261,7 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_envelope_solve(const lm_envelope *, double *, int, const lm_exec *)
     void lm_envelope_free(lm_envelope *)
     lm_status lm_pls(const lm_scaled *, int64_t, const lm_components *, int64_t *, const lm_exec *)
+    lm_status lm_leading_svd(const lm_scaled *, const lm_triplets *, c_bool *, const lm_exec *)
     lm_status lm_elastic_nets(lm_net *, int, const lm_exec *)
     lm_status lm_lasso(const lm_scaled *, double, c_bool (*)(void *, double, const double *) noexcept nogil, void *, const lm_exec *)
     lm_status lm_stepwise(const lm_choice *, lm_direction, double, int64_t *, int *, const lm_exec *)

@@ -1,32 +1,36 @@
 """The largest few singular values of the predictors A, with their vectors, at an SVD's accuracy.
 
-The eigenvectors U of A A' are far cheaper than an SVD, but squaring magnifies their rounding by
-s₁ / s. So they are only a start. An SVD of the thin A'U makes A'u = s v exact, and the triplets are
-accepted if A v - s u is rounding too: then they are those of a matrix within rounding of A, which
-is all that a full SVD promises. Otherwise Newton's method corrects u. It takes the residual from A
-itself, and needs A A' only to solve for the step.
+The core finds them by Lanczos's method, which may read its matrix some hundreds of times. So a wide
+A first gives way to a triangle R with R'R = A A', whose right vectors are A's left ones.
 
-All the products use SciPy's BLAS, since NumPy's has threads of its own that would compete.
+The products here use SciPy's BLAS, since NumPy's has threads of its own that would compete.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.numerics import EPSILON, FloatArray, along, doubles, norm
+from lmfast.core import _lmcore
+from lmfast.core.numerics import FloatArray, along, doubles, norm
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress, check_memory
-from lmfast.methods.spectrum import Spectrum, are_even
+from lmfast.core.runtime import check_memory
+from lmfast.methods.row_gram import row_gram, scaled_blocks
+from lmfast.methods.spectrum import Spectrum, even_lengths
 
-# Further vectors, which take in those that are too near the last wanted one to tell from it.
-_SPARE = 8
-_SMALLEST_ORDER = 128  # under this, the full SVD is as quick
-# The residual allowed after each step, as a share of s₁. At first it is what LAPACK's SVD leaves.
-# Later it allows for the rounding in the residual itself, which no step can lessen.
-_TOLERANCES = EPSILON * np.array([16, 64, 64])
-# Of s₁². The start's error is EPSILON over this, and one step squares it, which makes 1e-12.
-_LEAST_GAP = 1e6 * EPSILON
-_BLOCK_COLUMNS = 1024
+# With fewer rows or columns, in all or to each component, the full SVD is as quick.
+_SMALLEST_ORDER, _ORDER_PER_COMPONENT = 128, 6
+_WIDE = 3  # columns to a row, from which the triangle repays its time and memory
+# A A' magnifies the rounding in a component by s₁ / s, so it serves only if that is under this.
+_FLAT = 2
+_REFLECTIONS = 32  # in a block
 # A singular value this many times the columns' rounding is one that the rank rule would keep.
 _CLEAR_OF_ROUNDING = 64
+
+
+class _Triplets(NamedTuple):
+    left: FloatArray
+    singular: FloatArray
+    right: FloatArray
 
 
 def leading_spectrum(problem: Problem, scales: FloatArray, count: int | None) -> Spectrum | None:
@@ -34,123 +38,77 @@ def leading_spectrum(problem: Problem, scales: FloatArray, count: int | None) ->
     quick, or is needed to be sure of them."""
     moments = problem.moments
     order = min(moments.depth, moments.predictors)
-    if not count or order < max(_SMALLEST_ORDER, 2 * (count + _SPARE)) or problem.tol:
+    if not count or order < max(_SMALLEST_ORDER, _ORDER_PER_COMPONENT * count) or problem.tol:
         return None
-    matrix, y = moments.x_part(moments.root), moments.y_part(moments.root)
     lengths = moments.x_part(problem.lengths) * scales
-    if matrix[order:].any() or not lengths.any() or not are_even(lengths[None]):
+    if not lengths.any() or not even_lengths(lengths):
         return None
+    check_memory(4 * (count + 32) * (moments.depth + moments.predictors), "The components")
     unit = lengths.max()
-    found = _leading_svd(matrix[:order], scales / unit, count)
+    decompose = _by_triangle if moments.predictors >= _WIDE * moments.depth else _by_lanczos
+    found = decompose(moments.x_part(moments.root), scales / unit, count, problem.threads)
     if found is None:
         return None
-    left, singular, axes = found[0], found[1] * unit, found[2]
+    left, singular, axes = found.left, found.singular * unit, found.right
     rounding = moments.x_part(problem.rounding_of(moments, problem.lengths)) * scales
     if not singular[-1] > _CLEAR_OF_ROUNDING * norm(rounding):
         return None
-    y = y * along(problem.total > 0)
-    effects = y[..., :order] @ left
-    y[..., :order] -= effects @ left.T
+    y = moments.y_part(moments.root) * along(problem.total > 0)
+    effects = y @ left
     basis = scales[:, None] * axes / singular
-    return Spectrum(scales, left, singular, axes, effects, basis, norm(y))
+    return Spectrum(scales, left, singular, axes, effects, basis, norm(y - effects @ left.T))
 
 
-def _leading_svd(
-    matrix: FloatArray, scales: FloatArray, count: int
-) -> tuple[FloatArray, FloatArray, FloatArray] | None:
-    """The left vectors, values and right vectors of ``matrix * scales``, whose columns must be safe
-    to square; or None if they cannot be made accurate."""
-    from scipy.linalg import qr, svd
+def _by_lanczos(
+    matrix: FloatArray, scales: FloatArray, count: int, threads: int | None
+) -> _Triplets | None:
+    """Of ``matrix * scales``, whose longest column has a length near 1."""
+    left, right = (np.empty((count, length)) for length in matrix.shape)
+    singular = np.empty(count)
+    found = _lmcore.leading_svd(doubles(matrix.T), scales, singular, left, right, threads)
+    return _Triplets(left.T, singular, right.T) if found else None
 
-    matrix, scales = np.asfortranarray(matrix), scales[:, None]
-    gram = _Tridiagonal(_gram(matrix, scales[:, 0]))
-    squares, left = gram.largest(count + _SPARE)
-    if not squares[count - 1] > _LEAST_GAP * squares[0]:
+
+def _by_triangle(
+    matrix: FloatArray, scales: FloatArray, count: int, threads: int | None
+) -> _Triplets | None:
+    def decompose(triangle: FloatArray | None) -> _Triplets | None:
+        if triangle is None:
+            return None
+        return _by_lanczos(triangle, np.ones(len(triangle)), count, threads)
+
+    found = decompose(_triangle_by_gram(matrix, scales))
+    if found is None or found.singular[0] > _FLAT * found.singular[-1]:
+        found = decompose(_triangle_by_reflections(matrix, scales))
+    if found is None:
         return None
-    for tolerance in _TOLERANCES:
-        right, singular, turn = svd(
-            scales * _product(matrix.T, left), full_matrices=False, lapack_driver="gesvd"
-        )
-        left = _product(left, turn.T)
-        singular, right = singular[:count], right[:, :count]
-        residuals = _product(matrix, scales * right) - left[:, :count] * singular
-        if norm(residuals, axis=0).max() <= tolerance * singular[0]:
-            return left[:, :count], singular, right
-        if not squares[count - 1] - squares[-1] > _LEAST_GAP * squares[0]:
-            break
-        steps = gram.solve(singular**2, _outside(left, residuals * singular))
-        if steps is None:
-            break
-        left[:, :count] -= _outside(left, steps)
-        left[:] = qr(left, mode="economic")[0]
-    return None
+    return _Triplets(found.right, found.singular, _right_vectors(matrix, scales, found.right))
 
 
-def _product(a: FloatArray, b: FloatArray) -> FloatArray:
-    from scipy.linalg.blas import dgemm
+def _triangle_by_gram(matrix: FloatArray, scales: FloatArray) -> FloatArray | None:
+    from scipy.linalg.lapack import dpotrf
 
-    product: FloatArray = dgemm(1, a, b) if a.flags.f_contiguous else dgemm(1, a.T, b, trans_a=1)
-    return product
-
-
-def _outside(basis: FloatArray, vectors: FloatArray) -> FloatArray:
-    return vectors - _product(basis, _product(basis.T, vectors))
+    lower, failed = dpotrf(row_gram([matrix], scales), lower=1, overwrite_a=1)
+    return None if failed else np.asfortranarray(lower.T)
 
 
-def _gram(matrix: FloatArray, scales: FloatArray) -> FloatArray:
-    """The lower triangle of A A', without a whole scaled copy of A."""
-    from scipy.linalg.blas import dsyrk
+def _triangle_by_reflections(matrix: FloatArray, scales: FloatArray) -> FloatArray:
+    """Householder's QR of A', a block at a time."""
+    from scipy.linalg.lapack import dtpqrt
 
-    order, columns = matrix.shape
-    check_memory(order * (2 * order + _BLOCK_COLUMNS), "The principal components")
-    gram: FloatArray = np.zeros((order, order), order="F")
-    with Progress("multiplying") as progress:
-        for first in range(0, columns, _BLOCK_COLUMNS):
-            progress.show(first, columns)
-            some = slice(first, first + _BLOCK_COLUMNS)
-            gram = dsyrk(1, matrix[:, some] * scales[some], 1, gram, lower=1, overwrite_c=1)
-    return gram
+    triangle: FloatArray = np.zeros((len(matrix), len(matrix)), order="F")
+    for _, block in scaled_blocks([matrix], scales, "C"):
+        triangle = dtpqrt(0, _REFLECTIONS, triangle, block.T, overwrite_a=1, overwrite_b=1)[0]
+    return triangle
 
 
-class _Tridiagonal:
-    """A symmetric matrix G as Q T Q', which makes eigenvectors and shifted solutions cheap."""
+def _right_vectors(matrix: FloatArray, scales: FloatArray, left: FloatArray) -> FloatArray:
+    """A'u / s magnifies what u has of each earlier vector, so that is taken out again."""
+    from scipy.linalg.blas import dgemm, dsyrk, dtrsm
+    from scipy.linalg.lapack import dpotrf
 
-    def __init__(self, lower: FloatArray) -> None:
-        from scipy.linalg.lapack import dsytrd, dsytrd_lwork
-
-        work = int(dsytrd_lwork(len(lower), lower=1)[0])
-        packed, self.diagonal, self.beside, self.taus, _ = dsytrd(
-            lower, lower=1, lwork=work, overwrite_a=1
-        )
-        self.reflections = np.asfortranarray(packed[1:, :-1])
-
-    def _turn(self, vectors: FloatArray, back: bool = False) -> FloatArray:
-        """Q times the vectors, or Q' if ``back``. It leaves their first row alone."""
-        from scipy.linalg.lapack import dormqr
-
-        work = 64 * (vectors.shape[1] + 65)  # for LAPACK's largest block
-        rest = dormqr("L", "T" if back else "N", self.reflections, self.taus, vectors[1:], work)[0]
-        return np.vstack([vectors[:1], rest])
-
-    def largest(self, count: int) -> tuple[FloatArray, FloatArray]:
-        """Eigenvalues, from the largest, and their vectors."""
-        from scipy.linalg import eigh_tridiagonal
-
-        places = len(self.diagonal) - count, len(self.diagonal) - 1
-        values, vectors = eigh_tridiagonal(
-            self.diagonal, self.beside, select="i", select_range=places
-        )
-        return doubles(values[::-1]), self._turn(doubles(vectors[:, ::-1]))
-
-    def solve(self, shifts: FloatArray, vectors: FloatArray) -> FloatArray | None:
-        """(G - shift)⁻¹ times each vector, with its own shift; or None if that is singular."""
-        from scipy.linalg.lapack import dgtsv
-
-        turned = self._turn(vectors, back=True)
-        for i, shift in enumerate(shifts):
-            *_, turned[:, i], singular = dgtsv(
-                self.beside, self.diagonal - shift, self.beside, turned[:, i]
-            )
-            if singular:
-                return None
-        return self._turn(turned)
+    right = dgemm(1, matrix, left, trans_a=1)
+    right *= scales[:, None]
+    overlaps = dpotrf(dsyrk(1, right, trans=1))[0]
+    vectors: FloatArray = dtrsm(1, overlaps, right, side=1, overwrite_b=1)
+    return vectors
