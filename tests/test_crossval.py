@@ -182,6 +182,14 @@ def test_columns_that_lack_only_rows_do_not_rescue_an_interpolant(n, p, repeats)
         assert lmfast.cp_sweep(X, y, cv=5, freq=np.full(n, repeats)).select().size < n / 2
 
 
+@pytest.mark.parametrize("method", [lmfast.cp_sweep, lmfast.stepwise])
+@pytest.mark.parametrize(("n", "p"), [(50, 50), (12, 30)])
+def test_repeating_every_row_changes_no_error(rng, method, n, p):
+    X, y, folds = rng.standard_normal((n, p)), rng.standard_normal(n), np.arange(n) % 5
+    once, twice = (method(X, y, cv=folds, freq=np.full(n, k)).cv_mse[:n] for k in (1, 2))
+    close(twice, once, rtol=1e-6)
+
+
 def test_more_folds_than_an_integer_holds(rng):
     X, y = rng.standard_normal((20, 2)), rng.standard_normal(20)
     with pytest.raises(ValueError, match="only 20 rows"):

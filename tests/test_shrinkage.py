@@ -180,9 +180,10 @@ def test_no_rule_picks_an_interpolant(rng, method):
 
 @pytest.mark.parametrize("method", [lmfast.lasso, lmfast.ridge, lmfast.stepwise])
 @pytest.mark.parametrize("rule", ["cp", "aic", "gcv"])
-def test_repeated_rows_do_not_hide_saturation(rng, method, rule):
-    X, y = regression(rng, 60, 200)
-    for rows in np.r_[:60, 0], rng.integers(60, size=60):
+@pytest.mark.parametrize("p", [62, 200])
+def test_repeated_rows_do_not_hide_saturation(rng, method, rule, p):
+    X, y = regression(rng, 60, p)
+    for rows in np.r_[:60, 0], rng.integers(60, size=60), np.r_[:60, :60]:
         with pytest.raises(ValueError, match="cannot be trusted"):
             method(X[rows], y[rows]).select(rule)
 

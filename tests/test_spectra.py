@@ -230,3 +230,25 @@ def test_the_distances_of_batches(rng, n, p):
     assert 0.015 < table["outlier"].mean() < 0.09
     with pytest.raises(ValueError, match="whole batch"):
         joint[0].distances(new)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_distances_that_a_float_cannot_hold_are_refused(rng, unit):
+    X, y = regression(rng, 40, 6)
+    with pytest.raises(ValueError, match="Rescale the columns"):
+        lmfast.pls(X * unit, y, scale=False).at(2).distances(X * unit)
+
+
+def test_held_out_allows_for_the_rounding_of_a_column_with_an_offset(rng):
+    X = rng.integers(-99, 99, (64, 3)) / 64
+    X, y = X + np.array([0, 2**27, 0]), X.sum(axis=1)
+    close(lmfast.ridge(X, y, cv=3, penalties=[1e-7])[0].held_out(X, y), y, atol=1e-7)
+
+
+def test_predictions_are_plotted_against_one_response(rng):
+    X, y = regression(rng, 40, 6)
+    model = lmfast.pls(X, y).at(2)
+    close(model.plot("predicted", X, y[:, None]).lines[1].get_xdata().sum(), y.sum())
+    with pytest.raises(ValueError, match="one column"):
+        model.plot("predicted", X, np.column_stack([y, y]))
+    plt.close("all")

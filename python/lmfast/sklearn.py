@@ -286,7 +286,7 @@ class PCRRegressor(_ComponentRegressor):
 class PLSRegressor(_ComponentRegressor):
     """Partial least squares, by ``lmfast.pls``, on ``n_components`` components, or by default as
     many as ``rule`` says. It is a transformer too. With ``joint``, many responses share their
-    components, as in scikit-learn's ``PLSRegression``."""
+    components; they are not scaled first."""
 
     _method = lmfast.pls
     joint = False  # which 0.1.0's pickles lack

@@ -322,15 +322,16 @@ class Problem:
     @lazy
     def interpolates(self) -> PerMember:
         """Whether the columns would fit any y. Repeated rows hide that from ``df_resid``, so an
-        exact fit counts too if it is large, and has more columns than it can use."""
-        absorbed = self.centred.data[ABSORBED]
-        k, df, n = (
-            self.moments.predictors + self.intercept,
-            self.df - absorbed,
-            self.nobs - absorbed,
-        )
-        crowded = self.has_aliased & ((df > n / 2) | (df < 0.75 * k))
-        return (self.df_resid == 0) | ((self.residual == 0) & (df > _FEWEST_TO_CROWD) & crowded)
+        exact fit counts too if its aliasing is such as a lack of distinct rows would cause."""
+        saturated, suspect = self.df_resid == 0, (self.residual == 0) & self.has_aliased
+        if not suspect.any():
+            return saturated
+        absorbed, k = self.centred.data[ABSORBED], self.moments.predictors + self.intercept
+        rank, n = self.df - absorbed, self.nobs - absorbed
+        is_large = rank > _FEWEST_TO_CROWD
+        crowded = is_large & ((rank > n / 2) | (rank < 0.75 * k))
+        tangled = (self.estimable.sum(axis=-1) < rank / 4) & (is_large | (k - rank > 2))
+        return saturated | (suspect & (crowded | tangled))
 
     @lazy
     def pivoted(self) -> tuple["Problem", IntArray]:

@@ -29,6 +29,7 @@ _FOLDS = 10
 _FEWEST_HELD = 3  # in a fold: with fewer, the third cumulant has no unbiased estimate
 _DRAWS = 400  # held rows in all, from as many rotations as that takes
 _SPARE_ROWS = 8  # beyond a model's size, so that T² has a mean in each training set
+_LEAST_SPREAD = 1e-152
 _BLOCK = 2**20  # numbers that are copied at a time
 
 
@@ -107,6 +108,11 @@ def laws_of(components: Components, size: int) -> Laws:
         )
     scales = components.scales / moments.weight**0.5
     spread = float(norm(moments.x_part(problem.lengths) * scales))
+    if not _LEAST_SPREAD < (spread or 1) < 1 / _LEAST_SPREAD:
+        raise ValueError(
+            f"Q is a sum of squares, which a float64 cannot hold for rows of length {spread:.0e}. "
+            "Rescale the columns, or use scale=True."
+        )
     if spans_all:  # the components are then as good as given, and Hotelling's law is exact
         rounding = norm(moments.x_part(problem.rounding_of(moments, problem.lengths)) * scales)
         floor = (rounding**2 + EPSILON * spread**2) * (size < np.count_nonzero(scales))
@@ -140,7 +146,8 @@ def _held_traces(components: Components, size: int, spread: float) -> tuple[Floa
     of_scores, of_rest = np.mean(found, axis=0)
 
     # The training sets are short of a fold. What estimating costs falls with the rows to spare.
-    powers, spare = np.arange(1, 4), n - 2 - size
+    # A component that fits only noise has small scores on held rows, and uses up none.
+    powers, spare = np.arange(1, 4), n - 2 - min(size, of_scores[0])
     share = (spare - count) / spare
     fitted = _traces(_parts(components, size, root[:, :p])[1] / spread, n - 1 - size)
     return (

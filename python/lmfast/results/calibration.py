@@ -22,7 +22,7 @@ from lmfast.sources.folds import Folds
 from lmfast.sources.passes import Summarise
 from lmfast.sources.source import have_same_rows
 
-# Shares by which rounding may move a root mean squared error: of itself, and of y's spread.
+# Shares by which rounding may move a root mean squared error: of itself, and of a column's spread.
 _OF_ERROR, _OF_SPREAD = 1e-6, 1e-9
 
 
@@ -91,8 +91,8 @@ def held_out(
     if isinstance(path._models, JointPls):
         if not Chunk(rows).responses_are_alike():
             raise ValueError(
-                "For joint=True, held_out needs responses with no gaps or weights of their own. "
-                "Leave out the rows with gaps, and fit again."
+                "For joint=True, held_out takes no matrix of weights and no gaps in y. "
+                "Take out the rows with gaps, and fit again."
             )
         return _together(path, plan, index, rows, codes).T
     values = np.empty((rows.count, len(path)))
@@ -135,8 +135,11 @@ def _check_folds(
     problem = path._problem
     reported = pick(path.cv_rmse, index)
     found = norm(errors * np.sqrt(weights / weights.sum()))
-    rounding = problem.moments.y_part(problem.rounding_of(problem.moments, problem.lengths))
-    slack = (_OF_SPREAD * problem.total + rounding) / problem.moments.weight**0.5
+    moments = problem.moments
+    noise = problem.rounding_of(moments, problem.lengths) + _OF_SPREAD * problem.lengths
+    # Large slopes that cancel magnify their columns' rounding.
+    of_x = abs(path._models.slopes_at(index)) @ moments.x_part(noise)
+    slack = (moments.y_part(noise) + of_x) / moments.weight**0.5
     if not np.all(abs(found - reported) <= _OF_ERROR * reported + slack):
         raise ValueError(
             "These rows do not give the path's cv_mse, so their folds are not the path's. Pass "
@@ -151,7 +154,8 @@ def measurable(path: PathStatistics) -> Components:
     if isinstance(components, JointPls) and not path._problem.moments.shared:
         raise ValueError(
             "The limits of joint components need every response. Call distances on the whole "
-            "batch, fitted to responses with no gaps or weights of their own."
+            "batch, fitted without a matrix of weights, and with the rows where y has a gap "
+            "taken out beforehand."
         )
     if not path._problem.intercept:
         raise ValueError(

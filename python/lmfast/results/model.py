@@ -285,8 +285,10 @@ class Model(Batchable):
             self.held_out(X, y, **options) if kind == "held_out" else self.predict(X, **options)
         )
         measured = read_new(path._stats._design, X, y, response=True).but(drop=True).y_values()
+        if measured.size != len(predicted):
+            raise ValueError("This model has one response, so y must be one column.")
         what = "held-out prediction of" if kind == "held_out" else "predicted"
-        return model_plots.against_measured(measured, predicted, title, what, response, ax)
+        return model_plots.against_measured(measured.ravel(), predicted, title, what, response, ax)
 
     def table(self, wide: bool = False) -> Table:
         """A row for each coefficient of each member or, if ``wide``, for each member."""

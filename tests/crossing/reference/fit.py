@@ -57,8 +57,11 @@ def scores(full, rss, df):
 def interpolates(rows, rss, rank):
     """Whether selection takes a fit of all these columns to be saturated."""
     k, n, rank = rows.X.shape[1], rows.n - rows.df_absorbed, rank - rows.df_absorbed
-    crowded = 10 < rank < k and (rank > n / 2 or rank < 0.75 * k)
-    return rank == n or (rss == 0 and crowded)
+    if rank == n or rss > 0 or rank >= k:
+        return rank == n
+    estimable = k - Span(rows.weighted(rows.X)).relations.any(axis=1).sum()
+    crowded = rank > 10 and (rank > n / 2 or rank < 0.75 * k)
+    return crowded or (estimable < rank / 4 and (rank > 10 or k - rank >= 3))
 
 
 class Fit:
