@@ -46,3 +46,44 @@ def test_memory_with_absorbed_factors(record_memory, factors):
     megabytes = float(subprocess.check_output([sys.executable, "-c", script]))
     record_memory(f"absorbing {factors} of 100,000 workers and 100 years", megabytes)
     assert megabytes < 4 * 80  # four integers a row; the predictors take 1,600
+
+
+WIDE = """
+import re, numpy as np, scipy.linalg, lmfast
+X = np.random.default_rng(0).standard_normal((500, 20_000))
+if {smooth}:
+    X = X.cumsum(axis=1)
+y, grid = X[:, :20].sum(axis=1) + X[:, -1], np.geomspace(1e5, 1e-3, 20)
+X.T[:600] @ X[:, :600], scipy.linalg.svd(X[:, :600])  # both BLAS libraries take their buffers
+def kilobytes(field):
+    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+open("/proc/self/clear_refs", "w").write("5")
+before = kilobytes("VmRSS")
+lmfast.{call}
+print((kilobytes("VmHWM") - before) * 1024 / X.nbytes)
+"""
+# In copies of X: the coefficients, ten components, and matrices of rows × rows at 0.025 each.
+SMALL = 0.35
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize(
+    ("call", "smooth", "copies"),
+    [
+        ("ridge(X, y, penalties=grid)", False, 1),
+        ("ridge(X, y, penalties=grid, cv=10)", False, 1),
+        ("ridge(X, y, penalties=grid, cv='loo')", False, 1),
+        ("ridge(X, y, penalties=grid, cv=10)", True, 2),
+        ("ridge(X, y, penalties=grid, cv='loo')", True, 2),
+        ("ridge(X, X[:, :3], penalties=grid, cv=10)", False, 2),
+        ("pcr(X, y, max_size=10, cv=10)", False, 2),
+        ("pcr(X, y, max_size=10, cv=10)", True, 2),
+        ("pls(X, y, max_size=10, cv=10)", False, 2),
+        ("stepwise(X, y, max_size=10, cv=10)", False, 2),
+    ],
+)
+def test_memory_on_wide_data(call, smooth, copies):
+    script = WIDE.format(call=call, smooth=smooth)
+    peak = float(subprocess.check_output([sys.executable, "-c", script]))
+    print(f"{peak:.2f} copies of X")
+    assert peak < copies + SMALL

@@ -1,5 +1,6 @@
 """Ridge for many responses, and on wide data."""
 
+import gc
 import io
 import pickle
 import tracemalloc
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lmfast
 from lmfast.core.numerics import pick
-from lmfast.methods import crossval, spectrum
+from lmfast.methods import crossval, ridge_wide, spectrum, svd
 from lmfast.methods import held_out as held_out_rows
 
 PENALTIES = [300, 30, 3, 0.3, 1e-3]
@@ -170,7 +171,7 @@ def test_a_few_penalties_need_no_decomposition(monkeypatch, n, p, correlation):
     X, y = draw(n, p, correlation=correlation)
     penalties = [0.1, 1e4, 1]
     with monkeypatch.context() as patch:
-        forbid(patch, spectrum, "_svd")
+        forbid(patch, spectrum, "scaled_svd")
         path = lmfast.ridge(X, y, penalties=penalties)
         assert_allclose(path[0].predict(X), path.coef[0, 0] + X @ path.coef[0, 1:])
     grid = lmfast.ridge(X, y, penalties=penalties * 3)  # too many to solve one by one
@@ -226,13 +227,121 @@ def test_wide_data_in_any_units_with_constant_columns(cv, penalties):
     assert not batch.coef[1, :, 1:].any()
 
 
-@pytest.mark.parametrize("penalties", [[1], np.geomspace(1e4, 1, 10)])
-@pytest.mark.parametrize(("cv", "copies"), [(None, 1), (5, 2)])
-def test_wide_data_are_copied_once_and_again_for_folds(cv, copies, penalties):
-    X = np.random.default_rng(0).normal(size=(200, 12_000))
-    lmfast.ridge(X[:40, :40], X[:40, 0], penalties=[1])  # which imports what it needs
+def smooth(n, p, noise, seed=0):
+    """Spectra of twelve overlapping peaks."""
+    rng, grid = np.random.default_rng(seed), np.linspace(0, 1, p)
+    peaks = np.exp(-((grid - np.linspace(0, 1, 12)[:, None]) ** 2) / 0.02)
+    return rng.normal(size=(n, 12)) @ peaks + noise * rng.normal(size=(n, p))
+
+
+WIDE = {
+    "independent": lambda: draw(48, 110)[0],
+    "correlated": lambda: draw(48, 110, correlation=0.999)[0],
+    "noisy spectra": lambda: smooth(48, 110, 2e-2),
+    "clean spectra": lambda: smooth(48, 110, 1e-6),
+    "repeated rows": lambda: draw(24, 110)[0].repeat(2, axis=0),
+}
+
+
+def exact_cv_mse(X, y, penalty, folds, rescale):
+    """By the dual equations, refined in extended precision."""
+    X, y, total = X.astype(np.longdouble), y.astype(np.longdouble), 0
+    for fold in np.unique(folds):
+        rest = folds != fold
+        Z = (X - X[rest].mean(axis=0)) / X[rest if rescale else ...].std(axis=0)
+        gram, left = Z @ Z[rest].T, y - y[rest].mean()
+        shifted, duals = gram[rest] + penalty * np.eye(rest.sum()), 0 * y[rest]
+        inverse = np.linalg.inv(shifted.astype(float))
+        for _ in range(4):
+            duals += inverse @ (left[rest] - shifted @ duals)
+        total += np.sum((left - gram @ duals)[~rest] ** 2)
+    return float(total / len(y))
+
+
+@pytest.mark.parametrize("design", WIDE)
+@pytest.mark.parametrize("penalty", [5, 0.05])
+def test_wide_cross_validation_keeps_the_digits_of_an_svd(monkeypatch, design, penalty):
+    """At the smaller penalty, a Gram matrix of the spectra leaves errors of about 1e-12."""
+    X, folds = WIDE[design](), np.arange(48) % 4
+    y = X[:, :5].sum(axis=1) + np.random.default_rng(1).normal(size=48)
+    forbid(monkeypatch, crossval.Scorer, "__call__")
+    for response in y, np.column_stack([y, y]):
+        path = lmfast.ridge(X, response, penalties=[penalty], cv=folds)
+        assert_allclose(path.cv_mse, exact_cv_mse(X, y, penalty, folds, True), rtol=2e-13)
+    path = lmfast.ridge(X, y, penalties=[penalty], cv="loo")
+    assert_allclose(path.cv_mse, exact_cv_mse(X, y, penalty, np.arange(48), False), rtol=2e-13)
+
+
+def test_wide_folds_whose_rank_is_in_doubt_are_fitted_in_full():
+    X, y, folds = smooth(48, 110, 1e-12), draw(48, 5)[1], np.arange(48) % 4
+    path = lmfast.ridge(X, y, penalties=[1e-3], cv=folds)
+    parts = [lmfast.accumulate(X[folds == k], y[folds == k])._moments for k in range(4)]
+    assert ridge_wide.fold_misses(path._models, parts, True) is None
+    assert_allclose(path.cv_mse, exact_cv_mse(X, y, 1e-3, folds, True), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("condition", "route"),
+    [(30, "_by_gram"), (100, "_rotated"), (1000, "_rotated"), (1e9, "_by_qr")],
+)
+def test_each_decomposition_is_backward_stable(monkeypatch, condition, route):
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(size, 60)))[0] for size in (60, 150))
+    values, scales = np.geomspace(1, 1 / condition, 60), rng.uniform(1, 2, 150)
+    A, found, original = left * values @ right.T, [], getattr(svd, route)
+    monkeypatch.setattr(svd, route, lambda *given: found.append(original(*given)) or found[0])
+    U, s, V = result = svd.scaled_svd(A / scales, scales)
+    assert result is found[0]
+    tolerance = 1e-14 if V is not None else 5e-13
+    V = A.T @ U / s if V is None else V
+    assert_allclose(s, values, rtol=0, atol=tolerance)
+    assert_allclose(U * s @ V.T, A, rtol=0, atol=1e-14)
+    for vectors in U, V:
+        assert_allclose(vectors.T @ vectors, np.eye(60), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("cv", [4, "loo"])
+def test_wide_rows_that_are_repeated_weightless_or_dropped(cv, intercept):
+    X, y = draw(44, 100, correlation=0.9)
+    w, freq = np.linspace(0.1, 5, 44), np.arange(44) % 3 + 1
+    X[5, 2], w[[9, 43]] = np.nan, 0
+    labels, options = np.arange(44) % 4, {"weights": w, "freq": freq, "missing": "drop"}
+    path = lmfast.ridge(
+        X, y, penalties=PENALTIES, cv=labels if cv == 4 else cv, intercept=intercept, **options
+    )
+    rows = np.delete(np.arange(44), [5, 9, 43])
+    rows = rows.repeat(freq[rows])
+    folds = labels[rows] if cv == 4 else np.arange(len(rows))
+    mse, se = held_out(X[rows], y[rows], PENALTIES[:4], folds, w[rows], cv == 4, intercept)
+    assert_allclose(path.cv_mse[:4], mse, rtol=1e-9)
+    assert_allclose(path.cv_se[:4], se, rtol=1e-9)
+    plain = lmfast.ridge(X, y, penalties=PENALTIES, intercept=intercept, **options)
+    assert_allclose(path.coef, plain.coef, atol=1e-11)
+    assert (path.nobs, path.n_dropped) == (plain.nobs, plain.n_dropped)
+
+
+def peak_copies(function, X, **options):
+    """With no garbage collection, so that a cycle which held a training set would show."""
+    function(X[:40, :90], X[:40, 0], **options)  # which imports what it needs
+    gc.disable()
     tracemalloc.start()
-    lmfast.ridge(X, X[:, 0], penalties=penalties, cv=cv)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < (copies + 0.5) * X.nbytes
+    try:
+        function(X, X[:, 0] + X[:, 1], **options)
+        return tracemalloc.get_traced_memory()[1] / X.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+@pytest.mark.parametrize("penalties", [[1], np.geomspace(1e4, 1e-3, 10)])
+@pytest.mark.parametrize("cv", [None, 5, "loo"])
+def test_ridge_copies_wide_data_once(cv, penalties):
+    X = np.random.default_rng(0).normal(size=(200, 12_000))
+    assert peak_copies(lmfast.ridge, X, penalties=penalties, cv=cv) < 1.5
+
+
+def test_no_training_set_outlives_its_fold():
+    X = smooth(100, 6000, 1e-5)
+    few, many = (peak_copies(lmfast.pcr, X, max_size=3, cv=folds) for folds in (4, 8))
+    assert many < 1.2 * few

@@ -128,22 +128,6 @@ class Moments:
         _lmcore.merge(a, b, both, threads)
         return both._compressed() if a.predictors + 1 < depth < a.columns else both
 
-    def at_means(self) -> "Moments":
-        """Those of the same rows, if each were at their means."""
-        means = Moments(self.predictors, 0, self.members, self.responses, self.threads)
-        means.data[:] = self.data[: len(means.data)]
-        return means
-
-    def with_spread_of(self, parts: Sequence["Moments"]) -> "Moments":
-        """The sum of wide parts in one copy, if this is the sum of their ``at_means``."""
-        roots = [part.root for part in (*parts, self)]
-        depth = sum(root.shape[-2] for root in roots)
-        total = Moments(self.predictors, depth, self.members, self.responses, self.threads)
-        means_end = COUNTS + 2 * self.columns
-        total.data[:means_end] = self.data[:means_end]
-        np.concatenate(roots, axis=-2, out=total.root)
-        return total
-
     def _compressed(self) -> "Moments":
         """Of a shared design, with a triangle for it, and a row for the residuals' lengths."""
         p = self.predictors

@@ -218,7 +218,13 @@ class Problem:
         )
         if not (residuals <= along(most)).any():
             return residuals
-        return np.where(residuals <= along(self.geometry.noise_y), 0, residuals)
+        return np.where(residuals <= along(self._narrowed().geometry.noise_y), 0, residuals)
+
+    def _narrowed(self) -> "Problem":
+        """If it is wide, without the aliased columns, whose geometry would take two more roots."""
+        if self.moments.depth >= self.moments.predictors or self.moments.members is not None:
+            return self
+        return self.subset(np.flatnonzero(~np.isnan(np.atleast_2d(self.slopes)[0])))
 
     @lazy
     def centred_twin(self) -> "Problem":
@@ -333,17 +339,22 @@ class Problem:
         tangled = (self.estimable.sum(axis=-1) < rank / 4) & (is_large | (k - rank > 2))
         return saturated | (suspect & (crowded | tangled))
 
-    @lazy
+    @property
     def pivoted(self) -> tuple["Problem", IntArray]:
         """The same problem of one design with the most independent columns first, and their order.
 
         In the order given, the kept columns can be so nearly dependent that far more than rounding
         is left of the aliased ones. Methods that use every column must not lose that.
         """
+        return self._reordered or (self, np.arange(self.moments.predictors))
+
+    @lazy
+    def _reordered(self) -> tuple["Problem", IntArray] | None:
+        """None in place of itself, which would keep its root alive until a garbage collection."""
         moments = self.moments
         most = min(moments.predictors, moments.depth, self.centred.data[NOBS] - self.fixed_df)
         if self.rank.max() == most:
-            return self, np.arange(moments.predictors)
+            return None
         from scipy.linalg import qr
 
         lengths = np.where(

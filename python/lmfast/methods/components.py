@@ -30,7 +30,8 @@ from lmfast.methods.models import (
     running_slopes,
     tail_norms,
 )
-from lmfast.methods.spectrum import UNEVEN, Spectrum, are_even
+from lmfast.methods.spectrum import Spectrum, are_even
+from lmfast.methods.svd import UNEVEN
 
 
 class Components(Models):

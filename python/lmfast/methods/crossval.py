@@ -27,6 +27,7 @@ from lmfast.methods.models import Held, Models, Sweep
 from lmfast.methods.net_folds import held_residuals
 from lmfast.sources.folds import Folded
 from lmfast.sources.labelled import Labelled
+from lmfast.sources.wide import pooled
 
 # Makes the models of a problem. Given other models, it takes their penalties.
 Method = Callable[[Problem, Models | None], Models]
@@ -112,16 +113,20 @@ class Scorer:
         whole, weight = self.whole, along(along(held.weight))
         refitted = self.method(whole.on(training), self.models)
         centre, held = refitted.problem.moments, held.without_means() if whole.absorbs else held
-        x, y = (
-            np.concatenate([root / unit_of(weight) ** 0.5, gaps[..., None, :] * (weight > 0)], -2)
-            for root, gaps in _against(held, centre)
-        )
+        x, y = (_held_rows(root, gaps, weight) for root, gaps in _against(held, centre))
         mean = np.zeros(y.shape[:-1])
         if not whole.intercept and not whole.absorbs:
             mean[..., -1] = training.y_part(training.high) * whole.spans_constant
         misses = refitted.misses(Held(x, held.weight, mean, whole), y[..., 0])
         squares: FloatArray = (misses[..., refitted.matching(self.models)] / along(self.unit)) ** 2
         return squares
+
+
+def _held_rows(root: FloatArray, gaps: FloatArray, weight: PerMember) -> FloatArray:
+    """With a total weight of 1, or of 0 if there are none."""
+    rows = np.concatenate([root, gaps[..., None, :] * (weight > 0)], -2)
+    rows[..., :-1, :] /= unit_of(weight) ** 0.5
+    return rows
 
 
 def _against(held: Moments, centre: Moments) -> Iterator[tuple[FloatArray, FloatArray]]:
@@ -140,26 +145,31 @@ def _fold_means(score: Scorer, folds: Sequence[Moments]) -> tuple[FloatArray, Fl
         weights = np.array([fold.weight for fold in folds])[:, None, None]
         errors = lengths[..., None] / weights**0.5 / score.unit
         return weights / score.whole.moments.weight, errors**2
-    # Wide folds' roots are as large as their rows, so only their means go through the merges.
-    wide = sum(fold.depth + 1 for fold in folds) <= folds[0].predictors
-    leaves = [fold.at_means() for fold in folds] if wide else folds
+    shares = np.empty((len(folds), 1, score.whole.moments.size))
+    means = np.empty((len(folds), len(score.models.size), score.whole.moments.size))
+    with Progress("cross-validating") as progress:
+        for fold, training in _trainings(folds):
+            progress.show(fold, len(folds))
+            shares[fold] = np.transpose(score.share(folds[fold]))
+            means[fold] = np.atleast_2d(score(training, folds[fold])).T
+            del training  # before the next is made
+    return shares, means
+
+
+def _trainings(folds: Sequence[Moments]) -> Iterator[tuple[int, Moments | None]]:
+    # Wide folds' roots are as large as their rows, so partial sums would each be a copy.
+    if sum(fold.depth + 1 for fold in folds) <= folds[0].predictors:
+        for fold in range(len(folds)):
+            yield fold, pooled([*folds[:fold], *folds[fold + 1 :]])
+        return
 
     @functools.cache
     def block(first: int, end: int) -> Moments:
         middle = (first + end) // 2
-        return leaves[first] if middle == first else block(first, middle) + block(middle, end)
+        return folds[first] if middle == first else block(first, middle) + block(middle, end)
 
-    shares = np.empty((len(folds), 1, score.whole.moments.size))
-    means = np.empty((len(folds), len(score.models.size), score.whole.moments.size))
-    with Progress("cross-validating") as progress:
-        for fold, training in training_sets(block, 0, len(folds), None):
-            progress.show(fold, len(folds))
-            shares[fold] = np.transpose(score.share(folds[fold]))
-            if wide and training is not None:
-                training = training.with_spread_of([*folds[:fold], *folds[fold + 1 :]])
-            means[fold] = np.atleast_2d(score(training, folds[fold])).T
+    yield from training_sets(block, 0, len(folds), None)
     block.cache_clear()
-    return shares, means
 
 
 def _nested_means(
@@ -212,11 +222,11 @@ def fold_errors(
             members = members[doubtful]
         if len(members):
             folds = list(folded.folds.in_turn(members))
-            misses = None if problem.moments.shape else shortcut(models, folds)
+            misses = shortcut(models, folds) if problem.moments.members is None else None
             if misses is None:
                 record(members, *_fold_means(Scorer(method, models, members), folds))
             else:
                 weights = np.reshape([fold.weight for fold in folds], (-1, 1, 1))
-                means = (misses[..., None] / weights**0.5 / error_unit(problem)) ** 2
+                means = (np.atleast_3d(misses) / weights**0.5 / error_unit(problem)) ** 2
                 record(members, weights / problem.moments.weight, means)
     return Errors.of(problem, mse, scatter, spare, f"{dealt or counts.max()}-fold")

@@ -25,7 +25,7 @@ from lmfast.core.runtime import Progress, check_memory
 from lmfast.data.cells import bounds_of
 from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows
-from lmfast.methods import recipes, ridge_rows
+from lmfast.methods import recipes, ridge_complement
 from lmfast.methods.crossval import Method, training_sets
 from lmfast.methods.models import Held, Models, Smoother
 from lmfast.methods.ridge import Ridge
@@ -91,7 +91,7 @@ class HeldOut:
         outside = None if unsafe.all() else moments_of(rows.take(np.flatnonzero(~unsafe)))
         if isinstance(models, Ridge) and (outside is None or outside.members is None):
             table = rows.take(np.flatnonzero(unsafe)).as_table()
-            if ridge_rows.suits_complement(models, table):
+            if ridge_complement.suits(models, table[:, -2]):
                 values[..., unsafe] = self._by_complement(models, table, outside)
                 return values
         one_fewer = None if rows.freq is None else rows.but(freq=as_floats(rows.freq) - 1)
@@ -104,7 +104,9 @@ class HeldOut:
 
     def _by_complement(self, ridge: Ridge, table: FloatArray, others: Moments | None) -> FloatArray:
         moments = ridge.problem.moments
-        tiles = ridge_rows.complement_errors(ridge, table, others, 1.0)
+        tiles = ridge_complement.errors(
+            ridge, ridge_complement.Turned.of(ridge, table, others), 1.0
+        )
         pairs = zip(chain.from_iterable(tiles), moments.for_each(self.index), strict=True)
         values: FloatArray = moments.y_part(table[:, :-2]) - np.reshape(
             [errors[index] for errors, index in pairs], (*moments.shape, len(table))

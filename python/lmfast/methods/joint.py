@@ -13,7 +13,8 @@ from lmfast.core.runtime import Progress, check_memory
 from lmfast.methods.components import PartialComponents
 from lmfast.methods.models import column_scales, compact_problem
 from lmfast.methods.separate import each_member
-from lmfast.methods.spectrum import UNEVEN, are_even
+from lmfast.methods.spectrum import are_even
+from lmfast.methods.svd import UNEVEN
 
 _EXHAUSTED = 1024 * EPSILON  # a share of a length that is only rounding
 # Deflating X'E keeps its absolute error. Once it has shrunk to this share, it is formed again.

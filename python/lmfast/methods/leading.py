@@ -15,7 +15,8 @@ from lmfast.core.numerics import FloatArray, along, doubles, norm
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import check_memory
 from lmfast.methods.row_gram import row_gram, scaled_blocks
-from lmfast.methods.spectrum import Spectrum, even_lengths
+from lmfast.methods.spectrum import Spectrum
+from lmfast.methods.svd import even_lengths
 
 # With fewer rows or columns, in all or to each component, the full SVD is as quick.
 _SMALLEST_ORDER, _ORDER_PER_COMPONENT = 128, 6

@@ -22,7 +22,7 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.runtime import Progress, check_memory
 from lmfast.data.cells import Cells
-from lmfast.methods import ridge_rows
+from lmfast.methods import ridge_complement, ridge_rows
 from lmfast.methods.crossval import (
     Errors,
     Method,
@@ -34,6 +34,7 @@ from lmfast.methods.crossval import (
 from lmfast.methods.maps import centred_maps
 from lmfast.methods.models import Models
 from lmfast.methods.ridge import Ridge
+from lmfast.methods.ridge_complement import AllRows, Turned
 from lmfast.methods.separate import Separate, each_member
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.passes import SetApart
@@ -47,15 +48,23 @@ def leave_one_out(source: Source, method: Method, models: Models) -> Errors:
     enough = problem.moments.for_each(problem.nobs >= 2)
     if not problem.moments.shape and not enough[0]:
         raise ValueError("cv needs at least two rows.")
-    if isinstance(models, Ridge) and problem.moments.shared and enough.all():
-        sums = _sums_of_responses(source, method, models)
-    else:
-        sums = _sums_of_members(source, method, models, enough)
+    sums = _sums(source, method, models, enough)
     mse, squares, centre, scatter = np.moveaxis(sums, 1, 0)
     with quietly():
         scatter = scatter + squares * (centre - mse) ** 2
     spare = np.where(enough[:, None], 1 - squares[:, :1], np.nan)
     return Errors.of(problem, mse, scatter, spare, "leave-one-out")
+
+
+def _sums(source: Source, method: Method, models: Models, enough: BoolArray) -> FloatArray:
+    """As ``_ClosedForm`` defines them, over all the rows."""
+    if isinstance(models, Ridge) and enough.all():
+        rows = source.read_again(AllRows(models)) if ridge_rows.is_wide(models) else None
+        if rows and ridge_complement.suits(models, rows.weights):
+            return ridge_complement.sums(models, rows, error_unit(models.problem))
+        if models.problem.moments.shared:
+            return _sums_of_responses(source, method, models)
+    return _sums_of_members(source, method, models, enough)
 
 
 def _sums_of_members(
@@ -74,9 +83,9 @@ def _sums_of_members(
     for place, member in enumerate(members if models.penalty is not None else ()):
         own = models.members[member] if isinstance(models, Separate) else models
         table = apart.table[apart.places == place]
-        if isinstance(own, Ridge) and ridge_rows.suits_complement(own, table):
-            found = ridge_rows.complement_sums(
-                own, table, apart.others.member(place), units[member]
+        if isinstance(own, Ridge) and ridge_complement.suits(own, table[:, -2]):
+            found = ridge_complement.sums(
+                own, Turned.of(own, table, apart.others.member(place)), units[member]
             )
             sums[[member]], to_refit[place] = _merged(sums[[member]], found), 0
     for some in of_similar_counts(to_refit):
@@ -93,7 +102,7 @@ def _sums_of_responses(source: Source, method: Method, ridge: Ridge) -> FloatArr
     if not unsafe:
         return sums
     table, others = source.read_again(_UnsafeRows(ridge))
-    if not ridge_rows.suits_complement(ridge, table):
+    if not ridge_complement.suits(ridge, table[:, -2]):
         score = Scorer(method, ridge, np.arange(len(sums)))
         rows = [_moments_of_row(whole.centred, line) for line in table]
 
@@ -106,12 +115,14 @@ def _sums_of_responses(source: Source, method: Method, ridge: Ridge) -> FloatArr
             errors[..., i] = np.sqrt(score(training, rows[i]))
         found = ridge_rows.sums_of(errors, table[:, -2] / whole.moments.weight, table[:, -1])
     elif others.shared:
-        found = ridge_rows.complement_sums(ridge, table, others, unit)
+        found = ridge_complement.sums(ridge, Turned.of(ridge, table, others), unit)
     else:  # some response needed a reduction of its own
         found, p = np.empty_like(sums), whole.moments.predictors
         for i, member in enumerate(each_member(whole)):
             own, columns = ridge.take(member, i), np.r_[:p, p + i, -2, -1]
-            found[i] = ridge_rows.complement_sums(own, table[:, columns], others.member(i), unit[i])
+            found[i] = ridge_complement.sums(
+                own, Turned.of(own, table[:, columns], others.member(i)), unit[i]
+            )
     return _merged(sums, found)
 
 

@@ -20,7 +20,7 @@ from lmfast.methods.models import Models, Noise, Sweep, column_scales
 from lmfast.methods.noise import full_model_noise, noise_at
 from lmfast.methods.rules import Rule, untrusted
 from lmfast.methods.separate import Separate, each_member
-from lmfast.methods.spectrum import Spectrum
+from lmfast.methods.spectrum import Directions
 
 _SCORED = ("cp", "aic", "bic", "gcv", "adj_r2")
 
@@ -40,8 +40,8 @@ class Recipe:
         return Separate(problem, [self.make(member, bound, own) for member, own in pairs])
 
     def fold_misses(self, models: Models, folds: Sequence[Moments]) -> FloatArray | None:
-        """Folds × models: the lengths of the held-out errors of a single path, if the method has a
-        better way to them than ``make`` on each training set."""
+        """Folds × models, and then any responses: the lengths of the held-out errors, if the method
+        has a better way to them than ``make`` on each training set."""
         return None
 
     def expect(self, runs: int) -> None:
@@ -152,20 +152,18 @@ class Ridge(Recipe):
         scales = column_scales(whole, self.scale)
         if like is not None:
             return ridge.Ridge(problem, like.penalty, scales)
-        spectrum = Spectrum.of(problem, scales) if bound.leaves_one_out else None
+        spectrum = Directions.of(problem, scales) if bound.leaves_one_out else None
         return ridge.Ridge(problem, self.penalties, scales, spectrum)
 
     def fold_misses(self, models: Models, folds: Sequence[Moments]) -> FloatArray | None:
         assert isinstance(models, ridge.Ridge)
-        if models.problem.absorbs or not ridge_wide.suits(models.problem, models.scales):
-            return None
-        return ridge_wide.fold_misses(models.problem, folds, models.penalty, self.scale)
+        return ridge_wide.fold_misses(models, folds, self.scale)
 
     def make_each(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
         if like is not None or self.penalties is not None:
             return super().make_each(problem, bound, like)
         spectra = [
-            (member, Spectrum.of(member, column_scales(member, self.scale)))
+            (member, Directions.of(member, column_scales(member, self.scale)))
             for member in each_member(problem)
         ]
         singular = np.concatenate([spectrum.singular for _, spectrum in spectra])

@@ -3,13 +3,22 @@
 import numpy as np
 
 from lmfast.core.frozen import lazy, quiet_lazy
-from lmfast.core.numerics import FloatArray, IntArray, along, integers, norm, transposed, unit_of
+from lmfast.core.numerics import (
+    FloatArray,
+    IntArray,
+    along,
+    integers,
+    norm,
+    quietly,
+    transposed,
+    unit_of,
+)
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import check_memory
-from lmfast.methods import ridge_folds, ridge_gram, ridge_wide
+from lmfast.methods import ridge_folds, ridge_gram
 from lmfast.methods.models import Held, Smoother
 from lmfast.methods.penalised import GRID_SIZE, Penalised
-from lmfast.methods.spectrum import Spectrum
+from lmfast.methods.spectrum import Directions
 
 _REACH = 3  # decades of penalty, to each side of a squared singular value
 
@@ -28,7 +37,7 @@ class Ridge(Penalised):
         problem: Problem,
         penalties: FloatArray | None,
         scales: FloatArray,
-        spectrum: Spectrum | None = None,
+        spectrum: Directions | None = None,
     ) -> None:
         super().__init__(problem)
         self.scales = scales
@@ -37,16 +46,17 @@ class Ridge(Penalised):
             if (solved := ridge_gram.solve(problem, scales, penalties)) is not None:
                 self.slopes, self.residual = solved[0], problem.without_rounding(solved[1])
                 return
-        wide = spectrum is None and ridge_wide.suits(problem, scales)
-        if wide and (found := ridge_wide.directions(problem, scales)) is not None:
-            self.left, self.singular = found
-            self.effects, floor = problem.moments.y_part(problem.moments.root) @ found[0], 0.0
+        spectrum = spectrum or Directions.of(problem, scales)
+        self.singular, self.effects = spectrum.singular, spectrum.effects
+        if problem.moments.depth <= problem.moments.predictors:  # leave-one-out has a use for it
+            self.spectrum = spectrum
+        if spectrum.basis is None:
+            self.left = spectrum.left
         else:
-            spectrum = spectrum or Spectrum.of(problem, scales)
-            self.basis, self.singular = spectrum.basis, spectrum.singular
-            self.effects, floor = spectrum.effects, spectrum.floor
+            self.basis = spectrum.basis
         self.penalty = default_penalties(self.singular) if penalties is None else penalties
-        self.residual = problem.without_rounding(np.hypot(self._lost_lengths(), along(floor)))
+        lost = self._lost_lengths()
+        self.residual = problem.without_rounding(np.hypot(lost, along(spectrum.floor)))
 
     def _lost_lengths(self) -> FloatArray:
         effects, lost = np.atleast_2d(self.effects), self.lost
@@ -60,19 +70,27 @@ class Ridge(Penalised):
     def take(self, problem: Problem, index: int | IntArray) -> "Ridge":
         part = super().take(problem, index)
         assert isinstance(part, Ridge)
+        vars(part).pop("spectrum", None)  # which is of the whole batch's root
         if not problem.moments.shape:
             vars(part).pop("size", None)
         return part
 
     @lazy
-    def spectrum(self) -> Spectrum:
-        return Spectrum.of(self.problem, self.scales)
+    def spectrum(self) -> Directions:
+        return Directions.of(self.problem, self.scales)
 
     @lazy
     def basis(self) -> FloatArray:
+        return self.spectrum.whole_basis(self.problem)
+
+    def coordinates(self, x: FloatArray) -> FloatArray:
+        """Of centred rows: their products with the basis."""
         if self.left is None:
-            return self.spectrum.basis
-        return self._slopes_of(np.eye(len(self.singular))).T
+            return x @ self.basis
+        moments, scales = self.problem.moments, self.scales / self.singular[0]
+        products = (x * scales * scales) @ moments.x_part(moments.root).T
+        z: FloatArray = products @ self.left * (self.singular[0] / self.singular) ** 2
+        return z
 
     def _slopes_of(self, effects: FloatArray) -> FloatArray:
         if self.left is None:
@@ -95,10 +113,9 @@ class Ridge(Penalised):
     def effects(self) -> FloatArray:
         return self.spectrum.effects
 
-    @quiet_lazy
+    @lazy
     def filters(self) -> FloatArray:
-        """The share of each effect that each model keeps."""
-        return 1 / (1 + (np.sqrt(self.penalty)[:, None] / self.singular) ** 2)
+        return filters_of(self.singular, self.penalty)
 
     @quiet_lazy
     def lost(self) -> FloatArray:
@@ -120,7 +137,7 @@ class Ridge(Penalised):
     def size(self) -> IntArray:
         if not self.problem.moments.shape:
             return integers(np.count_nonzero(self.slopes, axis=-1))
-        used = self.basis[:, self.effects.any(axis=0)].any(axis=1)
+        used = self.basis.any(axis=1, where=self.effects.any(axis=0))
         return integers(np.full(len(self.penalty), used.sum()))
 
     @property
@@ -155,6 +172,12 @@ class Ridge(Penalised):
 
     def leave_one_out(self) -> Smoother:
         return self.smoother()
+
+
+def filters_of(singular: FloatArray, penalties: FloatArray) -> FloatArray:
+    """The share of each effect that each penalty keeps."""
+    with quietly():
+        return 1 / (1 + (np.sqrt(penalties)[:, None] / singular) ** 2)
 
 
 def default_penalties(singular: FloatArray) -> FloatArray:

@@ -1,106 +1,135 @@
-"""Ridge with more columns than rows, from the eigenvectors of the rows' Gram matrix.
+"""Ridge's K folds with more columns than rows, from matrices of rows × rows.
 
-That is summed over blocks of columns, so no scaled copy of the rows is made, and no training set is
-merged. Each function gives None where the Gram matrix is too ill conditioned to be accurate.
+A training set is never merged. Its rows are the other folds' roots, where they lie, and those of
+the gaps between their means. The held rows follow them. All are scaled by blocks of columns, and
+reduced to their Gram matrix or, if that would lose digits, to a triangle by Householder's method.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.moments import NOBS, WEIGHT, Moments
-from lmfast.core.numerics import FloatArray, norm, quietly, unit_of
+from lmfast.core.moments import COUNTS, Moments
+from lmfast.core.numerics import EPSILON, FloatArray, norm
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, check_memory
+from lmfast.methods import ridge_folds
 from lmfast.methods.models import column_scales
-from lmfast.methods.spectrum import (
-    FEWEST_FOR_GRAM,
-    are_clear_of_rounding,
-    even_lengths,
-    gram_spectrum,
-)
+from lmfast.methods.ridge import Ridge, filters_of
+from lmfast.methods.row_gram import scaled_blocks
+from lmfast.methods.spectrum import scaled_rounding
+from lmfast.methods.svd import FEWEST_FOR_GRAM, WORST_GRAM, even_lengths, full_gram
+from lmfast.sources.wide import between
 
-_BLOCK = 2**18  # numbers that are scaled at a time
-# Of a training set's Gram matrix with the least penalty. Its errors then keep ten digits or more.
-_WORST_CONDITION = 1e5
-
-
-def suits(problem: Problem, scales: FloatArray) -> bool:
-    moments = problem.moments
-    if moments.shape or not FEWEST_FOR_GRAM <= moments.depth <= moments.predictors:
-        return False
-    return problem.total > 0 and even_lengths(moments.x_part(problem.lengths) * scales)
+# The rank rule would keep a singular value that is so many times what storing the columns can make,
+# and drop one that is such a share of them all. Between those it must be asked.
+_SURELY_REAL, _SURELY_ROUNDING = 1e3, 16 * EPSILON
+_REFLECTIONS_AT_ONCE = 32
 
 
-def _gram(pieces: Sequence[FloatArray], scales: FloatArray) -> FloatArray:
-    """Of the pieces' rows together, in their first ``len(scales)`` columns."""
-    n, p = sum(map(len, pieces)), len(scales)
-    check_memory(4 * n * n, "Ridge regression")
-    step = max(_BLOCK // n, n)
-    gram, buffer = np.zeros((n, n)), np.empty((n, min(step, p)), order="F")
-    with quietly():
-        for first in range(0, p, step):
-            end = min(first + step, p)
-            block = buffer[:, : end - first]
-            np.concatenate([piece[:, first:end] for piece in pieces], out=block)
-            block *= scales[first:end]
-            gram += block @ block.T
-    return gram
+class _Split(NamedTuple):
+    outline: Problem  # with only the training set's means, and the lengths of its columns
+    pieces: list[FloatArray]  # its rows, and then the held ones
+    rows: int  # of the training set
+    scales: FloatArray
 
 
-def directions(problem: Problem, scales: FloatArray) -> tuple[FloatArray, FloatArray] | None:
-    """The scaled root's left singular vectors, and its singular values."""
-    found = gram_spectrum(_gram([problem.moments.root], scales))
-    return found if found and are_clear_of_rounding(found[1], problem, scales) else None
+class _Decomposition(NamedTuple):
+    left: FloatArray
+    singular: FloatArray
+    held: FloatArray  # the held rows' coordinates
 
 
-def _outline(folds: Sequence[Moments], lengths: FloatArray) -> tuple[Moments, FloatArray]:
-    """Moments with the means of some folds together, and with only the lengths of their columns;
-    and rows with the cross products of the folds' means."""
-    weights, first = np.array([fold.weight for fold in folds]), folds[0]
-    gaps = np.array([(fold.high - first.high) + (fold.low - first.low) for fold in folds])
-    shift = weights / weights.sum() @ gaps
-    roots = np.sqrt(weights)[:, None]
-    between = np.linalg.qr(roots, mode="complete")[0][:, 1:].T @ (roots * (gaps - shift))
-    outline = Moments(first.predictors, 1, threads=first.threads)
-    outline.data[NOBS] = sum(fold.data[NOBS] for fold in folds)
-    outline.data[WEIGHT] = weights.sum()
-    # The means' two parts are the sum and its exact rounding error.
-    rest = first.low + shift
-    outline.high[:] = first.high + rest
-    added = outline.high - first.high
-    outline.low[:] = (first.high - (outline.high - added)) + (rest - added)
-    outline.root[0] = norm(np.vstack([lengths, between]), axis=0)
-    return outline, between
-
-
-def fold_misses(
-    whole: Problem, folds: Sequence[Moments], penalties: FloatArray, scale: bool
-) -> FloatArray | None:
-    """Folds × penalties: the weighted length of each fold's errors, when it is held out."""
+def fold_misses(ridge: Ridge, folds: Sequence[Moments], scale: bool) -> FloatArray | None:
+    """Folds × penalties × responses: the weighted length of each fold's errors, when it is held
+    out. None if the training sets must be merged and fitted in full."""
+    whole, moments = ridge.problem, ridge.problem.moments
+    if whole.absorbs or whole.tol or not FEWEST_FOR_GRAM <= moments.depth <= moments.predictors:
+        return None
+    check_memory(8 * moments.depth**2, "Ridge regression", "Use fewer rows.")
     lengths = np.array([norm(fold.root, axis=0) for fold in folds])
-    misses, unit = np.empty((len(folds), len(penalties))), unit_of(whole.total)
+    misses = np.empty((len(folds), len(ridge.penalty), moments.size))
+    by_gram = True
     with Progress("cross-validating") as progress:
-        for i, held in enumerate(folds):
-            progress.show(i, len(folds))
-            others = [*folds[:i], *folds[i + 1 :]]
-            outline, between = _outline(others, np.delete(lengths, i, axis=0))
-            training, gap = [*(fold.root for fold in others), between], held.high + held.low
-            if whole.intercept:
-                gap = (held.high - outline.high) + (held.low - outline.low)
-            else:
-                training.append(outline.weight**0.5 * (outline.high + outline.low)[None])
-            pieces, n = (
-                [*training, held.root, held.weight**0.5 * gap[None]],
-                sum(map(len, training)),
-            )
-            gram = _gram(pieces, column_scales(whole.on(outline), scale))
-            if not n or not 1e-100 < gram.diagonal()[:n].max() <= gram.diagonal().max() < 1e100:
+        for fold in range(len(folds)):
+            progress.show(fold, len(folds))
+            split = _split(whole, folds, lengths, fold, scale)
+            if not split.rows or not even_lengths(
+                moments.x_part(split.outline.lengths) * split.scales
+            ):
                 return None
-            squares, left = np.linalg.eigh(gram[:n, :n])
-            shifted = squares + penalties[:, None]
-            if (shifted[:, -1] / _WORST_CONDITION > shifted[:, 0]).any():
+            found = _by_gram(split, ridge.penalty.min()) if by_gram else None
+            by_gram = found is not None  # the training sets are much alike
+            if (found := found or _by_triangle(split)) is None:
                 return None
-            y = np.concatenate([piece[:, -1] for piece in pieces]) / unit
-            misses[i] = norm(y[n:] - (y[:n] @ left / shifted) @ (gram[n:, :n] @ left).T) * unit
+            misses[fold] = _misses(split, found, ridge.penalty).T
     return misses
+
+
+def _split(
+    whole: Problem, folds: Sequence[Moments], lengths: FloatArray, fold: int, scale: bool
+) -> _Split:
+    held, others = folds[fold], [*folds[:fold], *folds[fold + 1 :]]
+    means = between(others)
+    outline = Moments(means.predictors, 1, None, means.responses, means.threads)
+    outline.data[:COUNTS], outline.high[:], outline.low[:] = (
+        means.data[:COUNTS],
+        means.high,
+        means.low,
+    )
+    outline.root[0] = np.hypot(norm(np.delete(lengths, fold, 0), 0), norm(means.root, 0))
+    training, gap = [*(other.root for other in others), means.root], held.high + held.low
+    if whole.intercept:
+        gap = (held.high - means.high) + (held.low - means.low)
+    else:
+        training.append(means.weight**0.5 * (means.high + means.low)[None])
+    pieces, problem = [*training, held.root, held.weight**0.5 * gap[None]], whole.on(outline)
+    return _Split(problem, pieces, sum(map(len, training)), column_scales(problem, scale))
+
+
+def _by_gram(split: _Split, penalty: float) -> _Decomposition | None:
+    """If the training rows' Gram matrix is well conditioned with the least penalty."""
+    gram, n = full_gram(split.pieces, split.scales), split.rows
+    if not 1e-100 < gram.diagonal()[:n].max() <= gram.diagonal().max() < 1e100:
+        return None
+    squares, left = np.linalg.eigh(gram[:n, :n])
+    if (squares[-1] + penalty) / WORST_GRAM > squares[0] + penalty:
+        return None
+    if not squares[0] + penalty > _least_real(split) ** 2:
+        return None
+    # The penalty swamps a square that is only rounding, which cancels from the predictions.
+    squares = np.maximum(squares, EPSILON * squares[-1])
+    return _Decomposition(left, np.sqrt(squares), gram[n:, :n] @ left / squares)
+
+
+def _least_real(split: _Split) -> float:
+    return _SURELY_REAL * scaled_rounding(split.outline, split.scales)
+
+
+def _by_triangle(split: _Split) -> _Decomposition | None:
+    """The rows are L Q', and only L is needed. None if their rank is in doubt."""
+    from scipy.linalg import svd
+    from scipy.linalg.lapack import dtpqrt
+
+    size, n = sum(map(len, split.pieces)), split.rows
+    upper, together = np.zeros((size, size), order="F"), min(size, _REFLECTIONS_AT_ONCE)
+    for _, block in scaled_blocks(split.pieces, split.scales, "C"):
+        upper = dtpqrt(0, together, upper, block.T, overwrite_a=1, overwrite_b=1)[0]
+    if not np.isfinite(upper).all():
+        return None
+    right, singular, left = svd(upper[:n, :n], check_finite=False)
+    rank = np.count_nonzero(singular > _least_real(split))
+    if (singular[rank:] > _SURELY_ROUNDING * norm(singular)).any():
+        return None
+    singular = singular[:rank]
+    return _Decomposition(left[:rank].T, singular, upper[:n, n:].T @ right[:, :rank] / singular)
+
+
+def _misses(split: _Split, found: _Decomposition, penalties: FloatArray) -> FloatArray:
+    """Responses × penalties."""
+    outline, n = split.outline, split.rows
+    y = np.concatenate([piece[:, outline.moments.predictors :] for piece in split.pieces]).T
+    effects = y[:, :n] @ found.left * np.reshape(outline.total > 0, (-1, 1))
+    filters = filters_of(found.singular, penalties)
+    return ridge_folds.misses(found.held, y[:, n:], effects, found.singular, filters)

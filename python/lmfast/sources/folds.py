@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
-from lmfast.core.moments import Moments
+from lmfast.core.moments import DROPPED, Moments
 from lmfast.core.numerics import AnyArray, IntArray, integers
 from lmfast.data.cells import Cells, bounds_of, ranges
 from lmfast.sources.chunk import Chunk
-from lmfast.sources.labelled import Labelled, moments_by_label
+from lmfast.sources.labelled import Labelled, moments_by_label, moments_in_turn
 from lmfast.sources.passes import Summarise
 from lmfast.sources.reduction import moments_of
 from lmfast.sources.summary import Summary
+from lmfast.sources.wide import stacked
 
 
 class Folded(NamedTuple):
@@ -47,6 +48,24 @@ def _stats(chunk: Chunk, members: Cells, folds: Labelled) -> Summary:
     return Summary(total, rows.design, rows.weighting, chunk.keys)
 
 
+def _can_share_a_root(chunk: Chunk, count: int) -> bool:
+    """With so many rows that count. Folds that may go on in another chunk need their own."""
+    rows = chunk.rows
+    complete = rows.responses is None or count == rows.count
+    return chunk.number is None and complete and 0 < count <= len(rows.design.names)
+
+
+def _within_one_root(chunk: Chunk, cells: Cells, labels: AnyArray) -> Folded:
+    """Wide folds' roots are rows of the whole's, so that together they take one copy."""
+    rows, count = chunk.rows, cells.rows.count
+    total, parts = stacked(moments_in_turn(cells), count)
+    if rows.drop and count < rows.count:
+        total.data[DROPPED] = moments_of(rows.take(np.flatnonzero(~rows.counts()))).data[DROPPED]
+    stats = Summary(total, rows.design, rows.weighting, chunk.keys)
+    folds = Labelled(cells.owners, labels, np.array(parts, object))
+    return Folded(stats, folds, integers([count]), True)
+
+
 class Folds:
     """The folds are the rows' labels, or else ``count`` that are dealt at random."""
 
@@ -65,6 +84,8 @@ class Folds:
             labels = chunk.labels.values[codes]
         else:
             cells, labels = self._dealt(members, self.count, chunk.number)
+        if alike and _can_share_a_root(chunk, members.rows.count):
+            return _within_one_root(chunk, cells, labels)
         folds = moments_by_label(cells, labels, alike)
         return Folded(_stats(chunk, members, folds), folds, members.lengths, alike)
 

@@ -57,9 +57,13 @@ def moments_by_label(cells: Cells, labels: AnyArray, alike: bool) -> Labelled:
     moments of its own depth. Those of a few rows then take no more room than the rows."""
     if not alike:
         return Labelled(cells.owners, labels, moments_of_cells(cells))
-    runs = zip(cells.starts, cells.ends, strict=True)
-    each = [moments_of(cells.rows.take(np.arange(start, end))) for start, end in runs]
-    return Labelled(cells.owners, labels, np.array(each, object))
+    return Labelled(cells.owners, labels, np.array(list(moments_in_turn(cells)), object))
+
+
+def moments_in_turn(cells: Cells) -> Iterator[Moments]:
+    """Each cell's, for all the responses."""
+    for start, end in zip(cells.starts, cells.ends, strict=True):
+        yield moments_of(cells.rows.take(np.arange(start, end)))
 
 
 class ByLabel:

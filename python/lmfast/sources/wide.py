@@ -1,0 +1,92 @@
+"""Moments of no more rows than columns. Their root is as large as the rows, so folds share it.
+
+It is the weighted, centred rows after a reflection, which takes the direction of the mean to the
+last row. That then holds nothing, and goes.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lmfast.core.errors import check_range
+from lmfast.core.moments import COUNTS, Moments
+from lmfast.core.numerics import FloatArray, norm
+
+
+def on_rows(vectors: FloatArray, roots: FloatArray) -> FloatArray:
+    """Undoes the reflection on columns like the root's. ``roots`` are those of the weights."""
+    normal = roots / norm(roots)
+    normal[-1] += 1
+    shares = np.einsum("i,ij->j", normal[:-1] / -normal[-1], vectors)
+    rows: FloatArray = np.outer(normal, shares)
+    rows[:-1] += vectors
+    return rows
+
+
+def _means_end(moments: Moments) -> int:
+    return COUNTS + 2 * moments.columns
+
+
+def between(parts: Sequence[Moments]) -> Moments:
+    """The moments of the parts together, if each one's rows were all at its means."""
+    # From the heaviest, so that a light part cannot cost the others their digits.
+    *rest, base = sorted(parts, key=lambda part: float(part.weight))
+    total = Moments(base.predictors, len(rest), None, base.responses, base.threads)
+    total.data[:COUNTS] = sum(part.data[:COUNTS] for part in parts)
+    check_range(total.data[:COUNTS])
+    gaps, weights = total.root, np.array([part.weight for part in rest])
+    for gap, part in zip(gaps, rest, strict=True):
+        gap[:] = (part.high - base.high) + (part.low - base.low)
+    shift = np.einsum("i,ij->j", weights / total.weight, gaps)
+    gaps -= shift / (1 + (base.weight / total.weight) ** 0.5)
+    gaps *= np.sqrt(weights)[:, None]
+    # The means' two parts are a sum and its exact rounding error.
+    shift += base.low
+    total.high[:] = base.high + shift
+    added = total.high - base.high
+    total.low[:] = (base.high - (total.high - added)) + (shift - added)
+    return total
+
+
+def _finish(total: Moments, parts: Sequence[Moments]) -> Moments:
+    """Given the parts' roots in its first rows."""
+    means, end = between(parts), _means_end(total)
+    total.data[:end], total.root[total.depth - means.depth :] = means.data[:end], means.root
+    return total
+
+
+def _room_for(part: Moments, depth: int) -> Moments:
+    return Moments(part.predictors, depth, None, part.responses, part.threads)
+
+
+def pooled(parts: Sequence[Moments]) -> Moments:
+    """Their sum, in one copy."""
+    within = sum(part.depth for part in parts)
+    total = _room_for(parts[0], within + len(parts) - 1)
+    np.concatenate([part.root for part in parts], out=total.root[:within])
+    return _finish(total, parts)
+
+
+class Part(Moments):
+    """Moments whose root is a view of some rows of their sum's, which the core cannot read."""
+
+    def __init__(self, moments: Moments, room: FloatArray) -> None:
+        vars(self).update(vars(moments))
+        self.data, self._root = moments.data[: _means_end(moments)].copy(), room
+        room[:] = moments.root
+
+    @property
+    def root(self) -> FloatArray:
+        return self._root
+
+
+def stacked(each: Iterable[Moments], rows: int) -> tuple[Moments, list[Part]]:
+    """The sum of moments that have so many rows in all; and each again, within it."""
+    total, parts, first = None, [], 0
+    for moments in each:
+        total = total or _room_for(moments, rows - 1)
+        parts.append(Part(moments, total.root[first : first + moments.depth]))
+        first += moments.depth
+        del moments  # before the next is made
+    assert total is not None
+    return _finish(total, parts), parts
