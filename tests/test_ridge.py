@@ -106,6 +106,24 @@ def test_members_equal_lone_paths_and_survive_a_file(cv, own):
     assert "100 models, the one chosen by" in repr(paths)
 
 
+@pytest.mark.parametrize("function", [lmfast.ridge, lmfast.pcr, lmfast.pls, lmfast.cp_sweep])
+@pytest.mark.parametrize("own_designs", [False, True])
+@pytest.mark.parametrize("cv", [None, 3])
+def test_an_empty_slice_of_a_batch_survives_a_file(function, own_designs, cv):
+    X, Y = draw(30, 6, 3)
+    if own_designs:
+        Y[[2, 7], [0, 2]] = np.nan
+    empty = function(X, Y, cv=cv, missing="drop")[:0]
+    empty.save(file := io.BytesIO())
+    for other in lmfast.load(file), pickle.loads(pickle.dumps(empty)):
+        assert len(other) == 0
+        assert repr(other) == repr(empty)
+        assert list(other.table()) == list(empty.table())
+        for name in "coef", "size", "df", "rss", "cp":
+            assert getattr(other, name).shape == getattr(empty, name).shape
+        assert other.select().coef.shape == (0, 7)
+
+
 def test_a_response_without_rows_is_named():
     X, Y = draw(30, 6, 3)
     Y[:, 1] = np.nan

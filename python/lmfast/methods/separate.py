@@ -22,14 +22,19 @@ def each_member(problem: Problem) -> Iterator[Problem]:
 class Separate(Models):
     """A member with fewer models than the longest repeats its last."""
 
-    def __init__(self, problem: Problem, members: Sequence[Models]) -> None:
+    def __init__(
+        self, problem: Problem, members: Sequence[Models], pattern: Models | None = None
+    ) -> None:
+        """With no members, the ``pattern`` gives the method and the sizes."""
         super().__init__(problem)
-        self.members, longest = members, max(members, key=lambda models: len(models.size))
+        longest = pattern or max(members, key=lambda models: len(models.size))
+        self.members, self.kind = members, type(longest)
         self.title, self.penalty = longest.title, longest.penalty
         self.picks_columns, self.stands_in = longest.picks_columns, longest.stands_in
         self.nested, self.fixed_order = longest.nested, longest.fixed_order
         self.size = longest.size
-        self.size = self.own_size.max(axis=0)
+        if members:
+            self.size = self.own_size.max(axis=0)
 
     def _places(self, member: Models) -> IntArray:
         return np.minimum(np.arange(len(self.size)), len(member.size) - 1)

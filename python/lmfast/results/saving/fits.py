@@ -168,15 +168,21 @@ def _layout(method: str, problem: Problem) -> Layout:
 
 
 def _write_models(record: Record, models: Models, part: str = "models") -> None:
-    if isinstance(models, Separate) and not models.members:
-        raise ValueError("This batch of paths has no members, so there is nothing to save.")
-    if isinstance(models, Separate):
+    kind = models.kind if isinstance(models, Separate) else type(models)
+    method = next(name for name, (known, _) in _METHODS.items() if kind is known)
+    record.header["method"] = method
+    if not isinstance(models, Separate):
+        _write(record, part, models, _layout(method, models.problem))
+    elif not models.members:
+        _write(record, "empty", models, _shared_layout(method))
+    else:
         for i, member in enumerate(models.members):
             _write_models(record, member, f"models{i}")
-        return
-    method = next(name for name, (kind, _) in _METHODS.items() if type(models) is kind)
-    record.header["method"] = method
-    _write(record, part, models, _layout(method, models.problem))
+
+
+def _shared_layout(method: str) -> Layout:
+    """What members with their own designs have in common, and so is left when there are none."""
+    return {name: "m" for name in ("size", "penalty") if name in _METHODS[method][1]}
 
 
 def _write_validation(record: Record, plan: Validation) -> None:
@@ -235,10 +241,25 @@ def _read_separate(record: Record, problem: Problem) -> Models:
     return models
 
 
+def _read_empty(record: Record, problem: Problem) -> Models:
+    expect(problem.moments.members == 0, "it lacks its members' models")
+    method = record.field("method", str)
+    kind, fields = _METHODS[method][0], _read(record, "empty", _shared_layout(method))
+    size = fields["size"]
+    expect(len(size) and _within(size, 0, problem.moments.predictors + 1), "bad sizes")
+    pattern = kind.__new__(kind)
+    vars(pattern).update(fields | _read_traits(record), title=record.field("title", str))
+    return Separate(problem, [], pattern)
+
+
+def _read_traits(record: Record) -> dict[str, Any]:
+    return {name: record.field(name, bool) for name in _TRAITS}
+
+
 def _read_models(record: Record, problem: Problem, part: str = "models") -> Models:
     method, title = record.field("method", str), record.field("title", str)
     kind, fields = _METHODS[method][0], _read(record, part, _layout(method, problem))
-    traits = {name: record.field(name, bool) for name in _TRAITS}
+    traits = _read_traits(record)
     p, size = problem.moments.predictors, fields["size"]
     expect(len(size) and _within(size, 0, len(fields.get("order", range(p))) + 1), "bad sizes")
     if kind is Sweep:
@@ -262,8 +283,13 @@ def _read_models(record: Record, problem: Problem, part: str = "models") -> Mode
 
 def read_path(record: Record, stats: SufficientStats) -> ModelPath:
     problem, reading = _read_problem(record, stats)
-    read = _read_separate if "models0_size" in record.arrays else _read_models
-    models, folds = read(record, problem), record.field("folds", str | None)
+    if "models0_size" in record.arrays:
+        models = _read_separate(record, problem)
+    elif "empty_size" in record.arrays:
+        models = _read_empty(record, problem)
+    else:
+        models = _read_models(record, problem)
+    folds = record.field("folds", str | None)
     errors = None if folds is None else Errors(**_read(record, "cv", _ERRORS), folds=folds)
     noise_from = record.field("sigma2", float | None), record.field("sigma2_at", int | None)
     return ModelPath(
