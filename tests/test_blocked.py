@@ -1,14 +1,17 @@
 """Wide and nearly square data: factoring by blocks of columns, and forward selection by bounds."""
 
+import pathlib
+import sys
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import test_accuracy as accuracy
-from helpers import close, conditioned, with_ones
+from helpers import close, conditioned, run_python, with_ones
 
 import lmfast
+from lmfast.core import runtime
 
 # Householder, with a ragged last band; and the Gram matrix, where that is well conditioned.
 SHAPES = [(150, 131), (330, 141)]
@@ -36,6 +39,39 @@ def test_the_promise_holds_for_awkward_columns(rng, trouble):
 def test_the_promise_holds_for_uneven_weights(rng):
     X = rng.standard_normal((330, 141))
     accuracy.check_promise(X, accuracy.response(rng, X), rng, 10 ** rng.uniform(-6, 6, 330))
+
+
+@pytest.mark.parametrize("p", [255, 256, 257, 700])
+@pytest.mark.parametrize("noise", [100, 10, 1e-3, 0])
+def test_the_response_rides_in_the_gram_matrix(rng, p, noise):
+    """It ends a band, or starts one. Its residual is a pivot, or is measured once or twice."""
+    X = rng.standard_normal((2 * p, p))
+    basis = np.linalg.qr(with_ones(X))[0]
+    errors, slopes = noise * rng.standard_normal(2 * p), rng.standard_normal(p)
+    errors -= basis @ (basis.T @ errors)
+    fit = lmfast.ols(X, X @ slopes + errors)
+    assert abs(fit.coef[1:] - slopes).max() < 1e-11
+    assert fit.rss == pytest.approx(errors @ errors, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("power", [90, 120, -400])
+def test_units_do_not_change_a_large_solution(rng, power):
+    """In moderate units the root is solved where it lies, and in others a scaled copy is."""
+    X, y = rng.standard_normal((200, 150)), rng.standard_normal(200)
+    units = 2.0 ** (power * rng.integers(0, 2, 150))
+    plain, scaled = lmfast.ols(X, y), lmfast.ols(X * units, y)
+    close(scaled.coef[1:] * units, plain.coef[1:], 1e-11)
+    close(scaled.stderr[1:] * units, plain.stderr[1:], 1e-11)
+
+
+@pytest.mark.filterwarnings("ignore::lmfast.RankWarning")
+def test_large_groups_are_solved_in_turn(rng):
+    """One member's root serves as its R, and the next needs room to leave a column out."""
+    X, y, g = rng.standard_normal((600, 140)), rng.standard_normal(600), np.arange(600) // 200
+    X[g == 1, 70] = X[g == 1, 3]
+    batch = lmfast.ols(X, y, by=g, threads=1)
+    for member in range(3):
+        close(batch.coef[member], lmfast.ols(X[g == member], y[g == member]).coef, 1e-9)
 
 
 @pytest.mark.parametrize("n", [200, 301, 340, 900])
@@ -170,3 +206,53 @@ def test_a_factor_competes_with_many_columns(rng):
     frame["y"] = 9 * frame.v70 + 6 * (frame.g == "b") + frame.v3 + 0.1 * rng.standard_normal(90)
     path = lmfast.stepwise("y ~ " + " + ".join(frame.columns[:-1]), data=frame, max_size=4)
     assert path.terms[1:] == (("v70",), ("v70", "g"), ("v3", "v70", "g"))
+
+
+HALVES = {"a": range(1000), "b": range(1000, 2000)}
+LONG_CALLS = {
+    "Gram matrix": ("reading rows", 6000, 3500, lmfast.ols, {}),
+    "QR": ("reading rows", 4100, 4000, lmfast.ols, {}),
+    "QR of wide rows": ("solving", 4000, 4000, lmfast.cp_sweep, {}),
+    "forward": ("stepping", 2000, 8000, lmfast.stepwise, {"max_size": 1900}),
+    "backward": ("stepping", 2100, 2000, lmfast.stepwise, {"direction": "backward"}),
+    "within one step": ("stepping", 2100, 2000, lmfast.stepwise, {"terms": HALVES}),
+}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_long_calls_show_progress_and_answer_ctrl_c(rng, monkeypatch, name):
+    label, n, p, function, options = LONG_CALLS[name]
+    shown = []
+
+    def show(self, done, total=0):
+        if self._label == label and done < total:
+            shown.append(done)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(runtime.Progress, "show", show)
+    X = np.lib.stride_tricks.sliding_window_view(rng.standard_normal(n + p - 1), p)
+    with pytest.raises(KeyboardInterrupt):
+        function(X, rng.standard_normal(n), threads=1, **options)
+    assert len(shown) == 1
+    assert name != "within one step" or shown == [0]
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize(("n", "copies"), [(2110, 2.5), (2100, 3)])
+def test_the_memory_of_a_nearly_square_fit(n, copies):
+    """One of the copies is the root, which the fit keeps."""
+    huge_pages = pathlib.Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    if n == 2100 and huge_pages.exists() and "[always]" in huge_pages.read_text():
+        copies += 0.5  # the unused half of a triangle gets pages too
+    peak = run_python(f"""
+        import re, numpy as np, lmfast
+        def used(field):
+            return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+        X = np.random.default_rng(0).standard_normal(({n}, 2101))
+        before = used("VmRSS")
+        lmfast.ols(X[:, 1:], X[:, 0], threads=2).stderr
+        print((used("VmHWM") - before) / X.nbytes)
+    """)
+    assert 1 < float(peak) < copies

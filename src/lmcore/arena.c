@@ -19,7 +19,7 @@ static void prefer_huge_pages(char *start, size_t bytes) {
 #endif
 }
 
-void *lm_take(lm_arena *arena, int64_t count, size_t size) {
+void *lm_take_sparse(lm_arena *arena, int64_t count, size_t size) {
     bool fits = count >= 0 && (uint64_t)count <= (SIZE_MAX / 2) / size;
     /* The overhead holds the link to the previous piece, and keeps threads off a shared line. */
     void **piece = fits && !arena->failed ? malloc((size_t)count * size + OVERHEAD) : NULL;
@@ -27,12 +27,17 @@ void *lm_take(lm_arena *arena, int64_t count, size_t size) {
         arena->failed = true;
         return NULL;
     }
-    prefer_huge_pages((char *)piece, (size_t)count * size);
     *piece = arena->last;
     arena->last = piece;
     arena->bytes += (size_t)count * size;
     char *start = (char *)(piece + 1);
     return start + (-(uintptr_t)start & (ALIGNMENT - 1));
+}
+
+void *lm_take(lm_arena *arena, int64_t count, size_t size) {
+    void *memory = lm_take_sparse(arena, count, size);
+    if (memory) prefer_huge_pages(memory, (size_t)count * size);
+    return memory;
 }
 
 void *lm_take_zeroed(lm_arena *arena, int64_t count, size_t size) {

@@ -16,15 +16,15 @@ lm_lengths lm_lengths_of(lm_moments moments, int j, double roundoff) {
 
 lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity) {
     int64_t most = lm_min(depth, capacity);
-    double *data = lm_doubles(arena, most * (depth + most + 2));
+    double *data = lm_doubles(arena, most * (depth + 2));
     lm_qr qr = {.depth = depth,
                 .capacity = (int)most,
+                .inverse = {lm_take_sparse(arena, most * most, sizeof(double)), most, (int)most},
                 .heights = lm_take(arena, most, sizeof(int)),
                 .lengths = lm_take(arena, most, sizeof(lm_lengths))};
     if (data) {
         qr.columns = (lm_panel){data, depth, qr.capacity};
-        qr.inverse = (lm_panel){data + most * depth, most, qr.capacity};
-        qr.taus = qr.inverse.data + most * most;
+        qr.taus = data + most * depth;
         qr.coef = qr.taus + most;
     }
     return qr;
@@ -118,8 +118,13 @@ lm_status lm_qr_push_leading(lm_qr *qr, int count, bool is_triangle, double *noi
     LM_TRY(lm_blocked_inverse(columns, qr->inverse, exec));
     for (int k = 0; k < count; k = ++qr->rank) {
         double pivot = lm_column(columns, k)[k];
-        for (int i = 0; i < k; i++) qr->coef[i] = -pivot * lm_column(qr->inverse, k)[i];
-        if (!(fabs(pivot) > (noise[k] = threshold(qr, qr->lengths[k])))) break;
+        lm_lengths x = qr->lengths[k];
+        if (noise || !(fabs(pivot) > lm_greater(lm_most_noise(x), qr->tol * x.centred))) {
+            for (int i = 0; i < k; i++) qr->coef[i] = -pivot * lm_column(qr->inverse, k)[i];
+            qr->noise = threshold(qr, x);
+            if (noise) noise[k] = qr->noise;
+            if (!(fabs(pivot) > qr->noise)) break;
+        }
         qr->heights[k] = is_triangle ? k + 1 : lm_height(lm_column(columns, k), qr->depth, k + 1);
     }
     return LM_OK;

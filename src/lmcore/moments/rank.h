@@ -69,8 +69,8 @@ bool lm_qr_push_from(lm_qr *qr, const double *column, lm_lengths lengths, const 
                      int known);
 
 /* Keeps as many as it can of the first `count` columns, stopping at one that is aliased. They and
- * their lengths are in place in an empty `qr`, which factors them all at once. `noise` gets the
- * threshold that each was held to. */
+ * their lengths are in place in an empty `qr`, which factors them all at once. `noise`, unless it
+ * is NULL, gets the threshold that each was held to. */
 lm_status lm_qr_push_leading(lm_qr *qr, int count, bool is_triangle, double *noise,
                              const lm_exec *exec);
 

@@ -160,7 +160,7 @@ static lm_status factor_likely(const job *job, solve_scratch *scratch, double *n
 static lm_status push_likely(const job *job, solve_scratch *scratch, int64_t member, int *next,
                              const lm_exec *exec) {
     lm_qr *qr = &scratch->qr;
-    double *noise = scratch->spreads;
+    double *noise = job->geometry ? scratch->spreads : NULL;
     bool again;
     int p = job->problem->predictors;
     memset(scratch->unlikely, 0, (size_t)p);
@@ -176,10 +176,26 @@ static lm_status push_likely(const job *job, solve_scratch *scratch, int64_t mem
             push_band(job, scratch, member, first, *next - first);
             if (qr->rank > k) return LM_OK;
         }
-        describe_column(job, member, (*next)++, lm_column(qr->columns, k), k + 1, noise[k],
-                        qr->lengths[k].scale);
+        if (noise)
+            describe_column(job, member, *next, lm_column(qr->columns, k), k + 1, noise[k],
+                            qr->lengths[k].scale);
+        ++*next;
     }
     return LM_OK;
+}
+
+/* It is the inverse turned over, so a few columns are read together. */
+static void write_whitener(const job *job, const solve_scratch *scratch, int64_t member) {
+    const lm_qr *qr = &scratch->qr;
+    double *whitener = job->geometry->whitener + member * job->problem->predictors * qr->capacity;
+    for (int first = 0; first < qr->rank; first += BAND) {
+        int end = (int)lm_min(first + BAND, qr->rank);
+        for (int i = 0; i < end; i++) {
+            double *to = whitener + (ptrdiff_t)scratch->kept[i] * qr->capacity;
+            for (int k = (int)lm_max(first, i); k < end; k++)
+                to[k] = lm_column(qr->inverse, k)[i] * qr->lengths[i].scale;
+        }
+    }
 }
 
 static lm_status solve_design(const job *job, solve_scratch *scratch, int64_t member,
@@ -201,11 +217,7 @@ static lm_status solve_design(const job *job, solve_scratch *scratch, int64_t me
     find_spreads(scratch, p);
     double *spreads = job->solutions + (LM_COEF + p + 1) * job->count + member;
     for (int j = 0; j <= p; j++) spreads[j * problem->batch.members] = scratch->spreads[j];
-    for (int i = 0; job->geometry && i < qr->rank; i++) {
-        double *to = job->geometry->whitener + (member * p + scratch->kept[i]) * qr->capacity;
-        for (int k = i; k < qr->rank; k++)
-            to[k] = lm_column(qr->inverse, k)[i] * qr->lengths[i].scale;
-    }
+    if (job->geometry) write_whitener(job, scratch, member);
     return LM_OK;
 }
 

@@ -90,6 +90,7 @@ lm_status lm_fit_subsets(const lm_choice *choice, const uint8_t *models, int64_t
     lm_fitter fitter = lm_fitter_new(&arena, &scaled, choice->max_size);
     lm_status status = arena.failed ? LM_NO_MEMORY : LM_OK;
     for (int64_t i = 0; status == LM_OK && i < count; i++, status = lm_check(exec)) {
+        lm_report(exec, i, count);
         double residual = lm_fit_subset(&fitter, &scaled, models + i * choice->terms);
         lm_record_fit(&fitter, &scaled, residual, fits + i * (scaled.p + 2));
     }

@@ -101,7 +101,9 @@ static void choose_basis(lm_outlook *self, const lm_qr *qr, const double *y) {
 static lm_status multiply_strip(void *context, int64_t task, const lm_exec *unused) {
     (void)unused;
     const lm_outlook *self = context;
-    int first = (int)task * STRIP, width = (int)lm_min(STRIP, self->columns.columns - first);
+    /* A triangle's longest strips go first, so that the threads end together. */
+    int first = ((self->columns.columns - 1) / STRIP - (int)task) * STRIP;
+    int width = (int)lm_min(STRIP, self->columns.columns - first);
     lm_panel out = lm_below(self->products, first);
     lm_panel_clear(out, width);
     /* A column is read on into the next, where the basis has its padding. */

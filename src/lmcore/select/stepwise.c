@@ -14,6 +14,7 @@ enum { FEWEST_TO_BOUND = 96, LEAST_DEPTH = 16, PREDICTORS_PER_STEP = 4 };
 
 typedef struct {
     const lm_choice *choice;
+    const lm_exec *exec;
     lm_moments moments;
     int p, depth;
     double nobs;
@@ -53,9 +54,10 @@ static void enlist(search *s, int t) {
     s->columns.columns += width;
 }
 
-/* Pushes term t, whose columns start at `at` in `columns`, and rotates all of those. */
+/* Pushes term t, whose columns start at `at` in `columns`, and rotates all of those. Once the call
+ * is stopped it does nothing, and `walk` discards what follows. */
 static void push_term(const search *s, lm_qr *qr, lm_panel columns, int t, int at) {
-    for (int c = 0; c < lm_term_width(s->choice, t); c++) {
+    for (int c = 0; c < lm_term_width(s->choice, t) && lm_check(s->exec) == LM_OK; c++) {
         double *column = lm_column(columns, at + c);
         if (!lm_qr_push(qr, column, s->lengths[lm_term_first(s->choice, t) + c])) continue;
         lm_qr_rotate(qr, qr->rank - 1, columns);
@@ -68,15 +70,14 @@ static double rss_of(const search *s, lm_qr *qr, const double *y) {
 }
 
 /* Decomposes the model's terms again, from place `from` on. */
-static lm_status refactor(search *s, int from, const lm_exec *exec) {
+static lm_status refactor(search *s, int from) {
     s->qr.rank = s->ranks[from];
     for (int i = from; i < s->count; i++) {
-        if (i % 16 == 15) LM_TRY(lm_check(exec));
         push_term(s, &s->qr, s->columns, s->order[i], s->places[s->order[i]]);
         s->ranks[i + 1] = s->qr.rank;
     }
     s->rss = rss_of(s, &s->qr, response(s));
-    return LM_OK;
+    return lm_check(s->exec);
 }
 
 /* Puts a term in or takes it out, and returns the first place in the order that has changed. */
@@ -188,7 +189,7 @@ static move at_best(const search *s, int t) {
 }
 
 /* Enlists the terms that have no bound, and the one whose bound is best. */
-static lm_status enlist_likeliest(search *s, const lm_exec *exec) {
+static lm_status enlist_likeliest(search *s) {
     int likeliest = -1;
     double most = -1;
     for (int t = 0; t < s->choice->terms; t++) {
@@ -197,7 +198,7 @@ static lm_status enlist_likeliest(search *s, const lm_exec *exec) {
                           ? s->outlook->gains[lm_term_first(s->choice, t)]
                           : INFINITY;
         if (gain == INFINITY) {
-            LM_TRY(lm_check(exec));
+            LM_TRY(lm_check(s->exec));
             enlist(s, t);
         } else if (lm_lesser(gain, s->rss) > most) {
             likeliest = t, most = lm_lesser(gain, s->rss);
@@ -207,14 +208,14 @@ static lm_status enlist_likeliest(search *s, const lm_exec *exec) {
     return LM_OK;
 }
 
-static lm_status best_addition(search *s, move *best, const lm_exec *exec) {
+static lm_status best_addition(search *s, move *best) {
     if (!s->outlook || s->columns.columns > s->p || !has_rows_to_spare(s) ||
         s->size == s->choice->max_size) {
         *best = best_candidate(s);
         return LM_OK;
     }
-    LM_TRY(lm_outlook_update(s->outlook, &s->qr, response(s), exec));
-    LM_TRY(enlist_likeliest(s, exec));
+    LM_TRY(lm_outlook_update(s->outlook, &s->qr, response(s), s->exec));
+    LM_TRY(enlist_likeliest(s));
     *best = best_candidate(s);
     int before = s->columns.columns;
     for (int t = 0; t < s->choice->terms; t++) {
@@ -223,7 +224,7 @@ static lm_status best_addition(search *s, move *best, const lm_exec *exec) {
         /* A tie goes to the earlier term. */
         bool loses = t < best->term ? beats(best->score, bound) : bound >= best->score;
         if (loses && best->rank > s->qr.rank) continue;
-        LM_TRY(lm_check(exec));
+        LM_TRY(lm_check(s->exec));
         enlist(s, t);
     }
     if (s->columns.columns > before) *best = best_candidate(s);
@@ -231,7 +232,7 @@ static lm_status best_addition(search *s, move *best, const lm_exec *exec) {
 }
 
 /* Aliased terms leave first. */
-static lm_status best_removal(search *s, move *best, const lm_exec *exec) {
+static lm_status best_removal(search *s, move *best) {
     *best = (move){.term = -1};
     rss_of(s, &s->qr, response(s)); /* for qr.noise */
     for (int place = s->count - 1; place >= 0; place--) {
@@ -241,7 +242,7 @@ static lm_status best_removal(search *s, move *best, const lm_exec *exec) {
     }
     for (int place = s->count - 1; place >= 0; place--) {
         if (!may_drop(s, s->order[place])) continue;
-        if (s->qr.rank < s->size) LM_TRY(lm_check(exec));
+        if (s->qr.rank < s->size) LM_TRY(lm_check(s->exec));
         move made = try_dropping(s, place);
         /* A term that the others span is as good as aliased, though they come after it. */
         bool idle = made.rank == s->qr.rank, best_idle = best->rank == s->qr.rank;
@@ -257,30 +258,37 @@ static void measure_column(void *context, int j) {
 }
 
 /* Finds the columns' lengths, and scales the response. */
-static lm_status measure(search *s, const lm_exec *exec) {
+static lm_status measure(search *s) {
     lm_lengths y = s->lengths[s->p] = lm_scaled_column(s->moments, s->p, LM_EPSILON, response(s));
     s->unit = y.centred > 0 ? 1 / lm_square(y.centred) : 0;
-    return lm_each_column(s->p, s->depth, measure_column, s, exec);
+    return lm_each_column(s->p, s->depth, measure_column, s, s->exec);
+}
+
+/* From the first model, for the progress bar; 0 if there is no telling. */
+static int64_t most_moves(const search *s, lm_direction direction) {
+    if (direction == LM_BOTH) return 0;
+    if (direction == LM_BACKWARD) return s->count;
+    return lm_min(s->choice->terms - s->count, s->choice->max_size - s->size);
 }
 
 static lm_status walk(search *s, lm_direction direction, double deadline, int64_t *moves,
-                      int *count, const lm_exec *exec) {
+                      int *count) {
     lm_qr_start(&s->qr, &s->choice->problem, s->nobs);
-    LM_TRY(measure(s, exec));
+    LM_TRY(measure(s));
     for (int t = 0; t < s->choice->terms; t++) {
         if (!s->outlook || s->choice->forced[t]) enlist(s, t);
         if (s->choice->forced[t] || direction == LM_BACKWARD) toggle(s, t);
     }
-    LM_TRY(refactor(s, 0, exec));
+    int64_t expected = most_moves(s, direction);
+    lm_report(s->exec, 0, expected);
+    LM_TRY(refactor(s, 0));
     int capacity = *count;
     for (*count = 0; *count < capacity && !lm_is_past(deadline); ++*count) {
-        lm_report(exec, *count,
-                  direction == LM_BOTH ? 0 : lm_min(s->choice->terms, s->choice->max_size));
-        LM_TRY(lm_check(exec));
+        lm_report(s->exec, *count, expected);
         move best = {.term = -1}, removal;
-        if (direction != LM_BACKWARD) LM_TRY(best_addition(s, &best, exec));
+        if (direction != LM_BACKWARD) LM_TRY(best_addition(s, &best));
         if (direction != LM_FORWARD) {
-            LM_TRY(best_removal(s, &removal, exec));
+            LM_TRY(best_removal(s, &removal));
             if (best.term < 0 || (removal.term >= 0 && !beats(best.score, removal.score)))
                 best = removal;
         }
@@ -290,10 +298,10 @@ static lm_status walk(search *s, lm_direction direction, double deadline, int64_
             double now = move_to(s, -1, s->qr.rank, s->rss).score;
             if (s->in[best.term] ? beats(now, best.score) : !beats(best.score, now)) break;
         }
-        LM_TRY(refactor(s, toggle(s, best.term), exec));
+        LM_TRY(refactor(s, toggle(s, best.term)));
         moves[*count] = best.term;
     }
-    return LM_OK;
+    return lm_check(s->exec);
 }
 
 lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
@@ -303,7 +311,7 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double se
     int p = choice->problem.predictors, depth = choice->problem.batch.depth, widest = 0;
     for (int t = 0; t < choice->terms; t++) widest = (int)lm_max(widest, lm_term_width(choice, t));
     bool forward = direction == LM_FORWARD;
-    search s = {.choice = choice, .p = p, .depth = depth};
+    search s = {.choice = choice, .exec = exec, .p = p, .depth = depth};
     s.moments = lm_moments_at(choice->problem.batch.data, p + 1, depth);
     s.nobs = lm_free_rows(s.moments.counts);
     s.lengths = lm_take(&arena, p + 1, sizeof *s.lengths);
@@ -323,6 +331,6 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double se
     s.aliased = lm_take_zeroed(&arena, choice->terms, 1);
     s.order = lm_take(&arena, choice->terms, sizeof(int));
     s.ranks = lm_take_zeroed(&arena, choice->terms + 1, sizeof(int));
-    return lm_release(&arena, arena.failed ? LM_NO_MEMORY
-                                           : walk(&s, direction, deadline, moves, count, exec));
+    return lm_release(&arena,
+                      arena.failed ? LM_NO_MEMORY : walk(&s, direction, deadline, moves, count));
 }
