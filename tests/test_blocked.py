@@ -1,6 +1,5 @@
 """Wide and nearly square data: factoring by blocks of columns, and forward selection by bounds."""
 
-import pathlib
 import sys
 import tracemalloc
 
@@ -240,12 +239,9 @@ def test_long_calls_show_progress_and_answer_ctrl_c(rng, monkeypatch, name):
 
 @pytest.mark.heavy
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
-@pytest.mark.parametrize(("n", "copies"), [(2110, 2.5), (2100, 3)])
+@pytest.mark.parametrize(("n", "copies"), [(2110, 2.5), (2100, 3.4)])
 def test_the_memory_of_a_nearly_square_fit(n, copies):
     """One of the copies is the root, which the fit keeps."""
-    huge_pages = pathlib.Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    if n == 2100 and huge_pages.exists() and "[always]" in huge_pages.read_text():
-        copies += 0.5  # the unused half of a triangle gets pages too
     peak = run_python(f"""
         import re, numpy as np, lmfast
         def used(field):

@@ -19,7 +19,7 @@ static void prefer_huge_pages(char *start, size_t bytes) {
 #endif
 }
 
-void *lm_take_sparse(lm_arena *arena, int64_t count, size_t size) {
+static void *take(lm_arena *arena, int64_t count, size_t size) {
     bool fits = count >= 0 && (uint64_t)count <= (SIZE_MAX / 2) / size;
     /* The overhead holds the link to the previous piece, and keeps threads off a shared line. */
     void **piece = fits && !arena->failed ? malloc((size_t)count * size + OVERHEAD) : NULL;
@@ -35,9 +35,18 @@ void *lm_take_sparse(lm_arena *arena, int64_t count, size_t size) {
 }
 
 void *lm_take(lm_arena *arena, int64_t count, size_t size) {
-    void *memory = lm_take_sparse(arena, count, size);
+    void *memory = take(arena, count, size);
     if (memory) prefer_huge_pages(memory, (size_t)count * size);
     return memory;
+}
+
+double *lm_take_triangle(lm_arena *arena, int64_t columns) {
+    double *square = take(arena, columns * columns, sizeof(double));
+    /* The first third is mostly under the diagonal, and in small pages that part takes no memory.
+     * Further on, the faults would cost more than they save. */
+    int64_t sparse = columns / 3 * columns, rest = columns * columns - sparse;
+    if (square) prefer_huge_pages((char *)(square + sparse), (size_t)rest * sizeof(double));
+    return square;
 }
 
 void *lm_take_zeroed(lm_arena *arena, int64_t count, size_t size) {

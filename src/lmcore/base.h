@@ -83,8 +83,8 @@ typedef struct {
 void *lm_take(lm_arena *arena, int64_t count, size_t size);
 void *lm_take_zeroed(lm_arena *arena, int64_t count, size_t size);
 
-/* For memory of which much is never written, such as a triangle's: that part then has no pages. */
-void *lm_take_sparse(lm_arena *arena, int64_t count, size_t size);
+/* A column-major square, of which only the upper triangle will be used. */
+double *lm_take_triangle(lm_arena *arena, int64_t columns);
 /* Frees everything, and returns `status`, or LM_NO_MEMORY if an allocation failed. */
 lm_status lm_release(lm_arena *arena, lm_status status);
 

@@ -19,7 +19,7 @@ lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity) {
     double *data = lm_doubles(arena, most * (depth + 2));
     lm_qr qr = {.depth = depth,
                 .capacity = (int)most,
-                .inverse = {lm_take_sparse(arena, most * most, sizeof(double)), most, (int)most},
+                .inverse = {lm_take_triangle(arena, most), most, (int)most},
                 .heights = lm_take(arena, most, sizeof(int)),
                 .lengths = lm_take(arena, most, sizeof(lm_lengths))};
     if (data) {

@@ -1,23 +1,20 @@
 /* Least-squares solutions from moments. */
 #include "blocked.h"
+#include "guess.h"
 #include "parallel.h"
-#include "rank.h"
 
 enum { RESPONSES_PER_TASK = 512 };
 /* Columns are rotated in bands, which share each reflection while it is in cache. */
 enum { BAND = 24 };
-static const double MODERATE_SCALE = 0x1p100;
 
 typedef struct {
     lm_moments moments;
     lm_qr qr;
-    lm_panel room;       /* for its columns, unless the root serves as those */
-    lm_lengths *lengths; /* of the predictors, if they are many */
-    int *kept;           /* the predictor behind each direction */
-    bool *unlikely;      /* for each predictor: whether it is expected to be aliased */
-    double *column;      /* the one being worked on, or a band of them */
-    double *coef;        /* of the band, on the columns that were kept before it */
-    double *spreads;     /* intercept first */
+    lm_panel room;   /* for its columns, unless the root serves as those */
+    int *kept;       /* the predictor behind each direction */
+    double *column;  /* the one being worked on, or a band of them */
+    double *coef;    /* of the band, on the columns that were kept before it */
+    double *spreads; /* intercept first */
     double *lanes;
 } solve_scratch;
 
@@ -79,95 +76,14 @@ static void push_band(const job *job, solve_scratch *scratch, int64_t member, in
     }
 }
 
-typedef struct {
-    const lm_problem *problem;
-    solve_scratch *scratch;
-} preparation;
-
-static void measure_column(void *context, int j) {
-    const preparation *job = context;
-    job->scratch->lengths[j] = lm_lengths_of(job->scratch->moments, j, job->problem->roundoff[j]);
-}
-
-static void scale_kept(void *context, int k) {
-    const solve_scratch *scratch = context;
-    const lm_qr *qr = &scratch->qr;
-    lm_scale_column(scratch->moments, scratch->kept[k], qr->lengths[k], lm_column(qr->columns, k));
-}
-
-/* Lists in `kept` the columns that are not plainly aliased, and returns their number. */
-static int guess_kept(solve_scratch *scratch, int p, bool is_triangle) {
-    lm_qr *qr = &scratch->qr;
-    int count = 0;
-    for (int j = 0; j < p && count < qr->limit; j++) {
-        lm_lengths lengths = scratch->lengths[j];
-        double left = is_triangle ? fabs(lm_column(scratch->moments.root, j)[j]) * lengths.scale
-                                  : lengths.centred;
-        if (scratch->unlikely[j] || !(left > lm_least_noise(lengths))) continue;
-        qr->lengths[count] = lengths;
-        scratch->kept[count++] = j;
-    }
-    return count;
-}
-
-/* Scaling only guards the range. So a triangle in moderate units is its own R, and needs no copy.
- */
-static bool undo_scaling(lm_lengths *lengths, int count) {
-    for (int k = 0; k < count; k++) {
-        if (lengths[k].scale < 1 / MODERATE_SCALE || lengths[k].scale > MODERATE_SCALE)
-            return false;
-    }
-    for (lm_lengths *x = lengths; x < lengths + count; x++)
-        *x = (lm_lengths){1, x->centred / x->scale, x->uncentred / x->scale, x->roundoff};
-    return true;
-}
-
-static lm_status push_guess(solve_scratch *scratch, int p, int count, bool is_triangle,
-                            double *noise, const lm_exec *exec) {
-    lm_qr *qr = &scratch->qr;
-    if (!is_triangle || count < p || !undo_scaling(qr->lengths, p)) {
-        LM_TRY(lm_each_column(count, qr->depth, scale_kept, scratch, exec));
-        return lm_qr_push_leading(qr, count, is_triangle, noise, exec);
-    }
-    qr->columns = lm_columns(scratch->moments.root, 0, p);
-    LM_TRY(lm_qr_push_leading(qr, p, true, noise, exec));
-    if (qr->rank == p) return LM_OK;
-    qr->columns = scratch->room; /* which the later columns will be written to */
-    return lm_each_column(p, qr->depth, scale_kept, scratch, exec);
-}
-
-/* Factors the columns that are not plainly aliased, and keeps those before the first that fails the
- * rule. If that leaves many, `*again` says whether their pivots have given a better guess. */
-static lm_status factor_likely(const job *job, solve_scratch *scratch, double *noise, bool *again,
-                               const lm_exec *exec) {
-    lm_qr *qr = &scratch->qr;
-    bool is_triangle = qr->depth == job->problem->batch.columns;
-    int p = job->problem->predictors, count = guess_kept(scratch, p, is_triangle);
-    is_triangle &= count > 0 && scratch->kept[count - 1] == count - 1;
-    qr->rank = 0;
-    LM_TRY(push_guess(scratch, p, count, is_triangle, noise, exec));
-    int sound = 0;
-    for (int k = qr->rank; k < count; k++) {
-        bool plain = fabs(lm_column(qr->columns, k)[k]) <= lm_least_noise(qr->lengths[k]);
-        sound += !(scratch->unlikely[scratch->kept[k]] = plain || k == qr->rank);
-    }
-    *again = sound > count / 4;
-    return LM_OK;
-}
-
 /* Guesses which columns the rule will keep, factors those by blocks, and then holds every column to
  * the rule in turn. `*next` is the first that is still to do, because the guess failed or ended. */
 static lm_status push_likely(const job *job, solve_scratch *scratch, int64_t member, int *next,
                              const lm_exec *exec) {
     lm_qr *qr = &scratch->qr;
     double *noise = job->geometry ? scratch->spreads : NULL;
-    bool again;
-    int p = job->problem->predictors;
-    memset(scratch->unlikely, 0, (size_t)p);
     LM_TRY(
-        lm_each_column(p, qr->depth, measure_column, &(preparation){job->problem, scratch}, exec));
-    LM_TRY(factor_likely(job, scratch, noise, &again, exec));
-    if (again) LM_TRY(factor_likely(job, scratch, noise, &again, exec));
+        lm_push_guess((lm_guess){job->problem, scratch->moments, qr, scratch->kept, noise}, exec));
     for (int k = 0, passed = qr->rank; k < passed; qr->rank = ++k) {
         for (qr->rank = k; *next < scratch->kept[k];) {
             LM_TRY(lm_check(exec));
@@ -310,10 +226,6 @@ static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     scratch->kept = lm_take(arena, scratch->qr.capacity, sizeof(int));
     scratch->column = lm_doubles(arena, depth * lm_min(BAND, p + 1));
     scratch->coef = lm_doubles(arena, p > BAND ? BAND * scratch->qr.capacity : 1);
-    if (p >= LM_BLOCKED_COLUMNS) {
-        scratch->unlikely = lm_take(arena, p, sizeof(bool));
-        scratch->lengths = lm_take(arena, p, sizeof(lm_lengths));
-    }
     scratch->spreads = lm_doubles(arena, p + 1);
     scratch->lanes = by_lanes ? lm_doubles(arena, depth * (depth + 1) * LM_PAD) : NULL;
 }

@@ -101,8 +101,9 @@ static lm_status settle_last_column(squat *s, const lm_exec *exec) {
 /* Data that are far from well conditioned, such as spectra, show it in their first columns. */
 static lm_status probe(const squat *s, bool *promising, const lm_exec *exec) {
     enum { COLUMNS = 32 };
-    /* All the columns leave each one about this share of the square that those few do. */
-    double share = 1 - (double)s->a.columns / s->rows;
+    /* With g columns to a row, all of them magnify more than those few do: by 1 / (1 - g) along one
+     * weak direction, and by up to 1 / (1 - sqrt(g))^2 among many. This lies between. */
+    double share = lm_square(1 - (double)s->a.columns / s->rows);
     LM_TRY(root_by_gram(s, COLUMNS, share * LM_MOST_MAGNIFICATION, promising, exec));
     lm_panel_clear(lm_columns(s->root, 0, COLUMNS), COLUMNS);
     return LM_OK;
