@@ -138,6 +138,17 @@ def test_wide_folds_are_stacked_once(rng):
     close(path.cv_mse[-1], np.mean(errors**2))
 
 
+@pytest.mark.parametrize(("n", "p"), [(300, 300), (96, 4000)])
+def test_cp_of_a_few_steps_needs_no_second_root(rng, n, p):
+    X, y = rng.standard_normal((n, p)), rng.standard_normal(n)
+    tracemalloc.start()
+    cp = lmfast.stepwise(X, y, max_size=5).cp
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(cp) == 6
+    assert peak < 2 * X.nbytes
+
+
 def test_gaps_and_bad_values(rng):
     X, y = rng.standard_normal((330, 141)), rng.standard_normal(330)
     X[[5, 329], [140, 3]] = np.nan
@@ -245,7 +256,8 @@ def test_the_memory_of_a_nearly_square_fit(n, copies):
     peak = run_python(f"""
         import re, numpy as np, lmfast
         def used(field):
-            return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+            status = open("/proc/self/status").read()
+            return 1024 * int(re.search(field + r":\\s+(\\d+)", status)[1])
         X = np.random.default_rng(0).standard_normal(({n}, 2101))
         before = used("VmRSS")
         lmfast.ols(X[:, 1:], X[:, 0], threads=2).stderr

@@ -329,8 +329,9 @@ class Problem:
     def interpolates(self) -> PerMember:
         """Whether the columns would fit any y. Repeated rows hide that from ``df_resid``, so an
         exact fit counts too if its aliasing is such as a lack of distinct rows would cause."""
-        saturated, suspect = self.df_resid == 0, (self.residual == 0) & self.has_aliased
-        if not suspect.any():
+        saturated = self.df_resid == 0
+        suspect = ~saturated & (self.residual == 0) & self.has_aliased
+        if not suspect.any():  # what follows needs the geometry, which is costly on wide data
             return saturated
         absorbed, k = self.centred.data[ABSORBED], self.moments.predictors + self.intercept
         rank, n = self.df - absorbed, self.nobs - absorbed
