@@ -6,6 +6,7 @@ import gc
 import io
 import math
 import os
+import signal
 import sys
 import threading
 
@@ -127,6 +128,57 @@ class Terminal(io.StringIO):
         if self.writes < 0:
             raise self.error
         return super().write(text)
+
+
+class Impatient(Terminal):
+    """Presses Ctrl-C, once, when it is shown a bar with this label."""
+
+    def __init__(self, label):
+        super().__init__()
+        self.label = label
+
+    def write(self, text):
+        if self.label and self.label in text:
+            self.label = None
+            signal.raise_signal(signal.SIGINT)
+        return super().write(text)
+
+
+def orthogonal_to_some(X):
+    """A response that PLS cannot read its degrees of freedom from directly."""
+    return np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0][:, 1:].sum(axis=1)
+
+
+# The core looks up after a tenth of a second, so its calls here would last for many.
+COMPONENTS = {
+    "pcr": ("finding components", lambda X, Y: lmfast.pcr(X, Y[:, 0], max_size=240)),
+    "wide pcr": ("multiplying rows", lambda X, Y: lmfast.pcr(X[:200], Y[:200], max_size=5)),
+    "pcr's folds": ("cross-validating", lambda X, Y: lmfast.pcr(X[:40], Y[:40], cv=5)),
+    "pls": ("finding components", lambda X, Y: lmfast.pls(X, Y[:, 0])),
+    "each pls": ("finding components", lambda X, Y: lmfast.pls(X, Y, max_size=100)),
+    "pls's rows": ("leaving out rows", lambda X, Y: lmfast.pls(X[:20], Y[:20, 0], cv="loo")),
+    "pls's df": (
+        "counting degrees of freedom",
+        lambda X, Y: lmfast.pls(X[:40, :9], orthogonal_to_some(X[:40, :9]), scale=False).df,
+    ),
+    "joint pls": ("finding components", lambda X, Y: lmfast.pls(X, Y, joint=True)),
+    "joint folds": ("cross-validating", lambda X, Y: lmfast.pls(X[:20], Y[:20], joint=True, cv=4)),
+}
+
+
+@pytest.mark.usefixtures("prompt_progress")
+@pytest.mark.parametrize("name", COMPONENTS)
+def test_components_show_a_bar_and_answer_ctrl_c(rng, monkeypatch, name):
+    label, call = COMPONENTS[name]
+    X, Y = rng.standard_normal((1500, 2000)), rng.standard_normal((1500, 24))
+    monkeypatch.setattr(sys, "stderr", Impatient(label))
+    # A shell starts a background job with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            call(X, Y)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 class Logger:

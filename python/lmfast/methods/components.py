@@ -6,6 +6,7 @@ from lmfast.core import _lmcore
 from lmfast.core.frozen import lazy, quiet_lazy
 from lmfast.core.moments import NOBS
 from lmfast.core.numerics import (
+    BoolArray,
     FloatArray,
     IntArray,
     PerMember,
@@ -30,8 +31,8 @@ from lmfast.methods.models import (
     running_slopes,
     tail_norms,
 )
-from lmfast.methods.spectrum import Spectrum, are_even
-from lmfast.methods.svd import UNEVEN
+from lmfast.methods.spectrum import Directions, Spectrum
+from lmfast.methods.svd import UNEVEN, even_lengths
 
 
 class Components(Models):
@@ -155,7 +156,8 @@ class Pls(PartialComponents):
         scores, effects = np.zeros((members, most, depth)), np.zeros((members, most))
         residuals, counts = np.zeros((members, most + 1)), np.empty(members, np.int64)
         # In units that keep the squares of both sides in range.
-        x_unit = unit_of((problem.moments.x_part(problem.lengths) * self.scales).max(initial=0))
+        lengths = problem.moments.x_part(problem.lengths) * self.scales
+        x_unit = unit_of(lengths.max(initial=0))
         y_unit = along(unit_of(norm(y)))
         _lmcore.pls(
             doubles(matrix.T),
@@ -182,7 +184,7 @@ class Pls(PartialComponents):
         residuals = residuals[np.arange(members)[:, None], np.minimum(self.size, counts[:, None])]
         self.raw_residual = np.hypot(residuals[own] * y_unit, along(floor))
         # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
-        if not scale and (ended := counts != max_size).any() and not are_even(matrix * self.scales):
+        if not scale and (ended := counts != max_size).any() and not even_lengths(lengths):
             least = problem.pivoted[0].residual + 1e-6 * problem.total
             if (ended & (self.raw_residual[..., -1] > least)).any():
                 raise ValueError(UNEVEN)
@@ -227,28 +229,27 @@ class Pls(PartialComponents):
         Along the singular vectors, the fit keeps a share f of y, and the scores have leverage h.
         """
         check_memory(5 * self.scores.size, "The degrees of freedom", "Pass max_size.")
-        spectrum = Spectrum.of(self.problem, self.scales)
+        spectrum = Directions.of(self.problem, self.scales)
         scores = spectrum.left.T @ self.scores
         leverages = np.cumsum(scores**2, axis=-1)
         with quietly():
             fitted = np.cumsum(scores * self.effects[..., None, :], axis=-1)
             shares = fitted / spectrum.effects[..., None]
         faint = abs(spectrum.effects) <= 1e-7 * along(norm(spectrum.effects))
-        with Progress("counting degrees of freedom") as progress:
-            for done, member in enumerate(map(tuple, some := np.argwhere(faint.any(axis=-1)))):
-                progress.show(done, len(some))
-                shares[member][faint[member]] = _shares_by_ritz_values(
-                    self.loadings[member].T @ self.weights[member], spectrum.singular[faint[member]]
-                )
+        self._mend(shares, faint, spectrum.singular)
         spent = prepend(0, (shares * (1 - 2 * leverages)).sum(axis=-2))
         return doubles(2 * self._counts + spent + self.problem.fixed_df)
 
-
-def _shares_by_ritz_values(bidiagonal: FloatArray, singular: FloatArray) -> FloatArray:
-    """Where y has no effect the share is 0 / 0, but it is also a polynomial with known roots."""
-    shares = np.zeros((len(singular), len(bidiagonal)))
-    for m in range(1, np.count_nonzero(bidiagonal.diagonal()) + 1):
-        roots = np.linalg.svd(bidiagonal[:m, :m], compute_uv=False)
-        with quietly():
-            shares[:, m - 1 :] = 1 - np.prod(1 - (singular[:, None] / roots) ** 2, 1, keepdims=True)
-    return shares
+    def _mend(self, shares: FloatArray, faint: BoolArray, singular: FloatArray) -> None:
+        """Where y has no effect the share is 0 / 0. But it is also a polynomial in the singular
+        value, whose roots are those of the components' bidiagonal matrix."""
+        members, count = np.argwhere(faint.any(axis=-1)), shares.shape[-1]
+        with Progress("counting degrees of freedom") as progress, quietly():
+            for done, member in enumerate(map(tuple, members)):
+                bidiagonal, some = self.loadings[member].T @ self.weights[member], faint[member]
+                shares[member][some] = 0
+                for m in range(1, np.count_nonzero(bidiagonal.diagonal()) + 1):
+                    progress.show(done * count + m, len(members) * count)
+                    roots = np.linalg.svd(bidiagonal[:m, :m], compute_uv=False)
+                    left = np.prod(1 - (singular[some, None] / roots) ** 2, axis=1, keepdims=True)
+                    shares[member][some, m - 1 :] = 1 - left

@@ -13,8 +13,7 @@ from lmfast.core.runtime import Progress, check_memory
 from lmfast.methods.components import PartialComponents
 from lmfast.methods.models import column_scales, compact_problem
 from lmfast.methods.separate import each_member
-from lmfast.methods.spectrum import are_even
-from lmfast.methods.svd import UNEVEN
+from lmfast.methods.svd import UNEVEN, even_lengths
 
 _EXHAUSTED = 1024 * EPSILON  # a share of a length that is only rounding
 # Deflating X'E keeps its absolute error. Once it has shrunk to this share, it is formed again.
@@ -35,23 +34,25 @@ class JointPls(PartialComponents):
         self.scales = column_scales(first, scale)
         matrices, y, floor = _stacked(parts)
         # In units that keep the squares of both sides in range.
-        x_unit = unit_of((first.moments.x_part(first.lengths) * self.scales).max(initial=0))
-        y_unit = unit_of(norm(y).max())
-        matrices = matrices * (self.scales / x_unit)
+        lengths = first.moments.x_part(first.lengths) * self.scales
+        x_unit, y_unit = unit_of(lengths.max(initial=0)), unit_of(norm(y).max())
+        scales = self.scales / x_unit
         most = min(*matrices.shape[1:], *([] if max_size is None else [max_size]))
-        weights, loadings, rotations, effects, residuals = _components(matrices, y / y_unit, most)
+        weights, loadings, rotations, effects, residuals = _components(
+            matrices, scales, y / y_unit, most
+        )
 
         self.size = np.arange(len(weights) + 1)
         self.df = doubles(self.size + first.fixed_df)
         self.trace = np.full(len(self.size), np.nan)
         self.weights, self.loadings = weights.T, loadings.T * x_unit
-        self.basis = (rotations * (self.scales / x_unit)).T
+        self.basis = (rotations * scales).T
         self.spreads = np.einsum("ij,ij->j", self.weights, self.loadings)
         self.effects = effects.T * y_unit
         residual = np.hypot(residuals.T * y_unit, along(floor))
         self.residual = problem.without_rounding(residual)
         # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
-        if len(weights) != max_size and not scale and not are_even(matrices[0]):
+        if len(weights) != max_size and not scale and not even_lengths(lengths):
             least = np.hstack([part.pivoted[0].residual for part in parts])
             if norm(residual[:, -1]) > norm(least) + 1e-6 * norm(problem.total):
                 raise ValueError(UNEVEN)
@@ -99,7 +100,9 @@ def _leading_direction(products: FloatArray) -> FloatArray:
     return direction
 
 
-def _components(matrices: FloatArray, left: FloatArray, most: int) -> tuple[FloatArray, ...]:
+def _components(
+    matrices: FloatArray, scales: FloatArray, left: FloatArray, most: int
+) -> tuple[FloatArray, ...]:
     """A row for each component: weights, loadings, rotations, and each member's effect; and the
     members' residual lengths. It turns ``left``, the responses, into their residuals."""
     (parts, depth, p), members = matrices.shape, len(left)
@@ -113,6 +116,7 @@ def _components(matrices: FloatArray, left: FloatArray, most: int) -> tuple[Floa
             progress.show(k, most)
             if norm(products.ravel()) < _REFRESH * formed:
                 products = (left.reshape(parts, members // parts, depth) @ matrices).reshape(-1, p)
+                products *= scales
                 formed = norm(products.ravel())
                 if not formed > _EXHAUSTED * longest * remaining:  # least squares is reached
                     break
@@ -120,7 +124,7 @@ def _components(matrices: FloatArray, left: FloatArray, most: int) -> tuple[Floa
             for _ in range(2):
                 weight -= weights[:k] @ weight @ weights[:k]
             weight /= norm(weight)
-            score, rotation = matrices @ weight, weight.copy()
+            score, rotation = matrices @ (scales * weight), weight.copy()
             for _ in range(2):
                 overlaps = scores[:k, 0] @ score[0]
                 score -= np.tensordot(overlaps, scores[:k], 1)
@@ -129,7 +133,8 @@ def _components(matrices: FloatArray, left: FloatArray, most: int) -> tuple[Floa
                 break
             longest = max(longest, length)
             weights[k], scores[k], rotations[k] = weight, score / length, rotation / length
-            loadings[k], effects[k] = scores[k, 0] @ matrices[0], (left * scores[k]).sum(axis=1)
+            loadings[k] = scores[k, 0] @ matrices[0] * scales
+            effects[k] = (left * scores[k]).sum(axis=1)
             left -= effects[k, :, None] * scores[k]
             products -= np.outer(effects[k], loadings[k])
             k += 1

@@ -15,7 +15,7 @@ from lmfast.core.numerics import FloatArray, along, doubles, norm
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import check_memory
 from lmfast.methods.row_gram import row_gram, scaled_blocks
-from lmfast.methods.spectrum import Spectrum
+from lmfast.methods.spectrum import Spectrum, scaled_rounding
 from lmfast.methods.svd import even_lengths
 
 # With fewer rows or columns, in all or to each component, the full SVD is as quick.
@@ -51,8 +51,7 @@ def leading_spectrum(problem: Problem, scales: FloatArray, count: int | None) ->
     if found is None:
         return None
     left, singular, axes = found.left, found.singular * unit, found.right
-    rounding = moments.x_part(problem.rounding_of(moments, problem.lengths)) * scales
-    if not singular[-1] > _CLEAR_OF_ROUNDING * norm(rounding):
+    if not singular[-1] > _CLEAR_OF_ROUNDING * scaled_rounding(problem, scales):
         return None
     y = moments.y_part(moments.root) * along(problem.total > 0)
     effects = y @ left

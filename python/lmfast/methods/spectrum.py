@@ -7,7 +7,7 @@ import numpy as np
 from lmfast.core.numerics import FloatArray, PerMember, norm
 from lmfast.core.problem import Problem
 from lmfast.methods.models import compact_problem
-from lmfast.methods.svd import Svd, even_lengths, scaled_svd, transposed_times
+from lmfast.methods.svd import Svd, scaled_svd, transposed_times
 
 
 class Spectrum(NamedTuple):
@@ -110,7 +110,3 @@ def _are_clear_of_rounding(singular: FloatArray, problem: Problem, scales: Float
     """So far that the rank rule, which is costly on wide data, would keep them all."""
     least = max(1e-4 * singular.max(initial=0), 1e3 * scaled_rounding(problem, scales))
     return bool(singular.min(initial=np.inf) > least)
-
-
-def are_even(matrix: FloatArray) -> bool:
-    return even_lengths(norm(matrix, axis=0))

@@ -32,6 +32,7 @@ static lm_status read_columns(void *context, int64_t task, const lm_exec *self) 
     const lm_reading *job = context;
     const lm_scaled *problem = job->problem;
     int64_t step = columns_per_task(problem);
+    if (job->backwards) task = lm_ceil_div(problem->predictors, step) - 1 - task;
     int first = (int)(task * step), end = (int)lm_min(problem->predictors, first + step);
     double *part = self->scratch; /* of the image */
     lm_zero(part, problem->depth);
@@ -69,6 +70,7 @@ lm_status lm_read(lm_reading *reading, const lm_exec *exec) {
     lm_exec quiet = lm_quiet(exec);
     LM_TRY(lm_check(exec));
     lm_zero(reading->image, depth);
+    reading->backwards = !reading->backwards;
     return lm_run(&(lm_job){tasks, workers, reading, read_columns, add_part, part}, &quiet);
 }
 

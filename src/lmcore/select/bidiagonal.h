@@ -8,7 +8,8 @@
 /* One reading of the matrix makes both of a step's products. */
 typedef struct {
     const lm_scaled *problem;
-    int *heights; /* under which a column and all before it are 0 */
+    int *heights;   /* under which a column and all before it are 0 */
+    bool backwards; /* by turns, so that a reading starts with what the last left in cache */
 
     const double *score, *offset; /* `offset` may be NULL */
     double multiple;
