@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lmfast
-from lmfast.methods import components
+from lmfast.methods import components, leave_one_out
 
 STATISTICS = ("coef", "rss", "df", "cp", "cv_mse", "cv_se", "step_fvalue")
 PER_COMPONENT = ("x_weights", "x_loadings", "x_explained")
@@ -178,6 +179,31 @@ def test_members_are_their_own_paths(method, shape, twist, tmp_path):
             close(chosen.vip[i], alone.select().vip)
     assert str(batch)
     assert str(chosen)
+
+
+@pytest.mark.parametrize("options", [{}, {"joint": True}])
+def test_leaving_out_wide_rows_keeps_the_design_shared(options, monkeypatch):
+    X, Y = draw(12, 60, 3)
+    weights = np.arange(12) % 5 * 0.5
+    options = {"weights": weights, "max_size": 3, **options}
+    by_folds = lmfast.pls(X, Y, cv=np.arange(12), **options)
+    monkeypatch.setattr(leave_one_out, "_sums_of_members", None)  # it holds p × p for each member
+    close(lmfast.pls(X, Y, cv="loo", **options).cv_mse, by_folds.cv_mse)
+
+
+@pytest.mark.parametrize("factor", [0, 1])
+@pytest.mark.parametrize("method", ["pcr", "pls", "joint"])
+def test_wide_components_hold_under_two_copies(method, factor):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((130, 12_000)) + factor * rng.standard_normal((130, 1))
+    Y, options = rng.standard_normal((130, 2)), {"joint": True} if method == "joint" else {}
+    fit = lmfast.pcr if method == "pcr" else lmfast.pls
+    fit(X[:, :400], Y, max_size=4, **options)  # imports what it needs
+    tracemalloc.start()
+    fit(X, Y, max_size=4, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * X.nbytes
 
 
 def test_a_batch_of_pls_has_the_same_bits_on_any_threads():

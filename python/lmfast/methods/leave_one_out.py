@@ -23,6 +23,7 @@ from lmfast.core.numerics import (
 from lmfast.core.runtime import Progress, check_memory
 from lmfast.data.cells import Cells
 from lmfast.methods import ridge_complement, ridge_rows
+from lmfast.methods.components import Components
 from lmfast.methods.crossval import (
     Errors,
     Method,
@@ -39,7 +40,7 @@ from lmfast.methods.separate import Separate, each_member
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.passes import SetApart
 from lmfast.sources.reduction import moments_of, moments_of_cells
-from lmfast.sources.source import Source
+from lmfast.sources.source import InMemory, Source
 
 
 def leave_one_out(source: Source, method: Method, models: Models) -> Errors:
@@ -58,12 +59,18 @@ def leave_one_out(source: Source, method: Method, models: Models) -> Errors:
 
 def _sums(source: Source, method: Method, models: Models, enough: BoolArray) -> FloatArray:
     """As ``_ClosedForm`` defines them, over all the rows."""
+    moments = models.problem.moments
     if isinstance(models, Ridge) and enough.all():
         rows = source.read_again(AllRows(models)) if ridge_rows.is_wide(models) else None
         if rows and ridge_complement.suits(models, rows.weights):
             return ridge_complement.sums(models, rows, error_unit(models.problem))
-        if models.problem.moments.shared:
+        if moments.shared:
             return _sums_of_responses(source, method, models)
+    if isinstance(models, Components) and moments.shared and isinstance(source, InMemory):
+        all_rows = source.chunk.rows
+        table = all_rows.take(all_rows.usable()).as_table()
+        if enough.all() and (table[:, -1] == 1).all():  # no row is repeated
+            return _refitted_together(method, models, table, None)
     return _sums_of_members(source, method, models, enough)
 
 
@@ -103,17 +110,9 @@ def _sums_of_responses(source: Source, method: Method, ridge: Ridge) -> FloatArr
         return sums
     table, others = source.read_again(_UnsafeRows(ridge))
     if not ridge_complement.suits(ridge, table[:, -2]):
-        score = Scorer(method, ridge, np.arange(len(sums)))
-        rows = [_moments_of_row(whole.centred, line) for line in table]
-
-        def block(first: int, end: int) -> Moments:
-            return functools.reduce(operator.add, rows[first:end])
-
-        outside = others if others.data[NOBS].any() else None
-        errors = np.empty((*ridge.residual.shape, len(rows)))
-        for i, training in training_sets(block, 0, len(rows), outside):
-            errors[..., i] = np.sqrt(score(training, rows[i]))
-        found = ridge_rows.sums_of(errors, table[:, -2] / whole.moments.weight, table[:, -1])
+        found = _refitted_together(
+            method, ridge, table, others if others.data[NOBS].any() else None
+        )
     elif others.shared:
         found = ridge_complement.sums(ridge, Turned.of(ridge, table, others), unit)
     else:  # some response needed a reduction of its own
@@ -124,6 +123,25 @@ def _sums_of_responses(source: Source, method: Method, ridge: Ridge) -> FloatArr
                 own, Turned.of(own, table[:, columns], others.member(i)), unit[i]
             )
     return _merged(sums, found)
+
+
+def _refitted_together(
+    method: Method, models: Models, table: FloatArray, others: Moments | None
+) -> FloatArray:
+    """The sums over a table's rows, for responses that share a design in each training set too."""
+    whole = models.problem
+    score = Scorer(method, models, np.arange(whole.moments.size))
+    rows = [_moments_of_row(whole.centred, line) for line in table]
+
+    def block(first: int, end: int) -> Moments:
+        return functools.reduce(operator.add, rows[first:end])
+
+    errors = np.empty((*models.residual.shape, len(rows)))
+    with Progress("leaving out rows") as progress:
+        for i, training in training_sets(block, 0, len(rows), others):
+            progress.show(i, len(rows))
+            errors[..., i] = np.sqrt(score(training, rows[i]))
+    return ridge_rows.sums_of(errors, table[:, -2] / whole.moments.weight, table[:, -1])
 
 
 def _moments_of_row(like: Moments, line: FloatArray) -> Moments:

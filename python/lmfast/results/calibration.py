@@ -138,7 +138,7 @@ def _check_folds(
     moments = problem.moments
     noise = problem.rounding_of(moments, problem.lengths) + _OF_SPREAD * problem.lengths
     # Large slopes that cancel magnify their columns' rounding.
-    of_x = abs(path._models.slopes_at(index)) @ moments.x_part(noise)
+    of_x = (abs(path._models.slopes_at(index)) * moments.x_part(noise)).sum(axis=-1)
     slack = (moments.y_part(noise) + of_x) / moments.weight**0.5
     if not np.all(abs(found - reported) <= _OF_ERROR * reported + slack):
         raise ValueError(
