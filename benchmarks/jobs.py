@@ -542,14 +542,23 @@ def one_ridge_penalty(n, p, correlation):
     }
 
 
-@job(("ridge, leave-one-out, 300 x 400", {"RidgeCV": 1}))
-def wide_ridge():
-    X, y, Z = ridge_problem(300, 400, 0)
-    grid = np.geomspace(1e5, 0.1, 20)
-    return {
-        "lmfast": lambda: {"least": lmfast.ridge(X, y, penalties=grid, cv="loo").cv_mse.min()},
-        "RidgeCV": lambda: {"least": -RidgeCV(grid).fit(Z, y).best_score_},
-    }
+@job(
+    ("ridge, leave-one-out, 300 x 400", {"RidgeCV": 1}, 0),
+    ("ridge, leave-one-out, 300 x 400, correlated", {"RidgeCV": 1}, 0.9),
+)
+def wide_ridge(correlation):
+    X, y, Z = ridge_problem(300, 400, correlation)
+    grid, scales = np.geomspace(1e5, 0.1, 20), X.std(axis=0)
+
+    def ours():
+        path = lmfast.ridge(X, y, penalties=grid, cv="loo")
+        return {"least": path.cv_mse.min(), "slopes": path.select().coef[1:]}
+
+    def theirs():
+        fit = RidgeCV(grid).fit(Z, y)
+        return {"least": -fit.best_score_, "slopes": fit.coef_ / scales}
+
+    return {"lmfast": ours, "RidgeCV": theirs}
 
 
 @job(("ridge, 3,000 responses, 5,000 x 300", {"RidgeCV": 4}))
