@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lmfast
 from lmfast.core.numerics import pick
-from lmfast.methods import crossval, ridge_wide, spectrum, svd
+from lmfast.methods import crossval, ridge_splits, spectrum, svd
 from lmfast.methods import held_out as held_out_rows
 
 PENALTIES = [300, 30, 3, 0.3, 1e-3]
@@ -76,6 +76,24 @@ def test_each_response_has_its_own_path_and_folds(n, p, responses, noise):
     assert_array_equal(models.index, mse.argmin(axis=1))
     coef = paths.coef[np.arange(responses), models.index]
     assert_allclose(models.predict(X), coef[:, 0] + X @ coef[:, 1:].T, atol=1e-10)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("n", "responses"), [(44, 33), (200, 33), (200, 150)])
+def test_many_responses_merge_no_training_set(monkeypatch, intercept, n, responses):
+    X, Y = draw(n, 34, responses, 0.5)
+    w, folds, penalties = np.linspace(0.5, 2, n), np.arange(n) % 4, [1e4, 1e3, 100, 50]
+    X[:, 3], Y[:, 1] = X[:, 4], 2.5
+    with monkeypatch.context() as patch:
+        forbid(patch, crossval, "_fold_means")
+        paths = lmfast.ridge(X, Y, penalties=penalties, cv=folds, weights=w, intercept=intercept)
+    mse, se = held_out(X, Y, penalties, folds, w, intercept=intercept)
+    assert_allclose(paths.cv_mse, mse, rtol=1e-11, atol=1e-25)
+    assert_allclose(paths.cv_se, se, rtol=1e-10, atol=1e-25)
+    # With a small penalty the repeated column is too much for a Gram matrix.
+    paths = lmfast.ridge(X, Y, penalties=[1e-4], cv=folds, weights=w, intercept=intercept)
+    mse, _ = held_out(X, Y, [1e-4], folds, w, intercept=intercept)
+    assert_allclose(paths.cv_mse, mse, rtol=1e-9, atol=1e-20)
 
 
 def test_folds_of_an_orthogonal_design_have_equal_singular_values():
@@ -294,7 +312,7 @@ def test_wide_folds_whose_rank_is_in_doubt_are_fitted_in_full():
     X, y, folds = smooth(48, 110, 1e-12), draw(48, 5)[1], np.arange(48) % 4
     path = lmfast.ridge(X, y, penalties=[1e-3], cv=folds)
     parts = [lmfast.accumulate(X[folds == k], y[folds == k])._moments for k in range(4)]
-    assert ridge_wide.fold_misses(path._models, parts, True) is None
+    assert ridge_splits.fold_misses(path._models, parts, True) is None
     assert_allclose(path.cv_mse, exact_cv_mse(X, y, 1e-3, folds, True), rtol=1e-11)
 
 

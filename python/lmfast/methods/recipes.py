@@ -13,7 +13,7 @@ from lmfast.core.numerics import FloatArray
 from lmfast.core.problem import Problem
 from lmfast.data.cells import bounds_of
 from lmfast.data.design import Design, as_list
-from lmfast.methods import components, lasso, penalised, ridge, ridge_wide, subsets
+from lmfast.methods import components, lasso, penalised, ridge, ridge_splits, subsets
 from lmfast.methods.choice import Choice
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models, Noise, Sweep, column_scales
@@ -157,7 +157,7 @@ class Ridge(Recipe):
 
     def fold_misses(self, models: Models, folds: Sequence[Moments]) -> FloatArray | None:
         assert isinstance(models, ridge.Ridge)
-        return ridge_wide.fold_misses(models, folds, self.scale)
+        return ridge_splits.fold_misses(models, folds, self.scale)
 
     def make_each(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
         if like is not None or self.penalties is not None:

@@ -1,8 +1,8 @@
-"""Ridge's K folds with more columns than rows, from matrices of rows × rows.
+"""Ridge's K folds where merging a training set is costly: on wide data, and for many responses.
 
-A training set is never merged. Its rows are the other folds' roots, where they lie, and those of
-the gaps between their means. The held rows follow them. All are scaled by blocks of columns, and
-reduced to their Gram matrix or, if that would lose digits, to a triangle by Householder's method.
+Its rows are the other folds' roots, where they lie, and those of the gaps between their means. The
+held rows follow them. Wide rows are scaled by blocks of columns, and reduced to their Gram matrix
+or, if that would lose digits, to a triangle by Householder's method.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core.moments import COUNTS, Moments
-from lmfast.core.numerics import EPSILON, FloatArray, norm
+from lmfast.core.numerics import EPSILON, FloatArray, norm, quietly
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, check_memory
 from lmfast.methods import ridge_folds
@@ -26,6 +26,8 @@ from lmfast.sources.wide import between
 # and drop one that is such a share of them all. Between those it must be asked.
 _SURELY_REAL, _SURELY_ROUNDING = 1e3, 16 * EPSILON
 _REFLECTIONS_AT_ONCE = 32
+# On long data. With fewer responses a merge is cheap, and with more folds the pieces are too many.
+_FEWEST_RESPONSES, _MOST_FOLDS = 32, 20
 
 
 class _Split(NamedTuple):
@@ -45,9 +47,10 @@ def fold_misses(ridge: Ridge, folds: Sequence[Moments], scale: bool) -> FloatArr
     """Folds × penalties × responses: the weighted length of each fold's errors, when it is held
     out. None if the training sets must be merged and fitted in full."""
     whole, moments = ridge.problem, ridge.problem.moments
-    if whole.absorbs or whole.tol or not FEWEST_FOR_GRAM <= moments.depth <= moments.predictors:
+    if not _suits(whole, folds):
         return None
-    check_memory(8 * moments.depth**2, "Ridge regression", "Use fewer rows.")
+    wide = moments.depth <= moments.predictors
+    check_memory(8 * moments.depth**2 * (1 if wide else len(folds)), "Ridge regression")
     lengths = np.array([norm(fold.root, axis=0) for fold in folds])
     misses = np.empty((len(folds), len(ridge.penalty), moments.size))
     by_gram = True
@@ -59,12 +62,23 @@ def fold_misses(ridge: Ridge, folds: Sequence[Moments], scale: bool) -> FloatArr
                 moments.x_part(split.outline.lengths) * split.scales
             ):
                 return None
-            found = _by_gram(split, ridge.penalty.min()) if by_gram else None
+            found = _by_gram(split, ridge.penalty.min(), wide) if by_gram else None
             by_gram = found is not None  # the training sets are much alike
-            if (found := found or _by_triangle(split)) is None:
+            if found is None and wide:
+                found = _by_triangle(split)
+            if found is None:
                 return None
             misses[fold] = _misses(split, found, ridge.penalty).T
     return misses
+
+
+def _suits(whole: Problem, folds: Sequence[Moments]) -> bool:
+    moments = whole.moments
+    if whole.absorbs or whole.tol or any(fold.shared != moments.shared for fold in folds):
+        return False
+    many = moments.size >= _FEWEST_RESPONSES and len(folds) <= _MOST_FOLDS
+    large = min(moments.depth, moments.predictors) >= FEWEST_FOR_GRAM
+    return large and (many or moments.depth <= moments.predictors)
 
 
 def _split(
@@ -88,19 +102,36 @@ def _split(
     return _Split(problem, pieces, sum(map(len, training)), column_scales(problem, scale))
 
 
-def _by_gram(split: _Split, penalty: float) -> _Decomposition | None:
-    """If the training rows' Gram matrix is well conditioned with the least penalty."""
-    gram, n = full_gram(split.pieces, split.scales), split.rows
-    if not 1e-100 < gram.diagonal()[:n].max() <= gram.diagonal().max() < 1e100:
+def _by_gram(split: _Split, penalty: float, wide: bool) -> _Decomposition | None:
+    """From the Gram matrix of the rows if they are ``wide``, and otherwise of the columns."""
+    n = split.rows
+    if wide:
+        gram = full_gram(split.pieces, split.scales)
+        if not gram.diagonal().max() < 1e100 or not (found := _eigen(gram[:n, :n], split, penalty)):
+            return None
+        squares, left = found
+        return _Decomposition(left, np.sqrt(squares), gram[n:, :n] @ left / squares)
+    with quietly():
+        rows = np.concatenate([piece[:, : len(split.scales)] for piece in split.pieces])
+        rows *= split.scales
+        gram = rows[:n].T @ rows[:n]
+    if not abs(rows).max() < 1e50 or not (found := _eigen(gram, split, penalty)):
         return None
-    squares, left = np.linalg.eigh(gram[:n, :n])
-    if (squares[-1] + penalty) / WORST_GRAM > squares[0] + penalty:
+    singular = np.sqrt(found[0])
+    coordinates = rows @ (found[1] / singular)
+    return _Decomposition(coordinates[:n], singular, coordinates[n:])
+
+
+def _eigen(gram: FloatArray, split: _Split, penalty: float) -> tuple[FloatArray, FloatArray] | None:
+    """Its values and vectors, if it is well conditioned with the penalty."""
+    if not gram.diagonal().max() > 1e-100:
         return None
-    if not squares[0] + penalty > _least_real(split) ** 2:
+    squares, vectors = np.linalg.eigh(gram)
+    least = max((squares[-1] + penalty) / WORST_GRAM, _least_real(split) ** 2)
+    if not squares[0] + penalty >= least:
         return None
     # The penalty swamps a square that is only rounding, which cancels from the predictions.
-    squares = np.maximum(squares, EPSILON * squares[-1])
-    return _Decomposition(left, np.sqrt(squares), gram[n:, :n] @ left / squares)
+    return np.maximum(squares, EPSILON * squares[-1]), vectors
 
 
 def _least_real(split: _Split) -> float:
@@ -128,8 +159,13 @@ def _by_triangle(split: _Split) -> _Decomposition | None:
 
 def _misses(split: _Split, found: _Decomposition, penalties: FloatArray) -> FloatArray:
     """Responses × penalties."""
-    outline, n = split.outline, split.rows
-    y = np.concatenate([piece[:, outline.moments.predictors :] for piece in split.pieces]).T
-    effects = y[:, :n] @ found.left * np.reshape(outline.total > 0, (-1, 1))
+    outline, first = split.outline, 0
+    *training, spread, gap = (piece[:, outline.moments.predictors :].T for piece in split.pieces)
+    effects = np.zeros((outline.moments.size, len(found.singular)))
+    for y in training:
+        effects += y @ found.left[first : first + y.shape[1]]
+        first += y.shape[1]
+    effects[np.atleast_1d(outline.total == 0)] = 0  # a constant's rounding
     filters = filters_of(found.singular, penalties)
-    return ridge_folds.misses(found.held, y[:, n:], effects, found.singular, filters)
+    held = np.hstack([spread, gap])
+    return ridge_folds.misses(found.held, held, effects, found.singular, filters)
