@@ -62,8 +62,8 @@ before = kilobytes("VmRSS")
 lmfast.{call}
 print((kilobytes("VmHWM") - before) * 1024 / X.nbytes)
 """
-# In copies of X: the coefficients, ten components, and matrices of rows × rows at 0.025 each.
-SMALL = 0.35
+# In copies of X: the coefficients or components, the folds' means, and matrices of rows × rows.
+SMALL = 0.5
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
