@@ -316,6 +316,40 @@ static void dots_and_add(int n) {
     }
 }
 
+static void cross_chosen(int n) {
+    int rows = 3 * n, strips = (int)lm_ceil_div(n, LM_ACROSS), *columns = lm_take(&arena, n, 4);
+    lm_panel a = {random_panel(rows * n, 1).data, rows, n};
+    lm_panel turned = random_panel(rows * LM_ACROSS, strips);
+    lm_panel out = random_panel(strips * LM_ACROSS, n), before = copy_of(out);
+    EACH (j, n) columns[j] = 5 * j % n;
+    lm_kernel->cross_chosen((lm_piece){a.data, rows}, columns, rows - 1, turned, n, out);
+    EACH (j, n) {
+        EACH (c, n) {
+            double sum = AT(before, c, j);
+            EACH (i, rows - 1)
+                sum +=
+                    AT(a, i, columns[j]) * AT(turned, i * LM_ACROSS + c % LM_ACROSS, c / LM_ACROSS);
+            CHECK(near(AT(out, c, j), sum));
+        }
+        CHECK(AT(out, strips * LM_ACROSS, j) == AT(before, strips * LM_ACROSS, j));
+    }
+}
+
+static void rotate_down(int n) {
+    lm_panel x = random_panel(n, n), expected = copy_of(x);
+    double *rotations = random_panel(2 * n, 1).data;
+    EACH (i, n - 1) {
+        double cosine = rotations[2 * i] = cos(i + 1), sine = rotations[2 * i + 1] = sin(i + 1);
+        EACH (j, n) {
+            double upper = AT(expected, i, j), lower = AT(expected, i + 1, j);
+            AT(expected, i, j) = cosine * upper + sine * lower;
+            AT(expected, i + 1, j) = cosine * lower - sine * upper;
+        }
+    }
+    lm_kernel->rotate_down(x, rotations, n - 1);
+    CHECK(agree(x, expected));
+}
+
 static const double SCALES[] = {1, 1e-200, 1e200};
 
 static void scaled_norm(int n) {
@@ -1222,6 +1256,8 @@ static void (*const TESTS[])(int size) = {
     dot,
     add_scaled,
     dots_and_add,
+    cross_chosen,
+    rotate_down,
     scaled_norm,
     make_reflection,
     reflect,

@@ -87,6 +87,9 @@ typedef struct {
 /* Columns that share each load of a vector. */
 enum { LM_ABREAST = 4 };
 
+/* Columns that lie side by side, where the lanes run across them. */
+enum { LM_ACROSS = 16 };
+
 /* In bytes. */
 enum { LM_LINE = 64 };
 
@@ -254,6 +257,10 @@ typedef struct {
     /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block (gemm).
      */
     void (*multiply)(lm_panel a, lm_panel b, int rows, bool add, lm_panel out);
+    /* out += b' a[:rows, columns], where b has `width` columns. Each column of `turned` holds
+     * LM_ACROSS of those, row after row, and out's rows are padded to a multiple of that. */
+    void (*cross_chosen)(lm_piece a, const int *columns, int rows, lm_panel turned, int width,
+                         lm_panel out);
 
     /* For matrices that are far out of cache. An entry's bits do not depend on its place in `out`.
      */
@@ -267,6 +274,9 @@ typedef struct {
                          const double *multiples, double *y, ptrdiff_t count);
     /* x, y = cosine x + sine y, cosine y - sine x (rot) */
     void (*rotate)(double *x, double *y, ptrdiff_t count, double cosine, double sine);
+    /* Rotates rows i and i + 1 of x, for each i from 0 to `count` in turn, by a cosine and a sine
+     * from `rotations` (lasr). */
+    void (*rotate_down)(lm_panel x, const double *rotations, int count);
     /* The Euclidean norm of values whose squares may overflow or underflow (nrm2). */
     double (*scaled_norm)(const double *x, ptrdiff_t count);
 

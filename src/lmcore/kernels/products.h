@@ -85,6 +85,40 @@ static void rotate(double *x, double *y, ptrdiff_t count, double cosine, double 
     store_first(y + i, cosine * b - sine * a, rest);
 }
 
+/* Each rotation waits for the one before it, so a tile is turned to give each column a lane. Past
+ * the panel's edge, its last column stands in, and is written again with the same values. */
+static void rotate_down(lm_panel x, const double *rotations, int count) {
+    for (int j = 0; j < x.columns; j += LANES) {
+        double *columns[LANES];
+        vec upper = {0}, tile[LANES];
+        UNROLL for (int l = 0; l < LANES; l++) {
+            columns[l] = lm_column(x, (int)lm_min(j + l, x.columns - 1));
+            upper[l] = columns[l][0];
+        }
+        for (int i = 0; i < count; i += LANES) {
+            int rows = (int)lm_min(LANES, count - i);
+            UNROLL for (int l = 0; l < LANES; l++) tile[l] =
+                rows == LANES ? load(columns[l] + i + 1) : load_first(columns[l] + i + 1, rows);
+            transpose(tile);
+            UNROLL for (int r = 0; r < LANES; r++) {
+                if (r >= rows) break;
+                double cosine = rotations[2 * (i + r)], sine = rotations[2 * (i + r) + 1];
+                vec lower = tile[r];
+                tile[r] = cosine * upper + sine * lower;
+                upper = cosine * lower - sine * upper;
+            }
+            transpose(tile);
+            UNROLL for (int l = 0; l < LANES; l++) {
+                if (rows == LANES)
+                    store(columns[l] + i, tile[l]);
+                else
+                    store_first(columns[l] + i, tile[l], rows);
+            }
+        }
+        UNROLL for (int l = 0; l < LANES; l++) columns[l][count] = upper[l];
+    }
+}
+
 static double scaled_norm(const double *x, ptrdiff_t count) {
     double squares = 0, largest = 0;
     mask bits = {0};

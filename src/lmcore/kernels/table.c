@@ -1,4 +1,5 @@
 /* Compiled once for each instruction set, with LM_TABLE and LM_NAME naming the result. */
+#include "chosen.h"
 #include "gemm.h"
 #include "levels.h"
 #include "members.h"
@@ -34,10 +35,12 @@ const lm_kernels LM_TABLE = {
     .centre = centre,
     .cross = cross,
     .multiply = multiply,
+    .cross_chosen = cross_chosen,
     .gemm = gemm,
     .dot = dot,
     .add_scaled = add_scaled,
     .rotate = rotate,
+    .rotate_down = rotate_down,
     .dots_and_add = dots_and_add,
     .scaled_norm = scaled_norm,
     .make_reflection = make_reflection,

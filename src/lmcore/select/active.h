@@ -20,7 +20,7 @@ void lm_sort_ranked(lm_ranked *items, int count);
 
 typedef struct {
     lm_arena arena;
-    int capacity, depth;
+    int capacity, most_active; /* the latter is the number of rows, unless there is a ridge */
     double y_length;
 
     /* Each column of the working set has a slot. The caller fills these. */

@@ -3,93 +3,115 @@
  * proves them optimal, or else shows which columns were missed; and it says which are likely to
  * enter next. So the matrix is read once for several penalties, and is never copied. */
 #include "active.h"
+#include "moments/blocked.h"
 #include "parallel.h"
 
 enum {
-    RUN = 12,     /* the most penalties between checks */
-    TILE = 32,    /* columns that are packed together */
-    GROUP = 128,  /* columns that join the working set together */
-    STRETCH = 512 /* rows of a product that stay in cache */
+    RUN = LM_ACROSS, /* the most penalties between checks */
+    TILE = 32,       /* columns that are packed together */
+    GROUP = 64,      /* columns that join the working set together */
+    TASK = 128       /* columns that one thread multiplies at a time */
 };
 /* A run's last penalty is at least this share of its first. */
 static const double RUN_SPAN = 0.58;
 /* A column joins the working set if its pull may come to this share of the penalty. */
-static const double LIKELY = 0.88;
+static const double LIKELY = 0.94;
 /* A pull that is wrong by this many times its rounding means that the solver has failed. */
 static const double FAILED = 256;
 
 typedef struct {
     lm_net *net;
-    int depth, all_rows; /* padded: the fitted rows; and with the held ones, which follow */
+    int depth, all_rows; /* the fitted rows; and with the held ones, which follow */
     lm_working_set set;
     int *slots;     /* of each column, or -1 */
     double *scores; /* each column's greatest likely pull, over the penalty */
     lm_ranked *joining;
-    int *listed;
+    int *every, *listed; /* 0, 1, 2 and so on; and scratch for a list of columns */
     double *y, *moments, noises[RUN];
-    lm_panel tile, group, products;
+    lm_panel tile, group, turned;
     lm_panel slopes, residuals, pulls; /* a column for each penalty of the run */
 } solver;
 
-/* Column j, scaled, in the first `rows` rows of the solver's layout. */
-static void pack(const solver *s, int j, int rows, double *out) {
+/* These columns, scaled, in the first `rows` rows of the solver's layout. */
+static void pack(const solver *s, const int *columns, int rows, lm_panel out) {
     const lm_net *net = s->net;
     int row = 0;
     for (int i = 0; i < (rows > s->depth ? net->pieces : net->fitted); i++) {
-        if (i == net->fitted) lm_zero(out + row, s->depth - row), row = s->depth;
         lm_piece piece = net->rows[i];
-        lm_copy(out + row, piece.data + (ptrdiff_t)j * piece.depth, piece.depth);
+        for (int c = 0; c < out.columns; c++)
+            lm_copy(lm_column(out, c) + row, piece.data + (ptrdiff_t)columns[c] * piece.depth,
+                    piece.depth);
         row += piece.depth;
     }
-    lm_zero(out + row, rows - row);
-    lm_kernel->rescale(out, rows, net->scales[j]);
+    for (int c = 0; c < out.columns; c++) {
+        lm_zero(lm_column(out, c) + row, lm_padded(row) - row);
+        lm_kernel->rescale(lm_column(out, c), (int)lm_padded(row), net->scales[columns[c]]);
+    }
 }
 
 typedef struct {
     const solver *solver;
-    const int *columns;
-    int count;
-    lm_panel right, out;
+    const int *columns, *places;
+    int count, width, height;
+    lm_panel out;
 } product;
 
-static lm_status multiply_tile(void *context, int64_t task, const lm_exec *self) {
+static lm_status multiply_some(void *context, int64_t task, const lm_exec *self) {
     const product *job = context;
-    int first = (int)task * TILE, depth = job->solver->depth;
-    lm_panel tile = {self->scratch, depth | LM_PAD, (int)lm_min(TILE, job->count - first)};
-    lm_panel out = lm_below(job->out, first);
-    for (int i = first; i < first + tile.columns; i++)
-        pack(job->solver, job->columns ? job->columns[i] : i, depth, lm_column(tile, i - first));
-    for (int c = 0; c < job->right.columns; c++) lm_zero(lm_column(out, c), tile.columns);
-    for (int row = 0; row < depth; row += STRETCH)
-        lm_kernel->cross(lm_below(tile, row), lm_below(job->right, row),
-                         (int)lm_min(STRETCH, depth - row), 1, out, (lm_ahead){0});
+    const lm_net *net = job->solver->net;
+    int first = (int)task * TASK;
+    const int *columns = job->columns + first;
+    lm_panel sums = {self->scratch, lm_ceil_div(job->width, LM_ACROSS) * LM_ACROSS,
+                     (int)lm_min(TASK, job->count - first)};
+    lm_zero(sums.data, sums.stride * sums.columns);
+    for (int i = 0, row = 0; row < job->height; row += net->rows[i++].depth) {
+        int rows = (int)lm_min(net->rows[i].depth, job->height - row);
+        lm_panel turned = lm_below(job->solver->turned, (int64_t)row * LM_ACROSS);
+        lm_kernel->cross_chosen(net->rows[i], columns, rows, turned, job->width, sums);
+    }
+    for (int c = 0; c < job->width; c++) {
+        double *to = lm_column(job->out, job->places[c]) + first;
+        for (int j = 0; j < sums.columns; j++)
+            to[j] = lm_column(sums, j)[c] * net->scales[columns[j]];
+    }
     return LM_OK;
 }
 
-/* out = a[:, columns]' right. NULL stands for the first `count` columns. */
-static lm_status multiply(const solver *s, const int *columns, int count, lm_panel right,
-                          lm_panel out, const lm_exec *exec) {
-    product job = {s, columns, count, right, out};
-    int64_t tasks = lm_ceil_div(count, TILE);
-    int workers = lm_workers(exec, tasks, (double)count * s->depth * (right.columns + RUN));
-    lm_scratch tile = {sizeof(double) * TILE * (size_t)(s->depth + LM_PAD), NULL};
-    lm_exec silent = *exec;
-    silent.nested = true;
-    return lm_run(&(lm_job){tasks, workers, &job, multiply_tile, NULL, tile}, &silent);
+/* out[:, places] = a[:, columns]' right, in the fitted rows. */
+static lm_status multiply(solver *s, const int *columns, int count, lm_panel right, lm_panel out,
+                          const int *places, const lm_exec *exec) {
+    int height = 0;
+    for (int c = 0; c < right.columns; c++)
+        height = lm_height(lm_column(right, c), s->depth, height);
+    for (int first = 0; first < right.columns; first += LM_ACROSS) {
+        double *to = lm_column(s->turned, first / LM_ACROSS);
+        for (int i = 0; i < height; i++) {
+            for (int c = first; c < first + LM_ACROSS; c++)
+                *to++ = c < right.columns ? lm_column(right, c)[i] : 0;
+        }
+    }
+    product job = {s, columns, places, count, right.columns, height, out};
+    int64_t tasks = lm_ceil_div(count, TASK);
+    int workers = lm_workers(exec, tasks, (double)count * height * (right.columns + RUN));
+    lm_scratch sums = {sizeof(double) * TASK * GROUP, NULL};
+    lm_exec quiet = lm_quiet(exec);
+    return lm_run(&(lm_job){tasks, workers, &job, multiply_some, NULL, sums}, &quiet);
 }
 
 /* out = y - a slopes, where `slopes` has a row for each slot. */
 static void find_residuals(solver *s, lm_panel slopes, lm_panel out) {
     double multiples[RUN * TILE];
+    int columns[TILE], padded = (int)lm_padded(s->all_rows);
     lm_panel tile = lm_columns(s->tile, 0, 0);
-    for (int c = 0; c < out.columns; c++) lm_copy(lm_column(out, c), s->y, s->all_rows);
+    for (int c = 0; c < out.columns; c++) lm_copy(lm_column(out, c), s->y, padded);
     for (int slot = 0, slots = s->set.gram.columns; slot < slots; slot++) {
         bool used = false;
         for (int c = 0; c < out.columns; c++)
             used |= (multiples[c * TILE + tile.columns] = -lm_column(slopes, c)[slot]) != 0;
-        if (used) pack(s, s->set.columns[slot], s->all_rows, lm_column(tile, tile.columns++));
+        if (used) columns[tile.columns++] = s->set.columns[slot];
         if (tile.columns < TILE && slot < slots - 1) continue;
-        lm_kernel->multiply(tile, (lm_panel){multiples, TILE, out.columns}, s->all_rows, true, out);
+        pack(s, columns, s->all_rows, tile);
+        lm_kernel->multiply(tile, (lm_panel){multiples, TILE, out.columns}, padded, true, out);
         tile.columns = 0;
     }
 }
@@ -98,19 +120,23 @@ static void find_residuals(solver *s, lm_panel slopes, lm_panel out) {
 static lm_status measure(solver *s, const int *slots, int count, const lm_exec *exec) {
     lm_working_set *set = &s->set;
     int size = set->gram.columns;
-    lm_panel group = lm_columns(s->group, 0, count), products = {s->products.data, size, count};
-    for (int c = 0; c < count; c++) pack(s, set->columns[slots[c]], s->depth, lm_column(group, c));
-    LM_TRY(multiply(s, set->columns, size, group, products, exec));
+    lm_panel group = lm_columns(s->group, 0, count);
+    for (int c = 0; c < count; c++) s->listed[c] = set->columns[slots[c]];
+    pack(s, s->listed, s->depth, group);
+    LM_TRY(multiply(s, set->columns, size, group, set->gram, slots, exec));
     for (int i = 0; i < size; i++) {
         for (int c = 0; c < count; c++)
-            lm_column(set->gram, i)[slots[c]] = lm_column(products, c)[i];
+            lm_column(set->gram, i)[slots[c]] = lm_column(set->gram, slots[c])[i];
     }
     for (int c = 0; c < count; c++) {
-        lm_copy(lm_column(set->gram, slots[c]), lm_column(products, c), size);
         set->moments[slots[c]] = s->moments[set->columns[slots[c]]];
         set->lengths[slots[c]] = s->net->lengths[set->columns[slots[c]]];
     }
     return LM_OK;
+}
+
+static bool is_idle(const solver *s, int slot) {
+    return s->set.signs[slot] == 0 && !(s->scores[s->set.columns[slot]] > LIKELY);
 }
 
 /* Admits the columns with the best scores. If `evict`, they take the slots of unlikely ones. */
@@ -122,15 +148,17 @@ static lm_status admit(solver *s, bool evict, const lm_exec *exec) {
             s->joining[count++] = (lm_ranked){(float)lm_lesser(s->scores[j], 1e30), j};
     }
     lm_sort_ranked(s->joining, count);
-    count = (int)lm_min(count, 2 * GROUP + set->root.columns / 2);
+    count = (int)lm_min(count, 4 * GROUP + set->root.columns / 2);
+    /* In order, since a group of a triangle's early columns has few rows that count. */
+    for (int c = 0; c < count; c++) s->joining[c].score = 0;
+    lm_sort_ranked(s->joining, count);
     int most = set->gram.columns + count;
-    if (most > set->capacity) LM_TRY(lm_reserve_slots(set, (int)lm_min(p, most + most / 2)));
+    for (int slot = 0; evict && slot < set->gram.columns; slot++) most -= is_idle(s, slot);
+    if (most > set->capacity) LM_TRY(lm_reserve_slots(set, (int)lm_min(p, most + most / 4)));
     for (int first = 0; first < count; first += GROUP) {
         int slots[GROUP], size = (int)lm_min(GROUP, count - first);
         for (int c = 0; c < size; c++) {
-            while (vacant < set->gram.columns &&
-                   (set->signs[vacant] != 0 || s->scores[set->columns[vacant]] > LIKELY))
-                vacant++;
+            while (vacant < set->gram.columns && !is_idle(s, vacant)) vacant++;
             if (vacant < set->gram.columns)
                 s->slots[set->columns[slots[c] = vacant]] = -1;
             else
@@ -149,7 +177,7 @@ static lm_status refine(solver *s, int step, const lm_exec *exec) {
     lm_panel residual = lm_columns(s->residuals, 0, 1);
     for (int i = 0; i < set->root.columns; i++) s->listed[i] = set->columns[set->active[i]];
     find_residuals(s, (lm_panel){set->slopes, 0, 1}, residual);
-    LM_TRY(multiply(s, s->listed, set->root.columns, residual, s->pulls, exec));
+    LM_TRY(multiply(s, s->listed, set->root.columns, residual, s->pulls, s->every, exec));
     lm_refine(set, s->net->l1[step], s->net->l2[step], s->pulls.data);
     return LM_OK;
 }
@@ -175,7 +203,7 @@ static lm_status solve_run(solver *s, int count, const lm_exec *exec) {
     }
     lm_panel residuals = lm_columns(s->residuals, 0, count);
     find_residuals(s, s->slopes, residuals);
-    return multiply(s, NULL, net->predictors, residuals, s->pulls, exec);
+    return multiply(s, s->every, net->predictors, residuals, s->pulls, s->every, exec);
 }
 
 /* Whether a column outside the working set should have entered, at the run's penalty c. */
@@ -232,9 +260,11 @@ static void score(solver *s, int first, int count) {
 static lm_status follow(solver *s, const lm_exec *exec) {
     lm_net *net = s->net;
     int p = net->predictors;
-    pack(s, p, s->all_rows, s->y);
+    for (int j = 0; j < p + RUN; j++) s->every[j] = j;
+    pack(s, &p, s->all_rows, (lm_panel){s->y, 0, 1});
     s->set.y_length = lm_norm(s->y, s->depth);
-    LM_TRY(multiply(s, NULL, p, (lm_panel){s->y, 0, 1}, (lm_panel){s->moments, p, 1}, exec));
+    LM_TRY(multiply(s, s->every, p, (lm_panel){s->y, 0, 1}, (lm_panel){s->moments, p, 1}, s->every,
+                    exec));
     for (int j = 0, last = run_from(net, 0) - 1; j < p; j++) {
         s->slots[j] = -1;
         s->scores[j] = fabs(s->moments[j]) / net->l1[last];
@@ -253,31 +283,27 @@ static lm_status follow(solver *s, const lm_exec *exec) {
     }
 }
 
-static lm_panel new_panel(lm_arena *arena, int rows, int columns) {
-    ptrdiff_t stride = lm_padded(rows) | LM_PAD;
-    return (lm_panel){lm_doubles(arena, stride * columns), stride, columns};
-}
-
 static lm_status solve(lm_net *net, const lm_exec *exec) {
     int p = net->predictors, rows[2] = {0, 0};
     for (int i = 0; i < net->pieces; i++) rows[i >= net->fitted] += net->rows[i].depth;
-    solver s = {.net = net, .depth = (int)lm_padded(rows[0]), .set.depth = rows[0]};
-    s.all_rows = s.depth + (int)lm_padded(rows[1]);
+    solver s = {.net = net, .depth = rows[0], .all_rows = rows[0] + rows[1]};
+    s.set.most_active = net->steps > 0 && net->l2[0] > 0 ? p : rows[0];
     lm_arena arena = {0};
     s.slots = lm_take(&arena, p, sizeof(int));
+    s.every = lm_take(&arena, p + RUN, sizeof(int));
     s.listed = lm_take(&arena, p, sizeof(int));
     s.joining = lm_take(&arena, p, sizeof(lm_ranked));
     s.scores = lm_doubles(&arena, p);
     s.moments = lm_doubles(&arena, p);
-    s.y = lm_doubles(&arena, s.all_rows);
-    s.tile = new_panel(&arena, s.all_rows, TILE);
-    s.group = new_panel(&arena, s.depth, (int)lm_min(p, GROUP));
-    s.products = new_panel(&arena, p, (int)lm_min(p, GROUP));
-    s.slopes = new_panel(&arena, p, RUN);
-    s.residuals = new_panel(&arena, s.all_rows, RUN);
-    s.pulls = new_panel(&arena, p, RUN);
+    s.y = lm_doubles(&arena, lm_padded(s.all_rows));
+    s.tile = lm_panel_new(&arena, s.all_rows, TILE);
+    s.group = lm_panel_new(&arena, s.depth, (int)lm_min(p, GROUP));
+    s.turned = lm_panel_new(&arena, s.depth * LM_ACROSS, GROUP / LM_ACROSS);
+    s.slopes = lm_panel_new(&arena, p, RUN);
+    s.residuals = lm_panel_new(&arena, s.all_rows, RUN);
+    s.pulls = lm_panel_new(&arena, p, RUN);
     /* Enough for most paths. Memory that is never touched costs nothing. */
-    int capacity = (int)lm_min(p, lm_min(2 * (int64_t)rows[0], 2048) + 4 * GROUP);
+    int capacity = (int)lm_min(p, lm_min(rows[0], 2048) + 12 * GROUP);
     lm_status status = arena.failed ? LM_NO_MEMORY : lm_reserve_slots(&s.set, capacity);
     net->solved = 0;
     if (status == LM_OK && net->steps > 0) status = follow(&s, exec);

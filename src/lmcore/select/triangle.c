@@ -15,33 +15,28 @@ void lm_forward_substitute(lm_panel root, lm_panel x) {
     }
 }
 
-/* Applies rotation i, of rows i and i + 1, for i from `first` to `end`. Each waits for the one
- * before it, so several columns go together. */
-static inline void rotate_down(lm_panel x, const double *rotations, int first, int end) {
-    for (int i = first; i < end; i++) {
-        double cosine = rotations[2 * i], sine = rotations[2 * i + 1];
-        for (int c = 0; c < x.columns; c++) {
-            double *pair = lm_column(x, c) + i, upper = pair[0], lower = pair[1];
-            pair[0] = cosine * upper + sine * lower;
-            pair[1] = cosine * lower - sine * upper;
-        }
-    }
+/* Applies rotation i, of rows i and i + 1, for i from `first` to `end`. */
+static void rotate_down(lm_panel x, const double *rotations, int first, int end) {
+    if (first < end) lm_kernel->rotate_down(lm_below(x, first), rotations + 2 * first, end - first);
 }
 
 void lm_delete_column(lm_panel root, int column, double *effects, double *rotations) {
-    enum { TOGETHER = 6 };
     int last = root.columns - 1;
-    for (int first = column; first < last; first += TOGETHER) {
-        int end = (int)lm_min(first + TOGETHER, last);
+    for (int first = column; first < last; first += LM_PAD) {
+        int end = (int)lm_min(first + LM_PAD, last);
         for (int j = first; j < end; j++)
             lm_copy(lm_column(root, j), lm_column(root, j + 1), j + 2);
         rotate_down(lm_columns(root, first, end - first), rotations, column, first);
-        for (int j = first; j < end; j++) {
-            rotate_down(lm_columns(root, j, 1), rotations, first, j);
-            double *pair = lm_column(root, j) + j, length = hypot(pair[0], pair[1]);
-            rotations[2 * j] = pair[0] / length;
-            rotations[2 * j + 1] = pair[1] / length;
-            pair[0] = length;
+        for (int i = first; i < end; i++) {
+            double *pair = lm_column(root, i) + i, length = lm_norm(pair, 2);
+            double cosine = pair[0] / length, sine = pair[1] / length;
+            rotations[2 * i] = cosine;
+            rotations[2 * i + 1] = sine;
+            for (int j = i; j < end; j++, pair += root.stride) {
+                double upper = pair[0], lower = pair[1];
+                pair[0] = cosine * upper + sine * lower;
+                pair[1] = cosine * lower - sine * upper;
+            }
         }
     }
     rotate_down((lm_panel){effects, 0, 1}, rotations, column, last);
