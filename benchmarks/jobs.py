@@ -28,7 +28,14 @@ import statsmodels.formula.api as smf
 from ikpls.fast_cross_validation.numpy import PLS as FastCrossValidation
 from ikpls.numpy import PLS
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LassoCV, OrthogonalMatchingPursuit, Ridge, RidgeCV, lars_path
+from sklearn.linear_model import (
+    LassoCV,
+    OrthogonalMatchingPursuit,
+    Ridge,
+    RidgeCV,
+    enet_path,
+    lars_path,
+)
 from sklearn.model_selection import PredefinedSplit
 
 import lmfast
@@ -104,6 +111,24 @@ def lstsq(X, y):
     """The coefficients, with the intercept first, and the RSS."""
     coef, (rss,), _, _ = np.linalg.lstsq(ones_and(X), y, rcond=None)
     return coef, rss
+
+
+def in_r(package, call, X, y, rounds=1, **output):
+    """The best time of ``fit <- call`` on x and y, and one named output."""
+    ((name, code),) = output.items()
+    script = f"""d <- matrix(readBin("data", "double", {X.size + len(y)}), {len(y)}, byrow = TRUE)
+    x <- d[, -ncol(d)]; y <- d[, ncol(d)]; suppressMessages(library({package}))
+    invisible(local({{x <- x[, 1:3]; {call}}}))  # which loads the rest of its code
+    took <- Inf
+    for (i in 1:{rounds}) took <- min(took, system.time(fit <- {call})[["elapsed"]])
+    write(format(c(took, {code}), digits = 15), "")"""
+    with tempfile.TemporaryDirectory() as folder:
+        np.column_stack([X, y]).tofile(f"{folder}/data")
+        printed = subprocess.run(
+            ["Rscript", "-e", script], cwd=folder, capture_output=True, text=True, check=True
+        ).stdout
+    seconds, *values = map(float, printed.split())
+    return Timed({name: values}, seconds)
 
 
 def shape(n, p):
@@ -579,6 +604,59 @@ def many_ridges():
     return {"lmfast": ours, "RidgeCV": theirs}
 
 
+NET_SHAPES = [(500, 20_000, 0), (1000, 5000, 0), (1000, 5000, 0.9), (5000, 2000, 0)]
+
+
+def net_problem(n, p, correlation, l1_ratio):
+    """The data; 100 penalties; and glmnet's arguments. glmnet's ridge penalty is the others' only
+    if y has a variance of 1."""
+    X, y, Z = ridge_problem(n, p, correlation)
+    y = y / y.std()
+    largest = abs((y - y.mean()) @ Z).max() / n / l1_ratio
+    arguments = f"x, y, alpha = {l1_ratio}, lambda = {largest} * 0.01^(0:99 / 99)"
+    return X, y, largest * np.geomspace(1, 0.01, 100), arguments
+
+
+def net_shape(n, p, correlation):
+    return shape(n, p) + ", correlated" * (correlation > 0)
+
+
+@job(
+    *(
+        (f"{name}, 100 penalties, {net_shape(*size)}", {"glmnet": 2, "enet_path": 2}, ratio, *size)
+        for name, ratio in (("lasso", 1), ("elastic net", 0.5))
+        for size in NET_SHAPES
+    )
+)
+def net(l1_ratio, n, p, correlation):
+    X, y, penalties, arguments = net_problem(n, p, correlation, l1_ratio)
+    Z, centred = np.asfortranarray((X - X.mean(axis=0)) / X.std(axis=0)), y - y.mean()
+
+    def ours():
+        path = lmfast.elastic_net(X, y, l1_ratio=l1_ratio, penalties=penalties)
+        return {"coef": path.coef, "r2": path.r2}
+
+    def theirs():
+        slopes = enet_path(Z, centred, l1_ratio=l1_ratio, alphas=penalties, copy_X=False)[1]
+        return {"r2": lambda: 1 - ((centred[:, None] - Z @ slopes) ** 2).mean(axis=0)}
+
+    return {
+        "lmfast": ours,
+        "glmnet": lambda: in_r("glmnet", f"glmnet({arguments})", X, y, 2, r2="fit$dev.ratio"),
+        "enet_path": theirs,
+    }
+
+
+@job(*((f"lasso, 10-fold, {net_shape(*size)}", {"cv.glmnet": 4}, *size) for size in NET_SHAPES))
+def wide_lasso_folds(n, p, correlation):
+    X, y, penalties, arguments = net_problem(n, p, correlation, 1)
+    folds, call = np.arange(n) % 10, f"cv.glmnet({arguments}, foldid = rep_len(1:10, {n}))"
+    return {
+        "lmfast": lambda: {"cv_mse": lmfast.lasso(X, y, penalties=penalties, cv=folds).cv_mse},
+        "cv.glmnet": lambda: in_r("glmnet", call, X, y, cv_mse="fit$cvm"),
+    }
+
+
 def subset_problem(p, correlation=0.0, noise=5.0, signal=1.0, n=1000):
     rng = np.random.default_rng([SEED, p])
     X = rng.standard_normal((n, p))
@@ -588,18 +666,8 @@ def subset_problem(p, correlation=0.0, noise=5.0, signal=1.0, n=1000):
 
 
 def leaps(X, y, method):
-    script = f"""d <- matrix(readBin("data", "double", {X.size + len(y)}), {len(y)}, byrow = TRUE)
-    x <- d[, -ncol(d)]; y <- d[, ncol(d)]; invisible(loadNamespace("leaps"))
-    took <- system.time(fit <- leaps::regsubsets(
-        x, y, nvmax = ncol(x), method = "{method}", really.big = TRUE))
-    write(format(c(took[["elapsed"]], fit$ress[, 1]), digits = 15), "")"""
-    with tempfile.TemporaryDirectory() as folder:
-        np.column_stack([X, y]).tofile(f"{folder}/data")
-        output = subprocess.run(
-            ["Rscript", "-e", script], cwd=folder, capture_output=True, text=True, check=True
-        ).stdout
-    seconds, *rss = map(float, output.split())
-    return Timed({"rss": rss}, seconds)
+    call = f'regsubsets(x, y, nvmax = ncol(x), method = "{method}", really.big = TRUE)'
+    return in_r("leaps", call, X, y, rss="fit$ress[, 1]")
 
 
 @job(
