@@ -12,7 +12,8 @@ from crossing.sample import Sample
 
 SEARCHES = ("stepwise", "best_subsets")
 LEAST_SQUARES_PATHS = ("cp_sweep", *SEARCHES)
-PATHS = (*LEAST_SQUARES_PATHS, "pcr", "pls", "ridge", "lasso")
+SPARSE_PATHS = ("lasso", "elastic_net")
+PATHS = (*LEAST_SQUARES_PATHS, "pcr", "pls", "ridge", *SPARSE_PATHS)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from crossing import forms, routes
-from crossing.case import PATHS, SEARCHES, Case
+from crossing.case import PATHS, SEARCHES, SPARSE_PATHS, Case
 from crossing.forms import Form
 from crossing.sample import Factor, Sample
 
 # Each function, and its share of the seeds.
 FUNCTIONS = {"ols": 10, "accumulate": 2, "rolling": 3, "screen": 2, "estimator_mse": 1}
 FUNCTIONS |= {"cp_sweep": 4, "stepwise": 3, "best_subsets": 3}
-FUNCTIONS |= {"pcr": 1.5, "pls": 1.5, "ridge": 2, "lasso": 2}
+FUNCTIONS |= {"pcr": 1.5, "pls": 1.5, "ridge": 2, "lasso": 1.5, "elastic_net": 1.5}
 COVARIANCES = ("HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 DTYPES = {"float64": 14, "float32": 3, "float16": 1, "int8": 1, "uint16": 1, "int64": 1}
 SCORED_RULES = ("cp", "aic", "bic", "gcv", "adj_r2")
@@ -277,7 +277,7 @@ def _skeleton(dice, function, size, form):
     spelling = "terms" if others else "columns"
     if form.library != "arrays" and dice.chance(0.7 if others else 0.25):
         spelling = "formula"
-    elif function in ("screen", "lasso") and not dice.chance(10 * _SLIP):
+    elif function in ("screen", *SPARSE_PATHS) and not dice.chance(10 * _SLIP):
         spelling = "columns"
     dtype = dice.pick(DTYPES)
     if dtype == "float16" and form.library != "arrays":
@@ -475,7 +475,9 @@ def _screen_options(dice, sample):
 def _path_options(dice, function, sample):
     _, names, terms = sample.design
     options = dice.some({"sigma2": 1.3}, 0.15)
-    if function in ("ridge", "lasso"):
+    if function == "elastic_net":
+        options |= dice.some({"l1_ratio": dice.pick([0.02, 0.3, 0.9, 1])}, 0.7)
+    if function in ("ridge", *SPARSE_PATHS):
         penalties = [0.03, 30, 2, 0] if function == "ridge" else [0.02, 3, 0.3, 0.1]
         if function == "ridge" and len(names) >= routes.RIDGE_GRAM:
             return options | {"penalties": penalties[:3]} | dice.some({"scale": False}, 0.2)

@@ -3,7 +3,7 @@
 import itertools
 
 from crossing import draw, forms, routes
-from crossing.case import PATHS, SEARCHES
+from crossing.case import PATHS, SEARCHES, SPARSE_PATHS
 from crossing.checks import CHECKS
 from crossing.invariants import INVARIANTS
 from crossing.reference.fit import Fit
@@ -92,8 +92,9 @@ OF_CASES = set().union(
     {"ridge of responses", "pcr of responses", "pls of responses", "pls with joint"},
     {"components of few rows"},
     _crossed("{} with {}", SEARCHES, ["force", "max_size"]),
-    _crossed("{} with {}", ["pcr", "pls", "ridge", "lasso"], ["scale"]),
-    _crossed("{} with penalties", ["ridge", "lasso"]),
+    _crossed("{} with {}", ["pcr", "pls", "ridge", *SPARSE_PATHS], ["scale"]),
+    _crossed("{} with penalties", ["ridge", *SPARSE_PATHS]),
+    {"elastic_net with l1_ratio"},
     _crossed("best_subsets with {}", ["keep", "best_by", "min_size"]),
     _crossed("rolling with {}", ["window", "span", "min_obs", "by", "responses"]),
     _crossed("screen with {}", ["missing_value", "responses"]),
@@ -132,6 +133,6 @@ EVERYTHING = OF_CASES.union(
     {"moderated"},
     _crossed("status {}", ["ok", "exact", "aliased", "saturated", "empty"]),
     _crossed("anova {}{}", [1, 2, 3], ["", " with interactions"]),
-    _crossed("{}Regressor", ["OLS", "Subset", "PCR", "PLS", "Ridge", "Lasso"]),
+    _crossed("{}Regressor", ["OLS", "Subset", "PCR", "PLS", "Ridge", "Lasso", "ElasticNet"]),
     _crossed("refusal: {}", REFUSALS),
 )

@@ -117,7 +117,9 @@ def units_do_not_matter(trial):
         name: values * (1 if name in sample.factors else 2.0 ** trial.dice.between(-100, 100))
         for name, values in sample.variables.items()
     }
-    y_unit = 1.0 if options.keys() & {"sigma2", "penalties"} else 2.0 ** trial.dice.between(-80, 80)
+    # The elastic net's two penalties have different powers of y's units.
+    is_bound = options.keys() & {"sigma2", "penalties"} or trial.case.function == "elastic_net"
+    y_unit = 1.0 if is_bound else 2.0 ** trial.dice.between(-80, 80)
     other = trial.case.with_sample(variables=variables, Y=sample.Y * y_unit, dtype="float64")
     _same_members(trial, other.run(), _IN_UNITS_OF_X, y_unit)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossing.case import PATHS, SEARCHES
+from crossing.case import PATHS, SEARCHES, SPARSE_PATHS
 from crossing.reference import absorbed, crossval
 from crossing.reference.fit import Fit
 
@@ -50,7 +50,7 @@ def _refits_for_each_row_of_a_chunk(case):
 
 def _has_idle_terms(case):
     passed = case.sample.spelling == "terms" and case.form.delivery != "statistics"
-    return passed and case.function in ("screen", "lasso")
+    return passed and case.function in ("screen", *SPARSE_PATHS)
 
 
 def _batches(case):

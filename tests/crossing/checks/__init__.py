@@ -34,6 +34,7 @@ CHECKS = {
     "best_subsets": [*_COMMON, *_PATH],
     "ridge": [*_COMMON, *_PATH, paths.penalties],
     "lasso": [*_COMMON, *_PATH, paths.penalties],
+    "elastic_net": [*_COMMON, *_PATH, paths.penalties],
     "pcr": [*_COMMON, *_PATH, paths.components, calibration.distances],
     "pls": [*_COMMON, *_PATH, paths.components, calibration.distances],
     "ols": [*_COMMON, *_FIT, fits.diagnostics, fits.nested_fits, others.sklearn_estimator],

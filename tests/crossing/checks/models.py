@@ -23,7 +23,7 @@ def components_of(trial, rows):
     return getattr(methods, trial.case.function)(rows, **given(trial, "scale", "max_size"))
 
 
-def models_on(trial, member, rows, lasso_coef=None):
+def models_on(trial, member, rows, sparse_coef=None):
     """The models of any of a member's rows, and a factor for their tolerance: one for all, or one
     for each."""
     function, terms = trial.case.function, trial.case.sample.design.terms
@@ -39,20 +39,25 @@ def models_on(trial, member, rows, lasso_coef=None):
             whole = member.rows if trial.case.options.get("cv") == "loo" else None
             options = given(trial, "scale") | {"scaled_by": whole}
             return methods.ridge(rows, member.own(trial.result.penalty), **options), 1
-        case "lasso":
-            return _certified_lasso(trial, rows, lasso_coef)
+        case "lasso" | "elastic_net":
+            return _certified_net(trial, rows, sparse_coef)
     search = Search(rows, terms, **given(trial, "force", "max_size", "sigma2"))
     options = given(trial, "direction", "rule", "keep", "best_by", "min_size")
     return getattr(search, function)(**options), 1
 
 
-def _certified_lasso(trial, rows, coef):
-    """The reference has no solver for the lasso. It proves lmfast's answer optimal, or fails."""
-    options = {"penalties": trial.result.penalty, **given(trial, "scale")}
+def net_options(trial):
+    default = 1 if trial.case.function == "lasso" else 0.5
+    return {"l1_ratio": default} | given(trial, "l1_ratio", "scale")
+
+
+def _certified_net(trial, rows, coef):
+    """The reference has no solver of its own. It proves lmfast's answer optimal, or fails."""
+    penalties, solve = trial.result.penalty, getattr(lmfast, trial.case.function)
     if coef is None:
-        data = {"weights": rows.w, "intercept": rows.intercept}
-        coef = lmfast.lasso(rows.predictors, rows.y, **data, **options).coef
-    models, unique = methods.lasso(rows, proposed=coef, **options)
+        data = {"weights": rows.w, "intercept": rows.intercept} | given(trial, "l1_ratio", "scale")
+        coef = solve(rows.predictors, rows.y, penalties=penalties, **data).coef
+    models, unique = methods.elastic_net(rows, penalties, coef, **net_options(trial))
     return models, np.where(unique, 1, np.inf)
 
 

@@ -150,7 +150,8 @@ def sklearn_estimator(trial):
         return
     rows, coef = member.rows, result.coef
     options = {k: v for k, v in options.items() if k not in ("missing", "cv", "seed")}
-    name = {"ridge": "Ridge", "lasso": "Lasso"}.get(case.function, case.function.upper())
+    names = {"ridge": "Ridge", "lasso": "Lasso", "elastic_net": "ElasticNet"}
+    name = names.get(case.function, case.function.upper())
     if case.function in SEARCHES:
         name, options["search"] = "Subset", options.pop("direction", "best")
     if case.function != "ols":

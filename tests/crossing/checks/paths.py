@@ -4,9 +4,9 @@ import numpy as np
 
 import lmfast
 from crossing.agreement import agree
-from crossing.case import LEAST_SQUARES_PATHS
+from crossing.case import LEAST_SQUARES_PATHS, SPARSE_PATHS
 from crossing.checks.member import from_plain_rows
-from crossing.checks.models import FAINTEST, components_of, given, models_of, models_on
+from crossing.checks.models import FAINTEST, components_of, given, models_of, models_on, net_options
 from crossing.reference import Borderline, crossval, methods
 from crossing.reference.fit import Fit
 from crossing.reference.path import RULES, choices, is_nested, statistics
@@ -39,7 +39,7 @@ def path_statistics(trial):
         scales["step_pvalue"] = 1 / np.fmax(1 - expected["step_pvalue"], 1e-6)
         for name, value in expected.items():
             member.has(path, scales.get(name, 0), **{name: value})
-        if case.function in (*LEAST_SQUARES_PATHS, "lasso"):
+        if case.function in (*LEAST_SQUARES_PATHS, *SPARSE_PATHS):
             used = [_used(model, case.sample.fits_intercept) for model in models]
             names = [tuple(t.name for t in terms if set(t.columns) & set(some)) for some in used]
             assert list(path.terms) == names, f"The terms are {path.terms}, not {names}."
@@ -63,15 +63,17 @@ def penalties(trial):
         if trial.case.batch is None or member.own(path.size).any():
             member.agree("the range of penalties", grid[[0, -1]], ends)
         agree("whether the penalties fall", np.diff(grid) < 0, [True] * 99)
+    elif trial.case.function == "elastic_net":
+        member.agree("penalty", path.penalty, methods.net_grid(member.rows, **net_options(trial)))
     else:  # every knot: from nothing to the penalty 0, and straight in between
         assert (path.size[0], path.penalty[-1]) == (0, 0)
         halfway = ((values[1:] + values[:-1]) / 2 for values in (path.penalty, path.coef))
-        methods.lasso(member.rows, *halfway, **scale)
+        methods.elastic_net(member.rows, *halfway, **net_options(trial))
 
 
 def cross_validation(trial):
     case, path = trial.case, trial.result
-    by_rank = case.function in ("ridge", "lasso") or "best_by" in case.options
+    by_rank = case.function in ("ridge", *SPARSE_PATHS) or "best_by" in case.options
     nested = case.function in ("cp_sweep", "stepwise") and case.options.get("direction") != "both"
     match = crossval.by_position if by_rank else crossval.by_size
     for member in trial.fitted:

@@ -184,7 +184,17 @@ def ridge_range(rows, scale=True):
     return np.array([1e3, 1e-3]) * (singular[[0, -1]] ** 2 if len(singular) else 1)
 
 
-def lasso(rows, penalties, proposed, scale=True):
+def net_grid(rows, l1_ratio, scale=True):
+    """The default penalties of the elastic net."""
+    problem = Standardised(rows, scale)
+    pull = abs(problem.y @ problem.Z).max(initial=0)
+    if pull <= ROUNDING * norm(problem.Z) * norm(rows.weighted(rows.y)):
+        raise Borderline("no column has a pull")
+    is_wide = rows.n - rows.fixed_df <= problem.Z.shape[1]
+    return pull / rows.w.sum() / l1_ratio * np.geomspace(1, 1e-2 if is_wide else 1e-3, 100)
+
+
+def elastic_net(rows, penalties, proposed, l1_ratio, scale=True):
     """The models with the proposed coefficients, once those are shown to be optimal; and whether
     each is the only optimum."""
     problem, models, unique = Standardised(rows, scale), [], []
@@ -192,11 +202,15 @@ def lasso(rows, penalties, proposed, scale=True):
     for penalty, coef in zip(penalties, proposed, strict=True):
         slopes = coef[rows.intercept :]
         b = np.where(slopes != 0, slopes / problem.scales, 0)
-        pull = (problem.y - Z @ b) @ Z / total
+        l1, l2 = penalty * l1_ratio, penalty * (1 - l1_ratio)
+        pull = (problem.y - Z @ b) @ Z / total - l2 * b
         slack = 1e-9 * norm(Z, axis=0) * (norm(problem.y) + norm(Z * b)) / total + 1e-14
-        excess = np.where(b != 0, abs(pull - penalty * np.sign(b)), abs(pull) - penalty)
-        assert (excess <= slack).all(), f"The lasso is not optimal at {penalty}: {excess}."
-        models.append(problem.model(b, np.count_nonzero(b), np.count_nonzero(b), penalty=penalty))
-        active = (abs(pull) >= penalty - 100 * slack) & (problem.scales > 0)
-        unique.append(Span(Z[:, active]).rank == active.sum())
+        excess = np.where(b != 0, abs(pull - l1 * np.sign(b)), abs(pull) - l1)
+        assert (excess <= slack).all(), f"The slopes are not optimal at {penalty}: {excess}."
+        size = np.count_nonzero(b)
+        squares = np.linalg.svd(Z[:, b != 0], compute_uv=False) ** 2 if l2 else np.ones(size)
+        shares = squares / (squares + total * l2)
+        models.append(problem.model(b, size, shares.sum(), shares @ shares, penalty))
+        active = (abs(pull) >= l1 - 100 * slack) & (problem.scales > 0)
+        unique.append(l2 > 0 or Span(Z[:, active]).rank == active.sum())
     return models, np.array(unique)
