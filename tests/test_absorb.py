@@ -488,6 +488,7 @@ PATHS = {
     lmfast.pls: {},
     lmfast.ridge: {"penalties": [300, 3]},
     lmfast.lasso: {"penalties": [2, 0.1]},
+    lmfast.elastic_net: {"penalties": [2, 0.1], "l1_ratio": 0.3},
 }
 
 
@@ -512,7 +513,7 @@ def test_a_sweep_is_the_end_of_the_dummies_sweep(frame):
     close(path.step_pvalue[1:], whole.step_pvalue[3:])
 
 
-@pytest.mark.parametrize("method", ["ridge", "lasso"])
+@pytest.mark.parametrize("method", ["ridge", "lasso", "elastic_net"])
 def test_an_estimators_error_is_that_on_what_is_left(frame, panel, method):
     truth = {"slopes": [1, 0, 2], "sigma2": 4, "method": method, "penalties": [30, 0.1]}
     data = frame.drop(columns="y").astype({"firm": str})

@@ -1,12 +1,15 @@
 """The lasso and the elastic net at given penalties."""
 
+import _thread
 import pickle
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from sklearn.linear_model import ElasticNet
 
 import lmfast
+from lmfast.core import runtime
 from lmfast.methods import lasso
 
 
@@ -44,6 +47,25 @@ def worst_condition(X, y, path, l1_ratio):
 def test_every_penalty_is_optimal(kind, shape, l1_ratio):
     X, y = draw(*shape, kind)
     assert worst_condition(X, y, lmfast.elastic_net(X, y, l1_ratio=l1_ratio), l1_ratio) < 1e-11
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.1])
+@pytest.mark.parametrize("shape", [(250, 1500), (700, 300)])
+@pytest.mark.parametrize("kind", ["independent", "ties"])
+def test_hundreds_of_active_columns(kind, shape, l1_ratio, monkeypatch):
+    X, y = draw(*shape, kind)
+    monkeypatch.delattr(lasso, "_Homotopy")
+    path = lmfast.elastic_net(X, y, l1_ratio=l1_ratio)
+    assert path.size.max() > 150
+    assert worst_condition(X, y, path, l1_ratio) < 1e-11
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e300])
+def test_columns_at_the_ends_of_the_range(unit):
+    X, y = draw(30, 60)
+    plain, extreme = (lmfast.elastic_net(X * u, y, cv=3) for u in (1, unit))
+    np.testing.assert_allclose(extreme.coef[:, 1:] * unit, plain.coef[:, 1:], atol=1e-10)
+    np.testing.assert_allclose(extreme.cv_mse, plain.cv_mse)
 
 
 @pytest.mark.parametrize("kind", ["independent", "correlated", "ties"])
@@ -135,6 +157,42 @@ def test_it_works_as_the_other_paths_do(tmp_path):
         assert np.array_equal(twin.select().predict(X), path.select().predict(X))
     np.testing.assert_allclose(lmfast.elastic_net(lmfast.accumulate(X, y)).coef, path.coef)
     assert not lmfast.elastic_net(X, np.full(60, 0.1)).size.any()
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (30, 90)])
+def test_its_plots_show_its_numbers(shape):
+    X, y = draw(*shape)
+    path = lmfast.elastic_net(X, y, cv=3, sigma2=1)
+    shown = {"cp": path.cp, "cv": path.cv_mse, "bias_variance": path.variance}
+    for kind, values in (shown | {"coef": path.coef[:, 1] * X[:, 0].std()}).items():
+        ax = path.plot(kind, Figure().subplots())
+        drawn = [line.get_ydata() for line in ax.lines]
+        drawn += [points.get_offsets()[:, 1] for points in ax.collections]
+        assert "Elastic net" in ax.get_title() + ax.get_title("left")
+        assert any(
+            len(some) == len(values) and np.allclose(np.sort(some), np.sort(values))
+            for some in drawn
+        ), kind
+
+
+@pytest.mark.parametrize("stage", ["fit", "folds", "df"])
+def test_a_long_call_shows_progress_and_answers_ctrl_c(stage, monkeypatch):
+    """The user presses it on seeing this stage's bar."""
+    labels = {
+        "fit": "fitting the penalties",
+        "folds": "cross-validating",
+        "df": "degrees of freedom",
+    }
+
+    def show(self, done, total=0):
+        if labels[stage] in self._label and 0 < done < total:
+            _thread.interrupt_main()
+
+    X, y = draw(*{"fit": (400, 4000), "folds": (40, 9000), "df": (40, 20)}[stage])
+    options = {"fit": {"l1_ratio": 1e-3}, "folds": {"cv": 10, "threads": 2}, "df": {}}[stage]
+    monkeypatch.setattr(runtime.Progress, "show", show)
+    with pytest.raises(KeyboardInterrupt):
+        _ = lmfast.elastic_net(X, y, **options).df
 
 
 def test_its_risk_is_that_of_the_lasso_at_a_ratio_of_one():

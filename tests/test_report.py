@@ -69,7 +69,15 @@ def test_names_stay_text_in_plots(data, kind):
 
 
 @pytest.mark.parametrize(
-    "method", [lmfast.cp_sweep, lmfast.pls, lmfast.ridge, lmfast.lasso, lmfast.best_subsets]
+    "method",
+    [
+        lmfast.cp_sweep,
+        lmfast.pls,
+        lmfast.ridge,
+        lmfast.lasso,
+        lmfast.elastic_net,
+        lmfast.best_subsets,
+    ],
 )
 def test_plots_show_the_path_and_the_choice(data, method):
     path = method(*data, cv=4)

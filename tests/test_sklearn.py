@@ -40,6 +40,7 @@ def test_they_give_the_models_of_the_functions(rng):
         "PLS": lmfast.pls,
         "Ridge": lmfast.ridge,
         "Lasso": lmfast.lasso,
+        "ElasticNet": lmfast.elastic_net,
         "Subset": lmfast.best_subsets,
     }
     for name, method in pairs.items():
