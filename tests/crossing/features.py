@@ -9,6 +9,8 @@ from crossing.invariants import INVARIANTS
 from crossing.reference.fit import Fit
 from crossing.refusals import REFUSALS
 
+_ESTIMATED = ("ols", "pcr", "pls", "ridge", *SPARSE_PATHS)
+
 
 def of(case):
     """What a case covers if it is answered."""
@@ -26,8 +28,9 @@ def of(case):
     }
     yield from (f"{name} from {form.delivery}" for name, holds in asked.items() if holds)
     is_plain = not (case.batch or sample.absorbed or asked["cov"]) and sample.spelling == "columns"
-    if function == "ols" and is_plain and Fit(case.rows()).status == "ok":
-        yield "ols as its estimator calls it"
+    is_plain &= function in _ESTIMATED and "df_method" not in case.options
+    if is_plain and Fit(case.rows()).status == "ok":
+        yield f"{function} as its estimator calls it"
     if sample.absorbed:
         company = function, form.delivery, case.batch or "one", *sample.sides, *case.options
         yield from (f"absorbed with {name}" for name in company)
@@ -117,7 +120,7 @@ OF_CASES = set().union(
     _crossed("absorbed with {} errors", ["classical", *draw.COVARIANCES]),
     _crossed("ols with {}", ["clusters 2", "clusters 3", "times"]),
     _crossed("{} from {}", ["ways", "times"], ["memory", "function", "lazy", "dask"]),
-    {"ols as its estimator calls it"},
+    _crossed("{} as its estimator calls it", _ESTIMATED),
     _crossed("absorbed keys {}", forms.KEYS),
     _crossed("absorbed by a formula from {}", ["memory", "lazy", "dask"]),
     _crossed("y apart in {}", [*draw.FUNCTIONS, *forms.DELIVERIES, "responses", "pairs"]),
