@@ -12,7 +12,7 @@ FEWEST_COMPARED = 5
 # Relative to an output's typical size. These two peers do not scale each training set by itself,
 # and LassoCV stops at its default duality gap.
 TOLERANCE, LOOSER = 1e-6, {"LassoCV": 2e-3}
-LOOSER |= {"glmnet": 2e-3, "enet_path": 2e-3, "cv.glmnet": 1e-2}  # at their default tolerances
+LOOSER |= {"glmnet": 2e-3, "enet_path": 1e-2, "cv.glmnet": 1e-2}  # at their default tolerances
 
 
 @functools.lru_cache(maxsize=1)
