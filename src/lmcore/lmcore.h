@@ -500,6 +500,10 @@ lm_status lm_scan_pairs(const lm_scan *scan, lm_survivors *out, const lm_exec *e
 
 /* ---- Paths ---- */
 
+/* The Euclidean norm of each of a root's columns, at any scale. */
+lm_status lm_column_lengths(const double *a, int rows, int columns, double *lengths,
+                            const lm_exec *exec);
+
 /* The least-squares problem |a diag(scales) b - y|. A column whose scale is 0 is left out. */
 typedef struct {
     int depth, predictors;

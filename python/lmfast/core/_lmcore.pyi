@@ -140,6 +140,7 @@ def scan_pairs(
     with_constants: bool,
     pairs: AnyArray,
 ) -> tuple[int, int, int]: ...
+def column_lengths(columns: FloatArray, lengths: FloatArray, threads: int | None) -> None: ...
 def pls(
     columns: FloatArray,
     scales: FloatArray,

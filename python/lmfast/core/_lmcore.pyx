@@ -507,6 +507,17 @@ def scan_pairs(rows, int columns, roundoff, basis, double least, c_bool with_con
     return out.count, out.columns, out.varying
 
 
+def column_lengths(columns, lengths, threads):
+    cdef int count = len(columns), rows = columns.shape[1]
+    cdef const double *a = doubles(columns, <double>count * rows)
+    cdef double *out = doubles_out(lengths, count)
+    cdef Call call = plain_call("measuring columns", threads, columns.size)
+    cdef lm_status status
+    with nogil:
+        status = lm_column_lengths(a, rows, count, out, &call.exec)
+    call.finish(status)
+
+
 def pls(columns, scales, y, weights, scores, loadings, rotations, effects, residuals, counts, threads):
     cdef int64_t responses = len(counts)
     need(0 < responses == len(y), "each response needs a count")

@@ -260,6 +260,7 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_envelope_factorise(lm_envelope *, const lm_exec *)
     lm_status lm_envelope_solve(const lm_envelope *, double *, int, const lm_exec *)
     void lm_envelope_free(lm_envelope *)
+    lm_status lm_column_lengths(const double *, int, int, double *, const lm_exec *)
     lm_status lm_pls(const lm_scaled *, int64_t, const lm_components *, int64_t *, const lm_exec *)
     lm_status lm_leading_svd(const lm_scaled *, const lm_triplets *, c_bool *, const lm_exec *)
     lm_status lm_elastic_nets(lm_net *, int, const lm_exec *)

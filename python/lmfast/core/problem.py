@@ -17,6 +17,7 @@ from lmfast.core.numerics import (
     IntArray,
     PerMember,
     along,
+    doubles,
     integers,
     norm,
     pick,
@@ -187,7 +188,11 @@ class Problem:
     @lazy
     def lengths(self) -> FloatArray:
         """The norm of each column of the root."""
-        lengths: FloatArray = norm(self.moments.root, axis=-2)
+        root = self.moments.root
+        if self.moments.members is not None:
+            return doubles(norm(root, axis=-2))
+        lengths = np.empty(self.moments.columns)
+        _lmcore.column_lengths(doubles(root.T), lengths, self.threads)
         return lengths
 
     def rounding_of(self, moments: Moments, lengths: FloatArray) -> FloatArray:

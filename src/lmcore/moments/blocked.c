@@ -26,3 +26,19 @@ lm_status lm_each_column(int columns, int64_t rows, void (*visit)(void *context,
     lm_exec quiet = lm_quiet(exec);
     return lm_run(&(lm_job){tasks, workers, &job, visit_run, NULL, {0}}, &quiet);
 }
+
+typedef struct {
+    lm_panel a;
+    double *lengths;
+} measuring;
+
+static void measure_column(void *context, int j) {
+    const measuring *job = context;
+    job->lengths[j] = lm_norm(lm_column(job->a, j), job->a.stride);
+}
+
+lm_status lm_column_lengths(const double *a, int rows, int columns, double *lengths,
+                            const lm_exec *exec) {
+    measuring job = {{(double *)a, rows, columns}, lengths};
+    return lm_each_column(columns, rows, measure_column, &job, exec);
+}
