@@ -63,6 +63,7 @@ def use_everything():
     lmfast.cp_sweep(X, y, by=g, cv=3)
     lmfast.ridge(X, y, cv="loo")
     lmfast.pls(X, y, cv=3, intercept=False)
+    lmfast.pcr(*regression(rng, 140, 130), max_size=2)
     lmfast.lasso(X, y)
     lmfast.elastic_net(X, y)
     lmfast.screen(X, Y[:, 4:], max_pvalue=0.01)
