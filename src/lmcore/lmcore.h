@@ -589,6 +589,10 @@ typedef enum { LM_FORWARD, LM_BACKWARD, LM_BOTH } lm_direction;
 lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
                       int64_t *moves, int *count, const lm_exec *exec);
 
+/* A good subset of each size up to max_size, by local search: a flag per term in `models`, and
+ * about its rss / tss in `rss`. That is infinite, and the flags are not set, if none was met. */
+lm_status lm_exchange(const lm_choice *choice, uint8_t *models, double *rss, const lm_exec *exec);
+
 typedef struct {
     int keep;
     int min_size;         /* in columns; smaller subsets are not searched */

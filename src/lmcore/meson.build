@@ -39,7 +39,7 @@ library = static_library(
   'select/choice.c', 'select/incumbents.c', 'select/lasso.c', 'select/nodes.c',
   'select/pls.c', 'select/search.c', 'select/stepwise.c', 'select/outlook.c',
   'select/bidiagonal.c', 'select/leading.c',
-  'select/relaxation.c', 'select/sparse.c',
+  'select/relaxation.c', 'select/sparse.c', 'select/exchange.c',
   c_args: common_flags,
   link_with: kernels,
   dependencies: system,

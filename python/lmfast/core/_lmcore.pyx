@@ -620,6 +620,17 @@ def stepwise(choice, direction, double seconds, moves):
     return count
 
 
+def exchange(choice, models, rss):
+    cdef lm_choice described = choice_of(choice)
+    cdef uint8_t *flags = flags_out(models, (described.max_size + 1.0) * described.terms)
+    cdef double *shares = doubles_out(rss, described.max_size + 1)
+    cdef Call call = plain_call("exchanging terms", 1, 0)
+    cdef lm_status status
+    with nogil:
+        status = lm_exchange(&described, flags, shares, &call.exec)
+    call.finish(status)
+
+
 def best_subsets(
     choice, int keep, int min_size, double seconds, seeds, models, fits, bounds, threads
 ):

@@ -28,6 +28,28 @@ bool lm_term_needs(const lm_choice *choice, int t, int parent) {
     return false;
 }
 
+bool lm_may_add(const lm_choice *choice, const uint8_t *in, int t) {
+    for (int64_t i = choice->parent_starts[t]; i < choice->parent_starts[t + 1]; i++) {
+        if (!in[choice->parents[i]]) return false;
+    }
+    return !in[t];
+}
+
+bool lm_may_drop(const lm_choice *choice, const uint8_t *in, int t) {
+    if (!in[t] || choice->forced[t]) return false;
+    bool any_needs = choice->parent_starts[choice->terms] > 0;
+    for (int other = 0; any_needs && other < choice->terms; other++) {
+        if (in[other] && lm_term_needs(choice, other, t)) return false;
+    }
+    return true;
+}
+
+int lm_widest_term(const lm_choice *choice) {
+    int widest = 0;
+    for (int t = 0; t < choice->terms; t++) widest = (int)lm_max(widest, lm_term_width(choice, t));
+    return widest;
+}
+
 lm_fitter lm_fitter_new(lm_arena *arena, const lm_scaled_choice *scaled, int most) {
     int depth = scaled->depth;
     return (lm_fitter){lm_qr_new(arena, depth, most),

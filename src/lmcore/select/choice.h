@@ -31,6 +31,12 @@ static inline double lm_sure_length(const lm_problem *problem, lm_lengths x) {
 /* Whether term t cannot go without `parent`. */
 bool lm_term_needs(const lm_choice *choice, int t, int parent);
 
+/* Whether term t may enter, or leave, the subset that `in` flags. Its size is not considered. */
+bool lm_may_add(const lm_choice *choice, const uint8_t *in, int t);
+bool lm_may_drop(const lm_choice *choice, const uint8_t *in, int t);
+
+int lm_widest_term(const lm_choice *choice);
+
 typedef struct {
     lm_qr qr;
     lm_panel work;

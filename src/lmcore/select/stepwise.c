@@ -136,20 +136,8 @@ static bool beats(double score, double other) {
 }
 
 static bool may_add(const search *s, int t) {
-    const lm_choice *choice = s->choice;
-    if (s->in[t] || s->size + lm_term_width(choice, t) > choice->max_size) return false;
-    for (int64_t i = choice->parent_starts[t]; i < choice->parent_starts[t + 1]; i++) {
-        if (!s->in[choice->parents[i]]) return false;
-    }
-    return true;
-}
-
-static bool may_drop(const search *s, int t) {
-    bool nested = s->choice->parent_starts[s->choice->terms] > 0;
-    for (int i = 0; nested && i < s->count; i++) {
-        if (lm_term_needs(s->choice, s->order[i], t)) return false;
-    }
-    return !s->choice->forced[t];
+    return s->size + lm_term_width(s->choice, t) <= s->choice->max_size &&
+           lm_may_add(s->choice, s->in, t);
 }
 
 static bool has_rows_to_spare(const search *s) {
@@ -236,12 +224,12 @@ static lm_status best_removal(search *s, move *best) {
     *best = (move){.term = -1};
     rss_of(s, &s->qr, response(s)); /* for qr.noise */
     for (int place = s->count - 1; place >= 0; place--) {
-        if (s->ranks[place + 1] > s->ranks[place] || !may_drop(s, s->order[place])) continue;
+        if (s->ranks[place + 1] > s->ranks[place] || !lm_may_drop(s->choice, s->in, s->order[place])) continue;
         *best = try_dropping(s, place);
         return LM_OK;
     }
     for (int place = s->count - 1; place >= 0; place--) {
-        if (!may_drop(s, s->order[place])) continue;
+        if (!lm_may_drop(s->choice, s->in, s->order[place])) continue;
         if (s->qr.rank < s->size) LM_TRY(lm_check(s->exec));
         move made = try_dropping(s, place);
         /* A term that the others span is as good as aliased, though they come after it. */
@@ -308,8 +296,7 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double se
                       int64_t *moves, int *count, const lm_exec *exec) {
     double deadline = lm_now() + seconds;
     lm_arena arena = {0};
-    int p = choice->problem.predictors, depth = choice->problem.batch.depth, widest = 0;
-    for (int t = 0; t < choice->terms; t++) widest = (int)lm_max(widest, lm_term_width(choice, t));
+    int p = choice->problem.predictors, depth = choice->problem.batch.depth;
     bool forward = direction == LM_FORWARD;
     search s = {.choice = choice, .exec = exec, .p = p, .depth = depth};
     s.moments = lm_moments_at(choice->problem.batch.data, p + 1, depth);
@@ -319,7 +306,7 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double se
     s.places = lm_take_zeroed(&arena, choice->terms, sizeof(int));
     s.qr = lm_qr_new(&arena, depth, forward ? choice->max_size : p);
     s.spare_qr = lm_qr_new(&arena, depth, forward ? 0 : p);
-    s.spare = (lm_panel){NULL, depth, 1 + (forward ? widest : p)};
+    s.spare = (lm_panel){NULL, depth, 1 + (forward ? lm_widest_term(choice) : p)};
     s.spare.data = lm_doubles(&arena, (int64_t)depth * s.spare.columns);
     lm_outlook outlook;
     bool few_enter = PREDICTORS_PER_STEP * lm_min(choice->max_size, depth) <= p;
