@@ -69,6 +69,7 @@ def use_everything():
     lmfast.screen(X, Y[:, 4:], max_pvalue=0.01)
     lmfast.ols(X, y, absorb=[np.arange(1, 61) // 2, g])
     lmfast.ols("y ~ C(g, Sum)", data={"y": np.tile(y, 100), "g": np.arange(6000) % 60})
+    lmfast.best_subsets(*regression(rng, 60, 25), max_size=2).select()
     terms = {"a": [0], "b": [1], "a:b": [2]}
     lmfast.stepwise(X, y, direction="both", terms=terms)
     lmfast.best_subsets(X, y, best_by="cp", terms=terms)

@@ -122,7 +122,8 @@ def test_every_path_is_consistent_and_free_of_units(rng, method, intercept):
     path, rescaled = method(X, y, intercept=intercept), method(X * units, y, intercept=intercept)
     close(rescaled.rss, path.rss)
     close(rescaled.coef[:, intercept:] * units, path.coef[:, intercept:])
-    close(path.variance + path.bias2, path.sigma2 * path.cp)
+    close(path.variance + path.bias2, path.sigma2 * path.search_cp)
+    close(rescaled.search_df, path.search_df)
     close([np.sum((y - model.predict(X)) ** 2) for model in path], path.rss)
     close(method(lmfast.accumulate(X, y), intercept=intercept).coef, path.coef)
 
@@ -144,7 +145,8 @@ def test_compare(rng):
     X, y = regression(rng, 60, 6)
     paths = {"short": lmfast.cp_sweep(X[:, :3], y), "ridge": lmfast.ridge(X, y, cv=5)}
     table, sigma2 = lmfast.compare(paths), lmfast.ols(X, y).sigma2
-    assert list(table) == ["method", "size", "df", "rss", "cp", "variance", "bias2", "cv_mse"]
+    names = "method size df rss cp search_df search_cp variance bias2 cv_mse"
+    assert list(table) == names.split()
     close(
         table["cp"], [lmfast.cp_sweep(X[:, :3], y, sigma2=sigma2).cp.min(), paths["ridge"].cp.min()]
     )

@@ -385,7 +385,8 @@ class ElasticNetRegressor(_PenalisedRegressor):
 
 
 class SubsetRegressor(SelectorMixin, _PathRegressor):
-    """Least squares on the subset that ``rule`` chooses. It is a feature selector too.
+    """Least squares on the subset that ``rule`` chooses, by default ``"search_cp"``. It is a
+    feature selector too.
 
     ``search`` is ``"best"``, for ``lmfast.best_subsets``, or a direction of ``lmfast.stepwise``.
     ``"auto"`` is the exact search where that is sure to be quick, which is for up to 40 columns of
@@ -415,7 +416,7 @@ class SubsetRegressor(SelectorMixin, _PathRegressor):
     def _path(self, X: Data, y: Data, **options: Any) -> lmfast.ModelPath:
         check_choice("search", self.search, ("auto", "best", "forward", "backward", "both"))
         options |= {"max_size": self.max_size, "force": self.force}
-        rule = self.rule if self.rule in ("aic", "bic", "gcv", "adj_r2") else "cp"
+        rule = self.rule if self.rule in ("aic", "bic", "gcv", "adj_r2") else None
         if self.search != "best":
             direction = "forward" if self.search == "auto" else self.search
             path = lmfast.stepwise(X, y, direction=direction, rule=rule, **options)
@@ -423,12 +424,9 @@ class SubsetRegressor(SelectorMixin, _PathRegressor):
             if self.search != "auto" or not quick or self.rule == "f<1":
                 return path
         # One search for the best overall is far quicker than one for each size.
-        if (
-            options["cv"] is None
-            and len(X) > 2 * X.shape[1] + 2
-            and self.rule in (None, "cp", "aic", "bic")
-        ):
-            options["best_by"] = rule
+        is_tall = len(X) > 2 * X.shape[1] + 2
+        if options["cv"] is None and is_tall and self.rule in ("cp", "aic", "bic"):
+            options["best_by"] = self.rule
         return lmfast.best_subsets(X, y, time_limit=self.time_limit, **options)
 
     def _get_support_mask(self) -> BoolArray:

@@ -90,6 +90,14 @@ class Problem:
         """The same columns and options, for other rows."""
         return Problem(centred, self.roundoff, self.intercept, self.tol, self.threads)
 
+    def with_moments(self, moments: Moments) -> "Problem":
+        """The same design, with the response that is in these, which stand for ``self.ruled``.
+        Without an intercept only the columns' scaling looks at the centred moments, so they
+        stay."""
+        if self.intercept or self.absorbs:
+            return self.on(moments)
+        return Problem(self.centred, self.roundoff, False, self.tol, self.threads, moments)
+
     def subset(self, columns: Sequence[int] | IntArray) -> "Problem":
         picks = integers(columns)
         if np.array_equal(picks, np.arange(self.centred.predictors)):

@@ -33,7 +33,7 @@ class PathOptions(DataOptions, total=False):
         cv: A number of folds, each row's fold label (or the name of their column), or ``"loo"``.
             Centring, scaling and the search itself are redone on each training set, but for
             ridge's scaling under ``"loo"``.
-        seed: For dealing the rows into folds. Default: 0.
+        seed: For dealing the rows into folds, ``search_df`` and ``select_and_test``. Default: 0.
     """
 
     sigma2: float | None
@@ -98,7 +98,8 @@ def _make_path(
         noise_from,
         errors,
         Reading.of(options),
-        None if cv is None else _validation(recipe, source, cv, count, seed),
+        recipes.Procedure.of(recipe, seed),
+        None if cv is None else _validation(source, cv, count),
     )
     if sigma2_at is not None:
         _ = path.sigma2  # a size that the path lacks is reported now
@@ -115,17 +116,14 @@ def _check_members(function: str, moments: Moments, keys: Keys) -> None:
         )
 
 
-def _validation(
-    recipe: recipes.Recipe, source: Source, cv: Data, count: int | None, seed: int
-) -> Validation:
+def _validation(source: Source, cv: Data, count: int | None) -> Validation:
     if "cv" not in source.request.labels:
-        return Validation.of(recipe, count or "loo", seed, None)
+        return Validation(count or "loo")
     if isinstance(cv, str):
-        return Validation.of(recipe, "labels", seed, cv)
-    found = (
-        source.chunk.labels if isinstance(source, InMemory) and not source.chunk.groups else None
-    )
-    return Validation.of(recipe, "labels", seed, found and found.codes)
+        return Validation("labels", cv)
+    if isinstance(source, InMemory) and not source.chunk.groups and source.chunk.labels:
+        return Validation.of_codes(source.chunk.labels.codes)
+    return Validation("labels")
 
 
 def _warn_of_repeats(sweep: Sweep, design: Design) -> None:
@@ -306,12 +304,13 @@ def stepwise(
     direction: Literal["forward", "backward", "both"] = "forward",
     force: Iterable[str | int] = (),
     max_size: int | None = None,
-    rule: Rule = "cp",
+    rule: Rule | None = None,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
     """Stepwise selection. A term enters whole, and an interaction only with its main effects.
 
-    After a search, Cp and p-values are optimistic. Use ``cv`` to see the real error.
+    After a search, ``cp`` and p-values are optimistic. ``search_cp`` and ``select_and_test`` are
+    not.
 
     Args:
         X: The predictors, a formula, an iterable of chunks, or statistics.
@@ -321,6 +320,7 @@ def stepwise(
         force: Terms that are in every model, by name or by their columns.
         max_size: The most columns in a model, forced ones included.
         rule: What ``select`` uses, and how terms of different sizes are compared at each step.
+            Default: ``"search_cp"``, whose steps go by Cp; or both ways, ``"cp"``.
         **options: See ``PathOptions``.
     """
     return _make_path("stepwise", recipes.Stepwise(direction, force, max_size, rule), X, y, options)
@@ -341,7 +341,8 @@ def best_subsets(
     """The subsets of least RSS at each size, found exactly by branch and bound.
 
     A term enters whole, and an interaction only with its main effects. Ties go to the earlier
-    terms. After a search, Cp and p-values are optimistic. Use ``cv`` to see the real error.
+    terms. After a search, ``cp`` and p-values are optimistic. ``search_cp``, which ``select`` uses
+    by default, and ``select_and_test`` are not.
 
     Args:
         X: The predictors, a formula, an iterable of chunks, or statistics.

@@ -52,9 +52,7 @@ class _Truth:
         moments.data[:COUNTS] = problem.moments.data[:COUNTS]
         moments.high[:p] = problem.ruled.high[:p]
         moments.root[:rank, :p], moments.root[:, p] = self.matrix, np.append(effects, residual)
-        # Without an intercept, only the scaling of the columns looks at the centred moments.
-        source = moments if problem.intercept or problem.absorbs else problem.centred
-        return Problem(source, problem.roundoff, problem.intercept, 0, problem.threads, moments)
+        return problem.with_moments(moments)
 
     def replicates(self, count: int, seed: int) -> Iterator[Problem]:
         random, sigma, df = (

@@ -6,7 +6,7 @@ Cross-validation keeps only the sums of its errors, so the folds are fitted agai
 import functools
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from lmfast.core.runtime import Progress, check_memory
 from lmfast.data.cells import bounds_of
 from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows
-from lmfast.methods import recipes, ridge_complement
+from lmfast.methods import ridge_complement
 from lmfast.methods.crossval import Method, training_sets
 from lmfast.methods.models import Held, Models, Smoother
 from lmfast.methods.ridge import Ridge
@@ -33,32 +33,17 @@ from lmfast.sources.reduction import moments_of
 
 # Under this, 1 - leverage has too few digits left to divide by.
 _LEAST_ROOM = 1e-4
-_PLAIN = bool, int, float, str, list, np.ndarray, np.generic, type(None)
 
 
 class Validation(NamedTuple):
-    """What it takes to cross-validate a path again, in plain values."""
+    """What it takes to deal a path's folds again, beside its seed."""
 
-    recipe: str  # the name of its class
-    settings: dict[str, Any]
     folds: int | str  # their number, "loo" or "labels"
-    seed: int
-    labels: str | AnyArray | None  # the name of their column, or a code for each row
+    labels: str | AnyArray | None = None  # the name of their column, or a code for each row
 
     @classmethod
-    def of(
-        cls, recipe: recipes.Recipe, folds: int | str, seed: int, labels: str | IntArray | None
-    ) -> "Validation":
-        kept = {name: value for name, value in vars(recipe).items() if isinstance(value, _PLAIN)}
-        if isinstance(labels, np.ndarray):
-            labels = labels.astype(np.min_scalar_type(-1 - labels.max(initial=0)))
-        return cls(type(recipe).__name__, kept, folds, seed, labels)
-
-    def fresh_recipe(self) -> recipes.Recipe:
-        """It has no time limit."""
-        recipe: recipes.Recipe = getattr(recipes, self.recipe)()
-        vars(recipe).update(self.settings)
-        return recipe
+    def of_codes(cls, codes: IntArray) -> "Validation":
+        return cls("labels", codes.astype(np.min_scalar_type(-1 - codes.max(initial=0))))
 
 
 class HeldOut:

@@ -131,6 +131,11 @@ class Models:
         return np.flatnonzero(np.atleast_2d(self.slopes_at(index)).any(axis=0))
 
     @property
+    def searched(self) -> bool:
+        """Whether they are least-squares fits of columns that were picked by looking at y."""
+        return self.picks_columns and not self.fixed_order and self.penalty is None
+
+    @property
     def own_size(self) -> IntArray:
         """Each member's, of which ``size`` is the largest."""
         return self.size

@@ -1,9 +1,10 @@
 """Each method with its arguments checked, ready to run on all the rows, a fold or a simulation."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from lmfast.methods.separate import Separate, each_member
 from lmfast.methods.spectrum import Directions
 
 _SCORED = ("cp", "aic", "bic", "gcv", "adj_r2")
+_PLAIN = bool, int, float, str, list, np.ndarray, np.generic, type(None)
 
 
 class Recipe:
@@ -47,6 +49,29 @@ class Recipe:
     def expect(self, runs: int) -> None:
         """Says how many times ``make`` is going to be called."""
 
+    def stand_in(self) -> Self:
+        """One that finds the same models, or nearly, and is never slow."""
+        return self
+
+
+class Procedure(NamedTuple):
+    """What it takes to make a path again, in plain values."""
+
+    recipe: str  # the name of its class
+    settings: dict[str, Any]
+    seed: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, seed: int) -> "Procedure":
+        kept = {name: value for name, value in vars(recipe).items() if isinstance(value, _PLAIN)}
+        return cls(type(recipe).__name__, kept, seed)
+
+    def fresh_recipe(self) -> Recipe:
+        """It has no time limit."""
+        recipe: Recipe = globals()[self.recipe]()
+        vars(recipe).update(self.settings)
+        return recipe
+
 
 @dataclasses.dataclass
 class Bound:
@@ -60,6 +85,14 @@ class Bound:
     def __call__(self, problem: Problem, like: Models | None) -> Models:
         make = self.recipe.make if problem.moments.members is None else self.recipe.make_each
         return make(problem, self, like)
+
+    def at_noise(self, inflation: float) -> "Bound":
+        """For data whose noise has so many times the variance."""
+        sigma2, sigma2_at = self.noise_from
+        return dataclasses.replace(self, noise_from=(sigma2 and inflation * sigma2, sigma2_at))
+
+    def quickly(self) -> "Bound":
+        return dataclasses.replace(self, recipe=self.recipe.stand_in())
 
 
 def _read_size(max_size: int | None) -> int | None:
@@ -187,6 +220,7 @@ class _Search(Recipe):
         """With models competing by ``rule``. If that cannot be trusted but is not ``needed``, they
         compete by their residual mean squares."""
         choice = Choice(problem, bound.design, self.force, self.max_size)
+        rule = "cp" if rule == "search_cp" else rule  # the charge is the same for every candidate
         sigma2, sigma2_at = bound.noise_from
         noise = None
         if needed and sigma2_at is not None:
@@ -215,10 +249,12 @@ class Stepwise(_Search):
         direction: str = "forward",
         force: Iterable[str | int] = (),
         max_size: int | None = None,
-        rule: Rule = "cp",
+        rule: Rule | None = None,
     ) -> None:
         super().__init__(force, max_size)
         check_choice("direction", direction, ("forward", "backward", "both"))
+        if rule is None:
+            rule = "cp" if direction == "both" else "search_cp"
         check_choice("rule", rule, _SCORED if direction == "both" else get_args(Rule))
         self.direction, self.rule = direction, rule
 
@@ -244,6 +280,7 @@ class Stepwise(_Search):
 
 class BestSubsets(_Search):
     stopped = False
+    proves = True
 
     def __init__(
         self,
@@ -260,7 +297,8 @@ class BestSubsets(_Search):
             raise ValueError(f"min_size is {min_size}, but max_size is {max_size}. Lower min_size.")
         if best_by is not None:
             check_choice("best_by", best_by, ("cp", "aic", "bic"))
-        self.keep, self.best_by, self.rule = check_count("keep", keep, 1), best_by, best_by or "cp"
+        self.keep, self.best_by = check_count("keep", keep, 1), best_by
+        self.rule = best_by or "search_cp"
         unlimited = time_limit in (None, math.inf)
         self.budget = subsets.Budget(
             math.inf if unlimited else check_number("time_limit", time_limit, zero=True)
@@ -269,9 +307,14 @@ class BestSubsets(_Search):
     def expect(self, runs: int) -> None:
         self.budget.searches = runs
 
+    def stand_in(self) -> Self:
+        quick = copy.copy(self)
+        quick.keep, quick.proves = 1, False
+        return quick
+
     def of_size(self, problem: Problem, design: Design, size: int) -> Models:
         up_to_size = BestSubsets(size, force=self.force)
-        up_to_size.budget = self.budget
+        up_to_size.budget, up_to_size.proves = self.budget, self.proves
         self.budget.searches += 1
         models = Bound(up_to_size, design, (None, None))(problem, None)
         self.stopped |= up_to_size.stopped
@@ -280,7 +323,10 @@ class BestSubsets(_Search):
     def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
         overall = self.best_by is not None
         choice, noise = self.choice(problem, bound, self.rule, overall, like)
-        models = subsets.search(problem, choice, self.min_size, self.keep, overall, self.budget)
+        if self.proves or subsets.is_small(choice):
+            models = subsets.search(problem, choice, self.min_size, self.keep, overall, self.budget)
+        else:
+            models = subsets.exchange(problem, choice, self.min_size, overall)
         if like is not None and self.budget.for_steps() < 0:
             raise ValueError(
                 "time_limit is for the whole call, and is too short even for stepwise selection in "

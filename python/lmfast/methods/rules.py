@@ -2,7 +2,9 @@
 
 from typing import Literal, TypeAlias
 
-Rule: TypeAlias = Literal["cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1"]
+Rule: TypeAlias = Literal[
+    "cp", "search_cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1"
+]
 
 
 def untrusted(rule: str) -> ValueError:

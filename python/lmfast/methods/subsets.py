@@ -15,6 +15,8 @@ from lmfast.methods.models import Held, Models, Sweep, free_directions
 
 # A search that is stopped falls back on stepwise selection, which may overrun by this many seconds.
 _GRACE = 1.0
+# With no more columns, an exact search takes a millisecond or so, whatever the data.
+_MOST_IN_SMALL = 24
 
 
 class Budget:
@@ -95,12 +97,35 @@ def step(problem: Problem, choice: Choice, direction: str) -> Models:
     if direction != "both":
         entering = moves if direction == "forward" else moves[::-1]
         return _nested(problem, choice, entering, f"{direction.capitalize()} selection")
-    flags = _visited(choice, moves)
-    fits = np.empty((len(flags), 2 + len(choice.order)))
-    _lmcore.fit_subsets(choice, flags, fits)
-    walk = Subsets(problem, choice, flags, fits, "Stepwise selection, both ways")
+    walk = _fitted(problem, choice, _visited(choice, moves), "Stepwise selection, both ways")
     walk.ends_in_choice = True
     return walk
+
+
+def _fitted(problem: Problem, choice: Choice, flags: BoolArray, title: str) -> Subsets:
+    fits = np.empty((len(flags), 2 + len(choice.order)))
+    _lmcore.fit_subsets(choice, flags, fits)
+    return Subsets(problem, choice, flags, fits, title)
+
+
+def is_small(choice: Choice) -> bool:
+    return len(choice.order) <= _MOST_IN_SMALL
+
+
+def exchange(problem: Problem, choice: Choice, min_size: int, overall: bool) -> Models:
+    """As ``search`` with ``keep=1``, by local search: most are the best, but none is proved so."""
+    flags = np.empty((choice.max_size + 1, len(choice.forced)), bool)
+    rss = np.empty(len(flags))
+    _lmcore.exchange(choice, flags, rss)
+    sizes = np.flatnonzero(rss < np.inf)
+    sizes = sizes[sizes >= min(min_size, sizes[-1])]
+    if overall:
+        assert choice.gain is not None
+        assert choice.cost is not None
+        sizes = sizes[[np.argmin(choice.gain[sizes] * rss[sizes] + choice.cost[sizes])]]
+    models = _fitted(problem, choice, flags[sizes], "Best subsets")
+    models.by_rank = overall
+    return models
 
 
 def search(

@@ -16,7 +16,7 @@ ROWS_AT_EACH_END = 10
 _DIGITS = 4
 # Statistics without units, whose small digits mean nothing.
 _DECIMALS = dict.fromkeys(
-    ["tvalue", "fvalue", "step_fvalue", "cp", "aic", "bic"], 2
+    ["tvalue", "fvalue", "step_fvalue", "cp", "search_df", "search_cp", "aic", "bic"], 2
 ) | dict.fromkeys(["r2", "adj_r2", "corr_y", "leverage", "cooks_d", "dffits"], 4)
 
 

@@ -12,7 +12,6 @@ from lmfast.methods.components import Components
 from lmfast.methods.distances import Laws, measure
 from lmfast.methods.held_out import HeldOut, Validation
 from lmfast.methods.joint import JointPls
-from lmfast.methods.recipes import Bound
 from lmfast.report.table import Table
 from lmfast.results.base import stacked
 from lmfast.results.path_statistics import PathStatistics
@@ -44,7 +43,7 @@ def _validation_of(path: PathStatistics) -> Validation:
         raise ValueError(
             "held_out takes one group at a time. Pass its rows to models.get(key).held_out."
         )
-    if path._validation.settings.get("stopped"):
+    if path._procedure is not None and path._procedure.settings.get("stopped"):
         raise ValueError(
             "time_limit stopped this search, so its folds cannot be repeated. Raise the limit."
         )
@@ -116,12 +115,12 @@ def _together(
     if not chosen.any() or np.isnan(path.cv_rmse).all():
         return values
     places, is_loo = np.flatnonzero(rows.counts()), plan.folds == "loo"
-    method = Bound(plan.fresh_recipe(), path._stats._design, path._noise_from, is_loo)
+    method = path._method(is_loo)
     refits = HeldOut(method, path._models, index, rows.take(places).but(drop=False))
     if is_loo:
         values[..., places] = refits.one_by_one()
     else:
-        dealer = Folds(None if isinstance(plan.folds, str) else plan.folds, plan.seed)
+        dealer = Folds(None if isinstance(plan.folds, str) else plan.folds, path._seed)
         folds = dealer.deal(integers([len(places)])) if codes is None else codes[places]
         values[..., places] = refits.by_folds(folds) if np.ptp(folds) else np.nan
         errors = (rows.y_values().T - values)[..., places]

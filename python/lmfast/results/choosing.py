@@ -16,10 +16,12 @@ from lmfast.core.numerics import (
     where,
 )
 from lmfast.methods.joint import JointPls
+from lmfast.methods.models import Noise
 from lmfast.methods.rules import Rule, untrusted
 from lmfast.results.path_statistics import PathStatistics
 
-NEED_NOISE, NEED_RESIDUALS = ("cp", "cp<=df", "f<1"), ("aic", "bic", "gcv", "adj_r2")
+NEED_NOISE = "cp", "search_cp", "cp<=df", "f<1"
+NEED_RESIDUALS = "aic", "bic", "gcv", "adj_r2"
 _FEWEST_DF = 5
 
 
@@ -70,8 +72,10 @@ def _acceptable(path: PathStatistics, rule: Rule) -> BoolArray:
         return _lowest(np.where(reached, -1.0 * np.cumsum(~np.isnan(fvalue), axis=-1), np.nan))
     if _is_joint(path):
         return _lowest(_pooled(path, -path.adj_r2 if rule == "adj_r2" else getattr(path, rule)))
-    if rule == "cp":  # the root of sigma2 (cp + n), which is finite however small the noise is
-        return _lowest(np.hypot(path._residual, along(path._noise.sigma) * np.sqrt(2 * path.df)))
+    if rule in ("cp", "search_cp"):
+        # The root of sigma2 (cp + n), which is finite however small the noise is.
+        df = path.df if rule == "cp" else np.maximum(path.search_df, 0)
+        return _lowest(np.hypot(path._residual, along(path._noise.sigma) * np.sqrt(2 * df)))
     if rule == "gcv":
         return _lowest(path._residual / (path._n - path.df))
     return _lowest(-path.adj_r2 if rule == "adj_r2" else getattr(path, rule))
@@ -89,6 +93,10 @@ def lacks_noise(path: PathStatistics) -> bool:
     return bool(np.any(path._problem.interpolates))
 
 
+def is_weak(noise: Noise) -> PerMember:
+    return (noise.df < _FEWEST_DF) | noise.fallback
+
+
 def judge(path: PathStatistics, rule: Rule) -> tuple[PerMember, PerMember]:
     """The place of the chosen model, or -1, and whether the choice rests on a weak ``sigma2``."""
     check_choice("rule", rule, get_args(Rule))
@@ -99,7 +107,7 @@ def judge(path: PathStatistics, rule: Rule) -> tuple[PerMember, PerMember]:
     if rule not in ("cv", "cv1se"):
         if rule in NEED_NOISE:
             index = where(np.isnan(path._noise.sigma), -1, index)
-            weak = (path._noise.df < _FEWEST_DF) | path._noise.fallback
+            weak = is_weak(path._noise)
         elif rule in NEED_RESIDUALS:
             index = where(problem.interpolates, -1, index)
         fits = _pooled(path, path._residual) == 0
@@ -114,6 +122,12 @@ def judge(path: PathStatistics, rule: Rule) -> tuple[PerMember, PerMember]:
 def choose(path: PathStatistics, rule: Rule) -> PerMember:
     """As ``judge``, with its doubts turned into warnings and errors."""
     index, weak = judge(path, rule)
+    voice_doubts(path, rule, index < 0, weak)
+    return index
+
+
+def voice_doubts(path: PathStatistics, rule: Rule, lost: PerMember, weak: PerMember) -> None:
+    """For each member: whether it has no model by the rule, and whether its ``sigma2`` is weak."""
     if isinstance(path._models, JointPls) and rule not in ("cv", "cv1se"):
         warn(
             f"Joint PLS counts only one degree of freedom for each component, so {rule!r} tends to "
@@ -121,13 +135,13 @@ def choose(path: PathStatistics, rule: Rule) -> PerMember:
             SelectionWarning,
         )
     if path._keys is not None:
-        if (lost := np.count_nonzero(index < 0)) + (shaky := np.count_nonzero(weak)):
+        if (without := np.count_nonzero(lost)) + (shaky := np.count_nonzero(weak)):
             warn(
-                f"Of {index.size:,} members, {lost:,} have no model by {rule!r}, and {shaky:,} "
+                f"Of {len(path):,} members, {without:,} have no model by {rule!r}, and {shaky:,} "
                 "chose on a weak estimate of sigma2.",
                 SelectionWarning,
             )
-    elif index < 0:
+    elif lost:
         if rule == "cp<=df" and not np.isnan(path._noise.sigma):
             raise ValueError('No model has Cp <= df. Use the rule "cp", or allow larger models.')
         raise untrusted(rule)
@@ -141,4 +155,3 @@ def choose(path: PathStatistics, rule: Rule) -> PerMember:
             f"Cp's sigma2 is a weak estimate: {cause}. Give sigma2=, or check the choice with cv=.",
             SelectionWarning,
         )
-    return index

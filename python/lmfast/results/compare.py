@@ -9,18 +9,18 @@ from lmfast.data.design import labels
 from lmfast.methods.noise import full_model_noise
 from lmfast.methods.rules import Rule
 from lmfast.report.table import Table
-from lmfast.results.choosing import judge
+from lmfast.results.choosing import NEED_RESIDUALS, judge
 from lmfast.results.nested import same_effects, same_rows
 from lmfast.results.path import ModelPath
 
 
 def compare(
-    paths: Mapping[str, ModelPath], rule: Rule = "cp", sigma2: float | None = None
+    paths: Mapping[str, ModelPath], rule: Rule = "search_cp", sigma2: float | None = None
 ) -> Table:
     """Each method's chosen model, under one common ``sigma2``. The table has ``.plot()``.
 
-    Its columns are ``method``, ``size``, ``df``, ``rss``, ``cp``, ``variance``, ``bias2`` and
-    ``cv_mse``.
+    Its columns are ``method``, ``size``, ``df``, ``rss``, ``cp``, ``search_df``, ``search_cp``,
+    ``variance``, ``bias2`` and ``cv_mse``; and the rule's own statistic, if that is another.
 
     Args:
         paths: By the names to show. They must be on the same rows, weights and response, and
@@ -62,12 +62,14 @@ def compare(
     chosen, weak = zip(*(judge(path, rule) for path in common), strict=True)
     common[np.argmin(chosen) if min(chosen) < 0 else np.argmax(weak)].select(rule)  # says why, once
     columns = {"method": labels([str(name) for name in paths])}
-    for name in "size", "df", "rss", "cp", "variance", "bias2", "cv_mse":
+    names = ["size", "df", "rss", "cp", "search_df", "search_cp", "variance", "bias2", "cv_mse"]
+    for name in names + [rule] * (rule in NEED_RESIDUALS):
         columns[name] = np.array(
             [getattr(path, name)[index] for path, index in zip(common, chosen, strict=True)]
         )
     notes = [
         f"Chosen by {rule}, with sigma2 = {common[0].sigma2:.4g}. "
-        "Cp flatters a method that searches. So, by less, does the least of many cv_mse values."
+        "search_cp charges for a search, which cp does not. The least of a path's many values is "
+        "still a little too low, by any rule."
     ]
     return Table(columns, "Comparison of methods", notes, figure="comparison")

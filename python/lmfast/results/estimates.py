@@ -61,7 +61,8 @@ class TStatistics:
 
 
 class Estimates(TStatistics, Tests):
-    """Contrasts from ``Fit.contrast``, or each column's slope from ``screen``.
+    """Contrasts from ``Fit.contrast``, each column's slope from ``screen``, or a chosen model's
+    coefficients from ``ModelPath.select_and_test``.
 
     For a batch the arrays have a leading axis, which ``keys`` labels. A screen that holds only its
     hits has one axis, with an entry for each hit.
@@ -78,6 +79,7 @@ class Estimates(TStatistics, Tests):
         column: For a screen that holds only its hits, each one's place among the columns tested.
             Otherwise None.
         response: Likewise, each one's place among the responses, which ``keys`` names.
+        terms: From ``select_and_test``, the names of the chosen terms. Otherwise None.
     """
 
     names: AnyArray
@@ -89,10 +91,11 @@ class Estimates(TStatistics, Tests):
     n_tests: Any
     column: Any
     response: Any
+    terms: Any
     _title: str
 
     def __init__(self, keys: Keys | None, title: str, notes: Sequence[str], **fields: Any) -> None:
-        self._set(n_tests=None, column=None, response=None)
+        self._set(n_tests=None, column=None, response=None, terms=None)
         self._set(**fields, _keys=keys, _title=title, _notes=notes)
 
     @lazy

@@ -15,11 +15,15 @@ from lmfast.core.numerics import (
     PerMember,
     along,
     pick,
+    quietly,
+    times,
+    transposed,
     where,
 )
 from lmfast.core.problem import blank
 from lmfast.data.read import read_new
 from lmfast.data.request import Data, Missing
+from lmfast.methods.averaging import residual_of_average
 from lmfast.methods.distances import Laws, laws_of
 from lmfast.methods.joint import JointPls
 from lmfast.methods.rank import warn_of_aliasing
@@ -36,31 +40,40 @@ PlotKind = Literal["coef", "vip", "scores", "predicted", "held_out"]
 
 
 class Model(Batchable):
-    """A model from ``ModelPath.select``, ``ModelPath.at`` or ``path[i]``.
+    """A model from ``ModelPath.select``, ``ModelPath.at``, ``ModelPath.average`` or ``path[i]``.
 
     A batch of paths gives a batch of models. A member for which none could be chosen has the
     ``index`` -1, the ``size`` 0, and NaN elsewhere.
 
     Attributes:
-        index: Its place in the path.
+        index: Its place in the path; for an average, that of the largest model in it.
     """
 
     index: PerMember
     _path: PathStatistics
     _rule: str | None
+    _weights: FloatArray | None = None  # if it is an average
 
-    def __init__(self, path: PathStatistics, index: PerMember, rule: str | None = None) -> None:
+    def __init__(
+        self,
+        path: PathStatistics,
+        index: PerMember,
+        rule: str | None = None,
+        weights: FloatArray | None = None,
+    ) -> None:
         self._set(
             index=int(index) if path._keys is None else index,
             _path=path,
             _keys=path._keys,
             _rule=rule,
+            _weights=weights,
         )
 
     def _take(self, index: Index) -> Self:
         path = self._path._take(index)  # alone, a member does not repeat its last model
-        last = len(path._models.size) - 1
-        return type(self)(path, np.minimum(self.index[index], last), self._rule)
+        count = len(path._models.size)
+        weights = None if self._weights is None else self._weights[index, :count]
+        return type(self)(path, np.minimum(self.index[index], count - 1), self._rule, weights)
 
     def _own(self, values: AnyArray, otherwise: float = np.nan) -> PerMember:
         return where(self.index < 0, otherwise, pick(values, self.index))
@@ -71,7 +84,17 @@ class Model(Batchable):
         return self._path.names
 
     @lazy
+    def weights(self) -> FloatArray:
+        """The share in it of each of the path's models. Unless it is an average, one has it all."""
+        if self._weights is not None:
+            return self._weights
+        places = np.arange(len(self._path._models.size))
+        return np.where(along(self.index < 0), np.nan, places == along(self.index))
+
+    @lazy
     def _slopes(self) -> FloatArray:
+        if self._weights is not None:
+            return times(transposed(self._path._models.slopes), self._weights)
         return np.where(along(np.isnan(self.rss)), np.nan, self._path._models.slopes_at(self.index))
 
     @lazy
@@ -91,7 +114,7 @@ class Model(Batchable):
         """The places and the columns of the least-squares models here that have aliased ones."""
         if not self._path._models.picks_columns:
             return
-        short = self.df < self.size + self._path._problem.fixed_df
+        short = self._own(self._path.df) < self.size + self._path._problem.fixed_df
         for index in np.unique(np.asarray(self.index)[short]):
             if (columns := self._path._models.columns_at(index)) is not None:
                 yield index, columns
@@ -112,7 +135,10 @@ class Model(Batchable):
 
     @lazy
     def df(self) -> PerMember:
-        """Its degrees of freedom, the intercept or the absorbed effects included."""
+        """Its degrees of freedom, the intercept or the absorbed effects included. For an average,
+        the weighted mean of its models'."""
+        if self._weights is not None:
+            return (self._weights * self._path.df).sum(axis=-1)
         return self._own(self._path.df)
 
     @lazy
@@ -123,7 +149,14 @@ class Model(Batchable):
     @lazy
     def rss(self) -> PerMember:
         """Its weighted residual sum of squares."""
-        return self._own(self._path.rss)
+        if self._weights is None:
+            return self._own(self._path.rss)
+        with quietly():
+            return where(
+                self.index < 0,
+                np.nan,
+                residual_of_average(self._path._residual, self._weights) ** 2,
+            )
 
     def predict(
         self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
@@ -194,6 +227,11 @@ class Model(Batchable):
             freq: Likewise.
             cv: The fold labels, if the path has not kept them: for a group, or for chunks.
         """
+        if self._weights is not None:
+            raise ValueError(
+                "An average's weights were found on all the rows, so no row was held out from it. "
+                "Select one model."
+            )
         return calibration.held_out(self._path, self.index, X, y, weights, freq, cv)
 
     def _single(self, what: str) -> PathStatistics:
@@ -312,7 +350,9 @@ def _table(model: Model, wide: bool = False, brief: bool = False) -> Table:
         note = f"{len(model):,} models"
     else:
         penalty = "" if np.isnan(model.penalty) else f", penalty {model.penalty:.4g}"
-        note = f"Model {model.index}: size {model.size}, df {model.df:.4g}{penalty}"
+        count = 1 if model._weights is None else np.count_nonzero(model._weights)
+        which = f"Model {model.index}" if count == 1 else f"An average of {count} models"
+        note = f"{which}: size {model.size}, df {model.df:.4g}{penalty}"
         note += f", RSS {model.rss:.5g}"
     note += f", chosen by {model._rule}." if model._rule else "."
     title = path_tables.title_of(model._path)

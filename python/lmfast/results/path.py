@@ -5,19 +5,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lmfast.core.errors import check_count, listed
+from lmfast.core.errors import check_choice, check_count, listed
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import (
     FloatArray,
+    along,
     unit_of,
 )
 from lmfast.data.request import Data, Missing
+from lmfast.methods.averaging import least_cp_weights
 from lmfast.methods.components import Components, PartialComponents
 from lmfast.methods.rules import Rule
 from lmfast.report.table import Table
-from lmfast.results import path_tables
+from lmfast.results import path_tables, splitting
 from lmfast.results.base import Selection, position
-from lmfast.results.choosing import choose
+from lmfast.results.choosing import choose, is_weak, voice_doubts
+from lmfast.results.estimates import Estimates
 from lmfast.results.excerpts import strongest_members
 from lmfast.results.model import Model
 from lmfast.results.path_statistics import PathStatistics
@@ -31,8 +34,8 @@ class ModelPath(PathStatistics):
     give the members, and the attributes have one more leading axis.
 
     Attributes:
-        rule: What ``select`` uses by default: ``"cv"`` if ``cv`` was given, else the search's own
-            rule, else ``"cp"``.
+        rule: What ``select`` uses by default: ``"cv"`` if ``cv`` was given; else the rule that a
+            search was given or stopped by; else ``"search_cp"`` after a search; else ``"cp"``.
     """
 
     # Components
@@ -81,13 +84,52 @@ class ModelPath(PathStatistics):
         """The model that a rule chooses. Ties go to the smaller model.
 
         Args:
-            rule: The least ``"cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` or ``"cv"``; the greatest
-                ``"adj_r2"``; ``"cv1se"``, the smallest within a standard error of the best;
-                ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step whose
-                F is under 1. Default: ``self.rule``.
+            rule: The least ``"cp"``, ``"search_cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` or ``"cv"``;
+                the greatest ``"adj_r2"``; ``"cv1se"``, the smallest within a standard error of the
+                best; ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step
+                whose F is under 1. Default: ``self.rule``.
         """
         rule = self.rule if rule is None else rule
         return Model(self, choose(self, rule), rule)
+
+    def select_and_test(self, rule: Rule | None = None, share: float = 0.5) -> Estimates:
+        """Choose a model, and return ``Estimates`` of its coefficients whose tests and intervals
+        hold although it was chosen on the same rows. Their ``terms`` are the model's.
+
+        Noise from ``seed`` splits y into two independent copies (Rasines and Young 2023). The
+        method is run again on one, so its choice may differ from that of ``select``, and the other
+        gives the estimates. They are of the coefficients of the true mean's projection on the
+        chosen columns, and assume independent normal errors of one variance.
+
+        Args:
+            rule: As for ``select``, but not by folds. Default: the method's own.
+            share: How much of the information goes to choosing. The standard errors are those of
+                least squares over ``√(1 - share)``.
+        """
+        return splitting.select_and_test(self, rule, share)
+
+    def average(self, rule: Literal["search_cp", "cp"] = "search_cp") -> Model:
+        """For nested paths, the ``Model`` that is the average with the least Cp (Hansen 2007). Its
+        ``weights``, one for each of the path's models, are not negative and sum to 1.
+
+        Args:
+            rule: Whether the models' degrees of freedom are ``search_df`` or ``df``. The two
+                differ only after a search.
+        """
+        check_choice("rule", rule, ("search_cp", "cp"))
+        if not self._models.nested:
+            raise ValueError(
+                "average needs a nested path: that of cp_sweep, pcr, pls, or forward or backward "
+                "stepwise."
+            )
+        df = self.df if rule == "cp" else self.search_df
+        weights = least_cp_weights(self._residual, df, self._noise.sigma)
+        lost = np.isnan(self._noise.sigma)
+        voice_doubts(self, rule, lost, is_weak(self._noise) & ~lost)
+        largest = weights.shape[-1] - 1 - (weights[..., ::-1] > 0).argmax(axis=-1)
+        return Model(
+            self, np.where(lost, -1, largest), rule, np.where(along(lost), np.nan, weights)
+        )
 
     def at(self, size: int) -> Model:
         """The model of this size; the one with the least RSS, if there are several."""

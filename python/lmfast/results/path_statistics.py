@@ -28,7 +28,9 @@ from lmfast.methods.held_out import Validation
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models, Noise
 from lmfast.methods.noise import find_noise
+from lmfast.methods.recipes import Bound, Procedure
 from lmfast.methods.rules import Rule
+from lmfast.methods.search_df import Spent, simulate, spent_without_search
 from lmfast.methods.separate import Separate
 from lmfast.results.base import Batchable, Index
 from lmfast.results.scores import Scores
@@ -42,6 +44,7 @@ class PathStatistics(Scores, Batchable):
     _models: Models
     _errors: Errors | None
     _noise_from: tuple[float | None, int | None]
+    _procedure: Procedure | None = None
     _validation: Validation | None = None
 
     def __init__(
@@ -52,6 +55,7 @@ class PathStatistics(Scores, Batchable):
         noise_from: tuple[float | None, int | None],
         errors: Errors | None,
         reading: Reading,
+        procedure: Procedure | None,
         validation: Validation | None = None,
     ) -> None:
         self._set(
@@ -63,6 +67,7 @@ class PathStatistics(Scores, Batchable):
             _noise_from=noise_from,
             _errors=errors,
             _reading=reading,
+            _procedure=procedure,
             _validation=validation,
         )
 
@@ -74,14 +79,29 @@ class PathStatistics(Scores, Batchable):
         errors = self._errors and self._errors.member(index, len(models.size))
         # Joint folds cannot be fitted again without the other responses.
         plan = None if isinstance(models, JointPls) else self._validation
-        return type(self)(stats, models, self.rule, self._noise_from, errors, self._reading, plan)
+        return type(self)(
+            stats, models, self.rule, self._noise_from, errors, self._reading, self._procedure, plan
+        )
 
     def _with_noise(self, noise: Noise) -> Self:
-        path = type(self)(
-            self._stats, self._models, self.rule, (None, None), self._errors, self._reading
-        )
-        path._set(_noise=noise)
+        """Its search, if that is repeated, still goes by its own."""
+        parts = self._stats, self._models, self.rule, self._noise_from, self._errors, self._reading
+        path = type(self)(*parts, self._procedure)
+        path._set(_noise=noise, sigma2=noise.sigma**2)
+        if noise.sigma == self._noise.sigma and "_spent" in vars(self):
+            path._set(_spent=self._spent)
         return path
+
+    @property
+    def _seed(self) -> int:
+        return 0 if self._procedure is None else self._procedure.seed
+
+    def _method(self, leaves_one_out: bool = False) -> Bound:
+        """That which made the models."""
+        if self._procedure is None:
+            raise ValueError("This path was saved without its method's options. Fit it again.")
+        recipe = self._procedure.fresh_recipe()
+        return Bound(recipe, self._stats._design, self._noise_from, leaves_one_out)
 
     def _per_model(self, value: PerMember) -> Any:
         return along(value)
@@ -234,9 +254,40 @@ class PathStatistics(Scores, Batchable):
 
         If there is no noise at all, it is ``df`` for exact fits and infinite for the rest.
         """
+        return self._cp_with(self.df)
+
+    def _cp_with(self, df: FloatArray) -> FloatArray:
         sigma = along(self._noise.sigma)
-        cp = (self._residual / sigma) ** 2 - self._n + 2 * self.df
-        return np.where((sigma == 0) & (self._residual == 0), self.df, cp)
+        cp = (self._residual / sigma) ** 2 - self._n + 2 * df
+        return np.where((sigma == 0) & (self._residual == 0), df, cp)
+
+    @lazy
+    def _spent(self) -> Spent:
+        if not self._models.searched:
+            return spent_without_search(self._models)
+        return simulate(self._models, self._method(), self._noise.sigma, self._seed)
+
+    @lazy
+    def search_df(self) -> FloatArray:
+        """The degrees of freedom of the whole procedure, ``Σ cov(ŷ, y) / sigma2``, the search
+        included. It is ``df`` where nothing is searched, and for the lasso.
+
+        It is found on first use, by repeating the search on 24 to 80 copies of the statistics with
+        added noise, from ``seed``. A runner-up is charged as much as the model that beat it. After
+        a search it is NaN if ``sigma2`` is.
+        """
+        return self._for_all(self._spent.df)
+
+    @lazy
+    def search_df_se(self) -> FloatArray:
+        """The standard error that simulation gives to ``search_df``; 0 where there was none."""
+        return self._for_all(self._spent.df_se)
+
+    @quiet_lazy
+    def search_cp(self) -> FloatArray:
+        """``rss / sigma2 - n + 2 search_df``. Times ``sigma2`` it estimates the total squared error
+        of the fitted values, which ``cp`` understates after a search."""
+        return self._cp_with(self.search_df)
 
     @quiet_lazy
     def gcv(self) -> FloatArray:
@@ -245,16 +296,16 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def variance(self) -> FloatArray:
-        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2
-        tr(H²)``."""
-        return doubles(self._models.noise_df * along(self.sigma2))
+        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2 tr(H²)``.
+        After a search it is estimated with ``search_df``, and includes that of the choice."""
+        return doubles(self._spent.variance * along(self.sigma2))
 
     @quiet_lazy
     def bias2(self) -> FloatArray:
-        """An unbiased estimate of their summed squared bias: ``sigma2 cp - variance``."""
-        return doubles(
-            self.rss - (self._n - 2 * self.df + self._models.noise_df) * along(self.sigma2)
-        )
+        """An estimate of their summed squared bias, ``sigma2 search_cp - variance``, which may be
+        negative. Where nothing is searched it is unbiased."""
+        spent = self._spent
+        return doubles(self.rss - (self._n - 2 * spent.df + spent.variance) * along(self.sigma2))
 
     @quiet_lazy
     def ss_omitted(self) -> FloatArray:

@@ -25,6 +25,9 @@ _STATISTICS = (
     "bic",
     "gcv",
     "cp",
+    "search_df",
+    "search_df_se",
+    "search_cp",
     "variance",
     "bias2",
     "ss_omitted",
@@ -70,8 +73,8 @@ def _notes(path: PathStatistics) -> list[str]:
         lines.append("R-squared is uncentered: against zero, since there is no constant.")
     if path._errors is not None:
         lines.append(f"Cross-validation: {path._errors.folds}.")
-    elif models.picks_columns and not models.fixed_order and models.penalty is None:
-        lines.append("After a search, Cp is optimistic. Pass cv= for an honest error.")
+    elif models.searched:
+        lines.append("After a search, cp is optimistic; search_cp charges for the search.")
     if not path.optimal:
         lines.append("The search was stopped early, so these may not be the best subsets.")
     return lines
@@ -151,6 +154,9 @@ def summary(path: PathStatistics) -> Table:
         names.insert(names.index("cp"), "r2_within")
     if path.rule in ("aic", "bic", "gcv", "adj_r2"):
         names.insert(names.index("cp") + 1, path.rule)
+    if path.rule == "search_cp":
+        after_cp = names.index("cp") + 1
+        names[after_cp:after_cp] = "search_df", "search_cp"
     columns: dict[str, Any] = {
         name: getattr(path, name) for name in names + ["rss_bound"] * (not path.optimal)
     }

@@ -27,7 +27,7 @@ typedef struct {
 
     double **rows; /* of A; NULL if not tracked */
     double *diagonal;
-    uint8_t *eliminated;      /* for each column */
+    uint8_t *eliminated; /* for each column */
     double *least_pivot; /* likewise */
 
     uint8_t *in; /* for each term of the subset in hand */

@@ -224,7 +224,9 @@ static lm_status best_removal(search *s, move *best) {
     *best = (move){.term = -1};
     rss_of(s, &s->qr, response(s)); /* for qr.noise */
     for (int place = s->count - 1; place >= 0; place--) {
-        if (s->ranks[place + 1] > s->ranks[place] || !lm_may_drop(s->choice, s->in, s->order[place])) continue;
+        if (s->ranks[place + 1] > s->ranks[place] ||
+            !lm_may_drop(s->choice, s->in, s->order[place]))
+            continue;
         *best = try_dropping(s, place);
         return LM_OK;
     }

@@ -23,6 +23,7 @@ from lmfast.methods.moderation import Prior
 from lmfast.methods.ridge import Ridge
 from lmfast.methods.robust import Kind, Robust
 from lmfast.methods.rules import Rule
+from lmfast.methods.search_df import Spent
 from lmfast.methods.separate import Separate, each_member
 from lmfast.methods.subsets import Subsets
 from lmfast.results.fit import Fit
@@ -48,6 +49,7 @@ _ROBUST = {"meat": "bss", "outliers": "bsc", "blind": "bse", "df": "b", "lags": 
 _PRIOR = {"df": "", "sigma": "b", "pooled_df": ""}
 _NOISE = {"sigma": "", "df": "", "residual": "", "fallback": ""}
 _ERRORS = {"mse": "bm", "se": "bm", "unit": "b"}
+_SPENT = {"df": "m", "df_se": "m", "variance": "m"}
 _PLANE = {"centre": "bp", "level": "b", "slopes": "bp"}
 _RELATIONS = {"probe": "bq", "spreads": "bq"}
 _FITTED = {"size": "m", "df": "m", "residual": "m"}
@@ -185,29 +187,40 @@ def _shared_layout(method: str) -> Layout:
     return {name: "m" for name in ("size", "penalty") if name in _METHODS[method][1]}
 
 
+def _write_procedure(record: Record, procedure: recipes.Procedure) -> None:
+    settings = record.encode(procedure.settings)
+    record.header["procedure"] = procedure._replace(settings=settings)._asdict()
+
+
+def _read_procedure(record: Record) -> recipes.Procedure | None:
+    if "procedure" not in record.header:
+        return None
+    stored = recipes.Procedure(**record.field("procedure", dict))
+    recipe, settings = getattr(recipes, stored.recipe, None), record.decode(stored.settings)
+    expect(isinstance(recipe, type) and issubclass(recipe, recipes.Recipe), "'recipe' is unknown")
+    expect(isinstance(settings, dict) and are_names([*settings]), "'settings' lacks names")
+    expect(type(stored.seed) is int and stored.seed >= 0, "'seed' is not a count")
+    return stored._replace(settings=settings)
+
+
 def _write_validation(record: Record, plan: Validation) -> None:
-    described = plan._asdict() | {"settings": record.encode(plan.settings)}
     if isinstance(plan.labels, np.ndarray):
-        record.arrays["cv_labels"], described["labels"] = plan.labels, None
-    record.header["validation"] = described
+        record.arrays["cv_labels"], plan = plan.labels, plan._replace(labels=None)
+    record.header["validation"] = plan._asdict()
 
 
 def _read_validation(record: Record) -> Validation | None:
     if "validation" not in record.header:
         return None
     plan = Validation(**record.field("validation", dict))
-    recipe, settings = getattr(recipes, plan.recipe, None), record.decode(plan.settings)
-    expect(isinstance(recipe, type) and issubclass(recipe, recipes.Recipe), "'recipe' is unknown")
-    expect(isinstance(settings, dict) and are_names([*settings]), "'settings' lacks names")
     is_count = type(plan.folds) is int and plan.folds > 1
     expect(is_count or plan.folds in ("loo", "labels"), "its folds are of no known kind")
-    expect(type(plan.seed) is int and plan.seed >= 0, "'seed' is not a count")
     expect(isinstance(plan.labels, str | None), "'labels' is not text")
     if (codes := record.arrays.get("cv_labels")) is not None:
         are_codes = codes.ndim == 1 and codes.dtype.kind == "i" and _within(codes, -1, 2**31)
         expect(are_codes, "'cv_labels' is not codes")
         plan = plan._replace(labels=codes.copy())
-    return plan._replace(settings=settings)
+    return plan
 
 
 def write_path(record: Record, path: ModelPath) -> None:
@@ -216,6 +229,10 @@ def write_path(record: Record, path: ModelPath) -> None:
     _write_models(record, models)
     _write(record, "noise", models.noise, _NOISE)
     _write(record, "cv", path._errors, _ERRORS)
+    if models.searched and "_spent" in vars(path):
+        _write(record, "search", path._spent, _SPENT)
+    if path._procedure is not None:
+        _write_procedure(record, path._procedure)
     if path._validation is not None:
         _write_validation(record, path._validation)
     if models.bounds is not None:
@@ -292,27 +309,35 @@ def read_path(record: Record, stats: SufficientStats) -> ModelPath:
     folds = record.field("folds", str | None)
     errors = None if folds is None else Errors(**_read(record, "cv", _ERRORS), folds=folds)
     noise_from = record.field("sigma2", float | None), record.field("sigma2_at", int | None)
-    return ModelPath(
+    path = ModelPath(
         stats,
         models,
         _choice(record, "rule", Rule),
         noise_from,
         errors,
         reading,
+        _read_procedure(record),
         _read_validation(record),
     )
+    if "search_df" in record.arrays:
+        path._set(_spent=Spent(**_read(record, "search", _SPENT)))
+    return path
 
 
 def write_model(record: Record, model: Model) -> None:
     record.arrays["index"] = np.asarray(model.index, np.int64)
     record.header["chosen_by"] = model._rule
+    if model._weights is not None:
+        record.arrays["weights"] = model._weights
 
 
 def read_model(record: Record, path: ModelPath) -> Model:
     record.axes["b"] = path._problem.moments.shape
     index = record.array("index", np.int64, "b")
     expect(_within(index, -1, len(path._models.size)), "'index' is not a place in its path")
-    return Model(path, index, _choice(record, "chosen_by", Rule, optional=True))
+    record.axes["m"] = path._models.size.shape
+    weights = record.array("weights", np.float64, "bm") if "weights" in record.arrays else None
+    return Model(path, index, _choice(record, "chosen_by", Rule, optional=True), weights)
 
 
 def write_predictor(record: Record, predictor: Predictor) -> None:

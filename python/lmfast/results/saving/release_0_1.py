@@ -12,9 +12,14 @@ from lmfast.core.frozen import lazy, seal
 from lmfast.core.moments import ABSORBED, Moments
 from lmfast.core.numerics import FloatArray, PerMember
 from lmfast.core.problem import Problem
+from lmfast.methods.models import Models, Sweep
+from lmfast.methods.recipes import BestSubsets, CpSweep, Procedure, Recipe, Stepwise
 from lmfast.methods.robust import FLOOR_OF_SQUARES, Cov, Robust
+from lmfast.methods.subsets import Subsets
 from lmfast.results.estimates import Estimates
 from lmfast.results.fit import Fit
+from lmfast.results.path import ModelPath
+from lmfast.results.stats import SufficientStats
 
 _HOMES = {
     "core": "problem",
@@ -57,6 +62,27 @@ class _Robust(NamedTuple):
         return Robust(self.kind, meat, np.nan_to_num(root), blind, self.df, self.lags, floor)
 
 
+def _procedure_of(models: Models, rule: str) -> Procedure | None:
+    """A path did not keep its method's options, but those of a sweep or a search show in it."""
+    if isinstance(models, Subsets):
+        choice = models.choice
+        force, max_size = choice.columns_of(choice.forced).tolist(), int(choice.max_size)
+    elif isinstance(models, Sweep):
+        force, max_size = models.order[: models.size[0]].tolist(), int(models.size[-1])
+    else:
+        return None
+    scored: Any = rule if rule in ("aic", "bic", "gcv", "adj_r2") else "cp"
+    recipe: Recipe
+    if models.fixed_order:
+        recipe = CpSweep(max_size)
+    elif models.title == "Best subsets":
+        recipe = BestSubsets(max_size, force=force, best_by=scored if models.by_rank else None)
+    else:
+        direction = "both" if models.ends_in_choice else models.title.split()[0].lower()
+        recipe = Stepwise(direction, force, max_size, scored)
+    return Procedure.of(recipe, 0)
+
+
 def _upgrading(successor: type) -> type:
     """A class whose objects become the successor's when they are given their state."""
 
@@ -68,9 +94,12 @@ def _upgrading(successor: type) -> type:
             state = {name: state[name] for name in state if name not in cached}
             state["_robust"] = state["_robust"].upgraded(state["_problem"])
         if successor is Estimates:
-            state |= {"n_tests": None, "column": None, "response": None}
+            state |= {"n_tests": None, "column": None, "response": None, "terms": None}
             reworded = "The p-values are not adjusted", "The column 'pvalue' is not adjusted"
             state["_notes"] = [note.replace(*reworded) for note in state["_notes"]]
+        if successor is ModelPath:
+            state = {name: state[name] for name in state if name not in ("variance", "bias2")}
+            state["_procedure"] = _procedure_of(state["_models"], state["rule"])
         if successor is Moments:
             state["data"] = np.insert(state["data"], ABSORBED, 0, axis=0)
         object.__setattr__(instance, "__class__", successor)
@@ -78,7 +107,7 @@ def _upgrading(successor: type) -> type:
 
     if successor is Robust:
         return _Robust
-    if successor.__name__ not in ("Estimates", "Fit", "Moments", "Problem", "SufficientStats"):
+    if successor not in (Estimates, Fit, ModelPath, Moments, Problem, SufficientStats):
         return successor
     return type(successor.__name__, (successor,), {"__setstate__": set_state})
 

@@ -42,6 +42,8 @@ def write_estimates(record: Record, estimates: Estimates) -> None:
     places = tuple(name for name in _OF_HITS if getattr(estimates, name) is not None)
     _write(record, estimates, _ESTIMATES + places, estimates._title, estimates._notes)
     record.header["n_tests"] = None if estimates.n_tests is None else int(estimates.n_tests)
+    if estimates.terms is not None:
+        record.header["terms"] = list(estimates.terms)
     write_keys(record, estimates._keys)
 
 
@@ -55,6 +57,9 @@ def read_estimates(record: Record, base: None) -> Any:
         expect(are_places and places.shape == fields["coef"].shape, f"{name!r} is not places")
     n_tests = fields["n_tests"] = record.header.get("n_tests")
     expect(n_tests is None or (type(n_tests) is int and n_tests >= 0), "'n_tests' is not a count")
+    if "terms" in record.header:
+        expect(is_list_of(str, record.header["terms"]), "'terms' is not text")
+        fields["terms"] = tuple(record.header["terms"])
     estimates = Estimates(read_keys(record), title, notes, **fields)
     return _checked(record, estimates)
 
