@@ -109,6 +109,7 @@ class Design(NamedTuple):
     groups: tuple[Term, ...] | None = None  # None if each column is a term
     intercept: bool = True  # false if a formula removed it
     coding: Coding | None = None
+    partial_terms: tuple[str, ...] = ()  # a formula's terms that have lost some of their columns
 
     @property
     def response(self) -> str:
@@ -207,7 +208,7 @@ class Design(NamedTuple):
         return sorted(found)
 
     def subset(self, picks: Sequence[int]) -> "Design":
-        names, groups = tuple(self.names[j] for j in picks), None
+        names, groups, partial = tuple(self.names[j] for j in picks), None, list[str]()
         if self.groups is not None:
             places = {j: place for place, j in enumerate(picks)}
             kept = (
@@ -215,7 +216,14 @@ class Design(NamedTuple):
                 for term in self.groups
             )
             groups = _in_order(term for term in kept if term.columns)
-        return self._replace(names=names, roundoff=self.roundoff[list(picks)], groups=groups)
+            if self.coding is not None:
+                whole = {t.name: len(t.columns) for t in self.groups}
+                whole |= dict.fromkeys(self.partial_terms, 0)
+                partial = [t.name for t in groups if len(t.columns) != whole[t.name]]
+        roundoff = self.roundoff[list(picks)]
+        return self._replace(
+            names=names, roundoff=roundoff, groups=groups, partial_terms=tuple(partial)
+        )
 
     def renamed(self, names: Iterable[object]) -> "Design":
         if self.coding is not None:

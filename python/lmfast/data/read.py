@@ -77,8 +77,11 @@ def restyle(design: Design, options: Mapping[str, Any]) -> Design:
     return design
 
 
-def read(request: Request, coding: Coding | None = None) -> Rows:
-    """The rows of a fit. ``coding`` is that of other rows, which these must share."""
+def read(
+    request: Request, coding: Coding | None = None, aside: Sequence[str] | None = None
+) -> Rows:
+    """The rows of a fit. ``coding`` is that of other rows, which these must share.
+    ``aside`` names the columns of X that are not predictors, if the request does not tell."""
     X, y, options = request.X, request.y, request.options
     if (
         type(X) is type(y) is np.ndarray
@@ -92,7 +95,7 @@ def read(request: Request, coding: Coding | None = None) -> Rows:
     elif isinstance(X, str):
         rows = formulas().read(request, coding)
     else:
-        rows = _read_arrays(X, y, request.reserved)
+        rows = _read_arrays(X, y, request.reserved if aside is None else aside)
     if options:
         rows.design = restyle(rows.design, options)
         rows.drop, rows.threads = options.get("missing") == "drop", options.get("threads")

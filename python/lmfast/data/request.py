@@ -9,7 +9,7 @@ from lmfast.core.errors import check_choice, check_count, check_flag, listed
 from lmfast.core.numerics import BoolArray, IntArray
 from lmfast.data.absorbed import Wanted
 from lmfast.data.columns import as_floats
-from lmfast.data.design import names_response
+from lmfast.data.design import Design, names_response
 from lmfast.data.frames import as_frame, is_frame
 from lmfast.data.rows import Rows, could_name_columns
 from lmfast.data.weights import is_matrix
@@ -61,6 +61,15 @@ def _check_options(options: Mapping[str, Any], function: str) -> None:
         check_count("threads", options["threads"], 1)
 
 
+class Chosen(NamedTuple):
+    """Some of the columns of rows that have been read before."""
+
+    whole: Design
+    columns: tuple[int, ...]
+    design: Design  # of those
+    has_gaps: bool  # whether any of the rows were dropped
+
+
 class Request(NamedTuple):
     X: Data
     y: Data
@@ -72,6 +81,7 @@ class Request(NamedTuple):
     needs_y: bool = True  # false if only the predictors matter
     absorb: tuple[Wanted, ...] = ()  # whose keys are among the labels
     ways: tuple[Wanted, ...] = ()  # likewise: of clustering the rows, or their times
+    chosen: Chosen | None = None  # set if only these columns are wanted
 
     @property
     def data(self) -> Data:
@@ -144,7 +154,7 @@ class Reading(NamedTuple):
 
     missing: Missing = "raise"
     columns: Mapping[str, str] = {}  # that `weights`, `freq` and the clusters or times named
-    dropped: IntArray | None = None  # rows whose cluster or time was missing
+    dropped: IntArray | None = None  # rows with a gap in a cluster, a time or an unchosen column
 
     @classmethod
     def of(cls, options: Mapping[str, Any], labels: Mapping[str, Data] = {}) -> "Reading":

@@ -1,13 +1,15 @@
 """The tables and notes of a fit."""
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 
 from lmfast.core.distributions import f_log10_pvalue
-from lmfast.core.errors import listed
+from lmfast.core.errors import FormulaError, listed
 from lmfast.core.numerics import IntArray, along
+from lmfast.data.spelling import formula_of
 from lmfast.methods.multiplicity import strongest
 from lmfast.methods.rank import count_statuses
 from lmfast.report.table import Table
@@ -15,21 +17,29 @@ from lmfast.results.base import coefficient_table, labelled, stacked
 from lmfast.results.excerpts import SHOWN, is_ranked
 from lmfast.results.fit_statistics import FitStatistics
 
+_LONGEST_FORMULA = 200  # that is written for a title
+
 
 def _overall(fit: FitStatistics) -> list[str]:
     return ["nobs", "status", "r2", *["r2_within"] * (fit._stats._effects is not None), "f_pvalue"]
+
+
+def _model(fit: FitStatistics) -> str:
+    """Its formula, or else its response."""
+    design = fit._design
+    if not fit._selected:
+        return design.response if design.coding is None else design.coding.formula
+    with contextlib.suppress(FormulaError, ImportError):
+        if len(formula := formula_of(design)) <= _LONGEST_FORMULA:
+            return formula
+    return design.response
 
 
 def _title(fit: FitStatistics) -> str:
     kind = "Weighted least squares" if "weights" in fit._stats._weighting else "Least squares"
     if fit._keys is not None and fit._keys.kind == "response":
         return f"{kind}: {fit._stats._subject}"
-    model = (
-        fit._design.coding.formula
-        if fit._design.coding and not fit._selected
-        else fit._design.response
-    )
-    model = labelled(model, fit._stats._label, fit._stats._bar)
+    model = labelled(_model(fit), fit._stats._label, fit._stats._bar)
     return f"{kind}: {model}" + ("" if fit._keys is None else f", {len(fit):,} fits")
 
 

@@ -26,9 +26,9 @@ from lmfast.data.request import Data, Missing
 from lmfast.methods.averaging import residual_of_average
 from lmfast.methods.distances import Laws, laws_of
 from lmfast.methods.joint import JointPls
-from lmfast.methods.rank import warn_of_aliasing
+from lmfast.methods.robust import Cov, check_cov
 from lmfast.report.table import Table
-from lmfast.results import calibration, path_tables
+from lmfast.results import calibration, path_tables, refitting
 from lmfast.results.base import Batchable, Index, coefficient_table, stacked
 from lmfast.results.effects import effects_table
 from lmfast.results.excerpts import strongest_members
@@ -188,10 +188,59 @@ class Model(Batchable):
             path._problem, path._stats, self.coef, used, deficient, missing, self.index < 0
         )
 
-    def refit(self) -> Fit:
+    @lazy
+    def formula(self) -> Any:
+        """The text with which ``ols`` fits this model's columns, as in ``"y ~ a + g | firm"``.
+
+        It says nothing of weights, or of rows that were dropped. For the lasso it names the columns
+        with a non-zero slope. A batch has a tuple, with None where no model was chosen. If no
+        formula gives the model, as for PCR, an ``AttributeError`` says why.
+        """
+        path, places = self._path, np.atleast_1d(self.index).tolist()
+        if not path._models.picks_columns:
+            raise AttributeError(
+                "Only a subset of the columns has a formula, and this model "
+                f"({path._models.title.lower()}) is not one."
+            )
+        if self._keys is None and self.index < 0:
+            raise AttributeError("No model was chosen for this member, so it has no formula.")
+        responses = [None] if self._keys is None else map(self._keys.response_of, range(len(self)))
+        pairs = list(zip(places, responses, strict=True))
+        texts = {pair: refitting.formula(path, *pair) for pair in set(pairs) if pair[0] >= 0}
+        return texts[pairs[0]] if self._keys is None else tuple(map(texts.get, pairs))
+
+    def refit(
+        self,
+        X: Data = None,
+        y: Data = None,
+        *,
+        cov: Cov = "classical",
+        clusters: Data = None,
+        times: Data = None,
+        lags: int | None = None,
+        weights: Data = None,
+        freq: Data = None,
+        absorb: Data = None,
+        threads: int | None = None,
+    ) -> Fit:
         """The ``Fit`` on this model's columns. Its p-values ignore the selection, and it says so.
 
         For the lasso those are the columns with a non-zero slope, which are then not shrunk.
+        Classical errors need no arguments. Any other ``cov`` needs the path's rows again: those
+        that it dropped stay dropped, and its coding of factors and transforms is kept.
+
+        Args:
+            X: The path's predictors, chosen or not, or its formula's data, in any form that ``ols``
+                takes. For a group, only its own rows. Other rows are refused.
+            y: Their response, unless it is a column of ``X`` or a formula names it.
+            cov: As for ``ols``.
+            clusters: As for ``ols``. Every row that was fitted must have one.
+            times: Likewise.
+            lags: As for ``ols``.
+            weights: As in the path, unless that named a column of ``X``.
+            freq: Likewise.
+            absorb: Likewise.
+            threads: Default: as in the path.
         """
         path = self._path
         if self._keys is not None:
@@ -205,10 +254,17 @@ class Model(Batchable):
                 f"({path._models.title.lower()}) is not one."
             )
         columns = path._models.used_at(self.index)
-        stats = path._stats.subset(columns.tolist())
-        problem = path._problem.subset(columns)
-        warn_of_aliasing(problem, stats._design)
-        return Fit(stats, problem, path._reading, selected=True)
+        check_cov(cov, clusters, times, lags)
+        options = {"weights": weights, "freq": freq, "absorb": absorb, "threads": threads}
+        options = {name: value for name, value in options.items() if value is not None}
+        if X is not None:
+            return refitting.from_rows(path, columns, X, y, options, cov, clusters, times, lags)
+        if cov != "classical" or y is not None or options:
+            raise TypeError(
+                'With any argument, refit needs the rows, as in model.refit(X, y, cov="HC3"), or '
+                'model.refit(frame, cov="HC3") after a formula.'
+            )
+        return refitting.from_statistics(path, columns)
 
     # Calibration
 

@@ -7,6 +7,7 @@ import numpy as np
 from lmfast.core.numerics import BoolArray, IntArray, integers
 from lmfast.data.absorbed import RowLevels, row_levels
 from lmfast.data.cells import Cells
+from lmfast.data.chosen import read_chosen
 from lmfast.data.design import Coding
 from lmfast.data.keys import Keys, Levels, Runs
 from lmfast.data.read import read
@@ -68,8 +69,9 @@ class Chunk(NamedTuple):
 
 def read_chunk(request: Request, coding: Coding | None = None, number: int | None = None) -> Chunk:
     """``coding`` is that of the other chunks. A row without its label counts as missing."""
-    rows, found = read(request, coding), dict[str, Levels]()
-    if number is not None:
+    chosen, found = request.chosen, dict[str, Levels]()
+    rows = read(request, coding) if chosen is None else read_chosen(request, chosen)
+    if number is not None and chosen is None:  # whose coding has learned all that it needs
         rows.design.refuse_learning("data that come in parts")
     for argument, given in request.labels.items():
         if argument == "cv" and isinstance(given, str) and given not in (rows.frame or ()):

@@ -25,7 +25,8 @@ def needed(request: Request, names: Sequence[str]) -> tuple[list[str], Coding | 
     if not isinstance(request.X, str):
         return list(names), None
     aside = request.reserved
-    coding = formulas().new_coding(request.X, names, aside)
+    known = None if request.chosen is None else request.chosen.whole.coding
+    coding = known or formulas().new_coding(request.X, names, aside)
     wanted = {*formulas().columns_read(coding, names), *aside}
     # The error for a column that is not there lists those that are.
     return [name for name in names if name in wanted or not wanted <= set(names)], coding

@@ -152,7 +152,7 @@ class Partitions(Source):
         blank = request.unstyled().with_data(None).with_sides(dict.fromkeys(sides))
         threads = request.options.get("threads") or 1  # Dask runs a task on each core already
         self.blank = blank._replace(y=None, options={**blank.options, "threads": threads})
-        self.needs_levels = self.coding is not None
+        self.needs_levels = self.coding is not None and request.chosen is None
 
     def _find_levels(self) -> None:
         """Levels that are not declared for the whole frame take a pass of their own."""

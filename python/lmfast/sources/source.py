@@ -18,6 +18,8 @@ _CLOSE = 1e-8
 
 
 class Source:
+    once = False  # whether the rows are gone after one pass
+
     def __init__(self, request: Request) -> None:
         self.request = request
 

@@ -51,7 +51,7 @@ class Stream(Source):
         self.start = data if callable(data) else lambda: data
         self.once = not (callable(data) or isinstance(data, list | tuple))
         self.design: Design | None = None  # of the chunks so far
-        self.needs_levels = isinstance(request.X, str) and not self.once
+        self.needs_levels = isinstance(request.X, str) and not (self.once or request.chosen)
 
     def require_passes(self, count: int, need: str) -> None:
         if self.once and count > 1:
@@ -63,14 +63,11 @@ class Stream(Source):
     def _request(self, chunk: Any) -> Request:
         request = self.request.unstyled()
         is_formula = isinstance(request.X, str)
-        is_frame = is_formula and (names_response(request.X) or not isinstance(chunk, tuple | list))
-        if is_frame or request.y is not None:
+        is_pair = isinstance(chunk, tuple | list)
+        is_frame = is_formula and (names_response(request.X) or not is_pair)
+        if is_frame or request.y is not None or (request.chosen and not is_pair):
             return request.with_data(chunk)
-        if (
-            not isinstance(chunk, tuple | list)
-            or len(chunk) != 2
-            or not hasattr(chunk[0], "__len__")
-        ):
+        if not is_pair or len(chunk) != 2 or not hasattr(chunk[0], "__len__"):
             raise TypeError(
                 "y is missing, or this is not an (X, y) pair. "
                 "For chunks that are frames, pass a formula and data=chunks."

@@ -11,6 +11,7 @@ from lmfast.data.formula.coding import (
 )
 from lmfast.data.formula.reader import frame_of, levels_in, read, read_new
 from lmfast.data.formula.release_0_1 import upgraded
+from lmfast.data.formula.spelling import spelled_sides
 from lmfast.data.formula.syntax import split_absorbed
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "pared",
     "read",
     "read_new",
+    "spelled_sides",
     "split_absorbed",
     "upgraded",
     "with_levels",

@@ -45,7 +45,7 @@ class _Part(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _products(syntax: Syntax, spanning: frozenset[Expression]) -> list[list[Product]]:
+def products_of(syntax: Syntax, spanning: frozenset[Expression]) -> list[list[Product]]:
     """For each term, the products that give it full rank. They depend only on which expressions
     span the constant, so formulaic finds them on a stand-in frame."""
     if not spanning:
@@ -120,7 +120,9 @@ def build(
             spanning.add(one)
     plan = {
         term: [[_Part(values[one], reduced) for one, reduced in product] for product in products]
-        for term, products in zip(syntax.terms, _products(syntax, frozenset(spanning)), strict=True)
+        for term, products in zip(
+            syntax.terms, products_of(syntax, frozenset(spanning)), strict=True
+        )
         if all(one in values for one in term)
     }
     _check_size([*itertools.chain(*plan.values())], count)

@@ -63,6 +63,8 @@ def write_design(record: Record, design: Design) -> None:
         "terms": None if design.groups is None else terms,
         "coding": design.coding and _described(record, design.coding),
     }
+    if design.partial_terms:
+        record.header["partial_terms"] = list(design.partial_terms)
 
 
 def read_design(record: Record) -> Design:
@@ -71,6 +73,8 @@ def read_design(record: Record) -> Design:
     record.axes["p"] = (len(names),)
     roundoff = record.array("roundoff", np.float64, "p")
     expect(((roundoff >= 0) & (roundoff < 1)).all(), "'roundoff' is not between 0 and 1")
+    partial = record.header.get("partial_terms", [])
+    expect(are_names(partial), "'partial_terms' is not names")
     return Design(
         tuple(names),
         roundoff,
@@ -79,6 +83,7 @@ def read_design(record: Record) -> Design:
         None if terms is None else _read_terms(terms, len(names)),
         record.field("intercept", bool),
         None if coding is None else _read_coding(record, coding),
+        tuple(partial),
     )
 
 
