@@ -11,7 +11,7 @@ SOURCES := $(shell find src python -type f) meson.build meson.options pyproject.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4
 PEERS_AT_THEIR_BEST := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test kernels fuzz lint format docs bench bench-docs survey reach portability sanitize dist install clean
+.PHONY: demo test kernels fuzz lint format docs bench bench-docs survey reach honesty portability sanitize dist install clean
 .SECONDARY:
 
 demo: install $(VENV)/.demo
@@ -56,6 +56,9 @@ survey: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
 
 reach: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
 	$(BIN)/python benchmarks/reach.py $(ARGS)
+
+honesty: install
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/honesty.py $(ARGS)
 
 # $(1) is the build's name, and $(2) its options.
 core = $(BIN)/meson setup --reconfigure build/$(1) -Dcore_tests=true -Dwerror=true -Dwarning_level=3 $(2) >/dev/null \

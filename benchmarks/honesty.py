@@ -93,7 +93,7 @@ def report(results, size):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--search", choices=["best_subsets", "stepwise"], default="best_subsets")
-    for name, default in {"rows": 80, "columns": 20, "sets": 1000, "seed": 0}.items():
+    for name, default in {"rows": 80, "columns": 20, "sets": 500, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options, settings = parser.parse_args(), list(itertools.product(TRUTHS, CORRELATIONS))
     with ProcessPoolExecutor() as pool:

@@ -25,7 +25,7 @@ from lmfast.methods.recipes import Bound
 
 # More noise blurs the gap between a true column and a useless one, and less makes the estimate vary
 # more. benchmarks/honesty.py measures both.
-_ALPHA = 1 / 7
+_ALPHA = 0.2
 # As many pairs as take a few hundredths of a second, by the entries of the root, within these.
 _FEWEST_PAIRS, _MOST_PAIRS, _ENTRIES_IN_ALL = 12, 40, 60_000
 _ROUNDING = 1e-6

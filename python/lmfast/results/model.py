@@ -202,6 +202,8 @@ class Model(Batchable):
                 "Only a subset of the columns has a formula, and this model "
                 f"({path._models.title.lower()}) is not one."
             )
+        if self._weights is not None:
+            raise AttributeError("An average has no formula. Select one model.")
         if self._keys is None and self.index < 0:
             raise AttributeError("No model was chosen for this member, so it has no formula.")
         responses = [None] if self._keys is None else map(self._keys.response_of, range(len(self)))
@@ -248,6 +250,8 @@ class Model(Batchable):
                 "The members of a batch have different columns. "
                 "Refit one of them, as in models[i].refit()."
             )
+        if self._weights is not None:
+            raise ValueError("An average is no least-squares fit. Select one model to refit.")
         if self.index < 0 or not path._models.picks_columns:
             raise ValueError(
                 "Only a subset of the columns can be refitted, and this model "
