@@ -38,7 +38,7 @@ FIELDS = {
 # Arguments whose length is theirs to choose, so that a shorter one is no mistake.
 FREE_LENGTH = {
     ("project", 2),
-    ("stepwise", 3),
+    ("stepwise", 4),
     ("sort_groups", 1),
     ("connect", 3),
     ("connect", 4),

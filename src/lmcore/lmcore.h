@@ -583,11 +583,12 @@ typedef struct {
 
 typedef enum { LM_FORWARD, LM_BACKWARD, LM_BOTH } lm_direction;
 
-/* `moves` gets the terms that enter or leave, in turn, starting from the forced terms or, going
- * backward, from all. `*count` is the length of `moves`, and then the number made. No step starts
- * after `seconds`, which may be infinite. */
-lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
-                      int64_t *moves, int *count, const lm_exec *exec);
+/* `start` flags the terms of the first model. It has the forced terms, is closed under `parents`,
+ * and is within max_size unless the walk goes backward. `moves` gets the terms that enter or leave,
+ * in turn. `*count` is the length of `moves`, and then the number made. No step starts after
+ * `seconds`, which may be infinite. */
+lm_status lm_stepwise(const lm_choice *choice, const uint8_t *start, lm_direction direction,
+                      double seconds, int64_t *moves, int *count, const lm_exec *exec);
 
 /* A good subset of each size up to max_size, by local search: a flag per term in `models`, and
  * about its rss / tss in `rss`. That is infinite, and the flags are not set, if none was met. */

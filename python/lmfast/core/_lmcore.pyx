@@ -606,16 +606,21 @@ def elastic_nets(list nets, threads):
     call.finish(status)
 
 
-def stepwise(choice, direction, double seconds, moves):
+def stepwise(choice, start, direction, double seconds, moves):
     cdef lm_choice described = choice_of(choice)
     need(described.gain != NULL, "steps need a rule")
     cdef lm_direction way = {"forward": LM_FORWARD, "backward": LM_BACKWARD, "both": LM_BOTH}[direction]
+    cdef const uint8_t *first = (
+        <const uint8_t *>address(start, BOOL, described.terms, 0)
+        if way == LM_BACKWARD
+        else models_of(&described, start, 1)
+    )
     cdef int count = len(moves)
     cdef int64_t *terms = integers_out(moves, count)
     cdef Call call = plain_call("stepping", choice.problem.threads, size_of(&described.problem.batch))
     cdef lm_status status
     with nogil:
-        status = lm_stepwise(&described, way, seconds, terms, &count, &call.exec)
+        status = lm_stepwise(&described, first, way, seconds, terms, &count, &call.exec)
     call.finish(status)
     return count
 

@@ -302,6 +302,7 @@ def stepwise(
     y: Data = None,
     *,
     direction: Literal["forward", "backward", "both"] = "forward",
+    start: Iterable[str | int] | None = None,
     force: Iterable[str | int] = (),
     max_size: int | None = None,
     rule: Rule | None = None,
@@ -316,14 +317,18 @@ def stepwise(
         X: The predictors, a formula, an iterable of chunks, or statistics.
         y: The response.
         direction: ``"forward"`` and ``"backward"`` give the whole nested sequence, smallest first.
-            ``"both"`` gives the models visited, from the smallest, while ``rule`` improves.
+            ``"both"`` gives the models visited, in turn, while ``rule`` improves.
+        start: The terms of the first model, named as for ``force``; ``"."`` is all of them. Forced
+            terms join them, and the rest may leave. Forward, the path begins there; backward, it
+            ends there. Default: none, or backward all.
         force: Terms that are in every model, by name or by their columns.
         max_size: The most columns in a model, forced ones included.
         rule: What ``select`` uses, and how terms of different sizes are compared at each step.
             Default: ``"search_cp"``, whose steps go by Cp; or both ways, ``"cp"``.
         **options: See ``PathOptions``.
     """
-    return _make_path("stepwise", recipes.Stepwise(direction, force, max_size, rule), X, y, options)
+    recipe = recipes.Stepwise(direction, force, max_size, rule, start)
+    return _make_path("stepwise", recipe, X, y, options)
 
 
 def best_subsets(

@@ -1,7 +1,7 @@
 """A choice among terms, laid out for the core's searches."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -51,13 +51,7 @@ class Choice:
 
         self.forced = np.zeros(len(self.widths), bool)
         self.forced[design.find_terms(force, "force")] = True
-        for t in np.flatnonzero(self.forced):
-            terms = design.terms
-            if lacking := [terms[parent].name for parent in parents[t] if not self.forced[parent]]:
-                raise ValueError(
-                    f"force has the interaction {terms[t].name!r} without {listed(lacking)}. "
-                    "Force its main effects too."
-                )
+        self._check_margins(design, self.forced, "force", "Force its main effects too.")
         _check_coding(design, self.forced)
         self.max_size = len(self.order) if max_size is None else min(max_size, len(self.order))
         if (least := self.widths @ self.forced) > self.max_size:
@@ -65,6 +59,24 @@ class Choice:
                 f"force has {least} columns, but max_size is {max_size}. "
                 "Forced columns count towards the size."
             )
+
+    def _check_margins(self, design: Design, flags: BoolArray, argument: str, cure: str) -> None:
+        for t in np.flatnonzero(flags):
+            parents = self.parents[self.parent_starts[t] : self.parent_starts[t + 1]]
+            if lacking := [design.terms[parent].name for parent in parents[~flags[parents]]]:
+                raise ValueError(
+                    f"{argument} has the interaction {design.terms[t].name!r} without "
+                    f"{listed(lacking)}. {cure}"
+                )
+
+    def starting(self, design: Design, start: Sequence[str | int]) -> BoolArray:
+        """Flags these terms and the forced ones. ``"."`` is every term, as in a formula."""
+        named = [one for one in start if not (isinstance(one, str) and one == ".")]
+        flags = self.forced | (len(named) < len(start))
+        flags[design.find_terms(named, "start")] = True
+        if named:
+            self._check_margins(design, flags, "start", "Start with its main effects too.")
+        return flags
 
     def columns_of(self, terms: BoolArray | IntArray) -> IntArray:
         """The positions in the design of the flagged terms' columns, or of the listed terms' in

@@ -10,7 +10,7 @@ import numpy as np
 
 from lmfast.core.errors import check_choice, check_count, check_flag, check_number
 from lmfast.core.moments import Moments
-from lmfast.core.numerics import FloatArray
+from lmfast.core.numerics import BoolArray, FloatArray
 from lmfast.core.problem import Problem
 from lmfast.data.cells import bounds_of
 from lmfast.data.design import Design, as_list
@@ -250,8 +250,10 @@ class Stepwise(_Search):
         force: Iterable[str | int] = (),
         max_size: int | None = None,
         rule: Rule | None = None,
+        start: Iterable[str | int] | None = None,
     ) -> None:
         super().__init__(force, max_size)
+        self.start = None if start is None else as_list(start, "start")
         check_choice("direction", direction, ("forward", "backward", "both"))
         if rule is None:
             rule = "cp" if direction == "both" else "search_cp"
@@ -261,19 +263,31 @@ class Stepwise(_Search):
     def of_size(self, problem: Problem, design: Design, size: int) -> Models:
         return Bound(Stepwise("forward", self.force, size), design, (None, None))(problem, None)
 
-    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
-        if (
-            self.direction == "backward"
-            and like is None
-            and problem.any_aliased
-            and problem.df_resid == 0
-        ):
+    def _check_start(self, problem: Problem, choice: Choice, start: BoolArray) -> None:
+        """Terms leave a model that fits any response in no meaningful order."""
+        size = choice.widths @ start
+        if size + problem.fixed_df <= problem.nobs:
+            return
+        first = problem.subset(np.sort(choice.columns_of(start)))
+        if first.any_aliased and first.df_resid == 0:
+            which = "the full model" if start.all() else f"a model of size {size}"
             raise ValueError(
-                'direction="backward" starts from the full model, which has more columns than '
-                'the rows can fit. Use "forward".'
+                f'direction="{self.direction}" starts from {which}, which has more columns than '
+                'the rows can fit. Use "forward", or start= with fewer terms.'
             )
+
+    def make(self, problem: Problem, bound: Bound, like: Models | None) -> Models:
         choice, noise = self.choice(problem, bound, self.rule, self.direction == "both", like)
-        models = subsets.step(problem, choice, self.direction)
+        shrinks = self.direction == "backward"
+        start = choice.starting(bound.design, ["."] * shrinks if self.start is None else self.start)
+        if not shrinks and (size := choice.widths @ start) > choice.max_size:
+            raise ValueError(
+                f"start has {size} columns, forced ones included, but max_size is "
+                f'{self.max_size}. Only direction="backward" can start from a larger model.'
+            )
+        if like is None and (shrinks or (self.direction == "both" and self.start)):
+            self._check_start(problem, choice, start)
+        models = subsets.step(problem, choice, start, self.direction)
         models.noise = noise
         return models
 

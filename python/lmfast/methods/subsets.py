@@ -67,37 +67,43 @@ class Subsets(Models):
         return values
 
 
-def _moves(choice: Choice, direction: str, seconds: float = math.inf) -> IntArray:
+def _moves(choice: Choice, start: BoolArray, direction: str, seconds: float = math.inf) -> IntArray:
     moves = np.empty(len(choice.forced) * (50 if direction == "both" else 1), np.int64)
-    return moves[: _lmcore.stepwise(choice, direction, seconds, moves)]
+    return moves[: _lmcore.stepwise(choice, start, direction, seconds, moves)]
 
 
-def _visited(choice: Choice, moves: IntArray) -> BoolArray:
-    """The models on a walk from the forced terms."""
-    toggles = np.vstack([choice.forced, moves[:, None] == np.arange(len(choice.forced))])
+def _visited(start: BoolArray, moves: IntArray) -> BoolArray:
+    """The models on a walk."""
+    toggles = np.vstack([start, moves[:, None] == np.arange(len(start))])
     return np.ascontiguousarray(np.logical_xor.accumulate(toggles))
 
 
 def _nested(
-    problem: Problem, choice: Choice, entering: IntArray, title: str, min_size: int = 0
+    problem: Problem,
+    choice: Choice,
+    first: BoolArray,
+    entering: IntArray,
+    title: str,
+    min_size: int = 0,
 ) -> Sweep:
-    sizes = np.cumsum(integers([choice.widths @ choice.forced, *choice.widths[entering]]))
+    sizes = np.cumsum(integers([choice.widths @ first, *choice.widths[entering]]))
     sizes = sizes[(min_size <= sizes) & (sizes <= choice.max_size)]
     if not len(sizes):
         raise ValueError(
             f"time_limit ran out before any model of min_size={min_size} columns was found. "
             "Raise time_limit."
         )
-    order = np.concatenate([choice.columns_of(choice.forced), choice.columns_of(entering)])
+    order = np.concatenate([choice.columns_of(first), choice.columns_of(entering)])
     return Sweep(problem, order[: sizes[-1]], sizes, title, fixed_order=False)
 
 
-def step(problem: Problem, choice: Choice, direction: str) -> Models:
-    moves = _moves(choice, direction)
-    if direction != "both":
-        entering = moves if direction == "forward" else moves[::-1]
-        return _nested(problem, choice, entering, f"{direction.capitalize()} selection")
-    walk = _fitted(problem, choice, _visited(choice, moves), "Stepwise selection, both ways")
+def step(problem: Problem, choice: Choice, start: BoolArray, direction: str) -> Models:
+    moves = _moves(choice, start, direction)
+    if direction == "forward":
+        return _nested(problem, choice, start, moves, "Forward selection")
+    if direction == "backward":
+        return _nested(problem, choice, choice.forced, moves[::-1], "Backward selection")
+    walk = _fitted(problem, choice, _visited(start, moves), "Stepwise selection, both ways")
     walk.ends_in_choice = True
     return walk
 
@@ -141,11 +147,11 @@ def search(
     square = p * problem.moments.depth
     threads = affordable_threads(problem.threads, 4 * square, 10 * square, "The search")
 
-    moves = _moves(choice, "both" if overall else "forward", budget.for_steps())
-    seeds = _visited(choice, moves)[-1 if overall else 0 :]
+    moves = _moves(choice, choice.forced, "both" if overall else "forward", budget.for_steps())
+    seeds = _visited(choice.forced, moves)[-1 if overall else 0 :]
     if overall and seeds[0] @ choice.widths < min_size:
-        moves = _moves(choice, "forward", budget.for_steps())
-        seeds = _visited(choice, moves)
+        moves = _moves(choice, choice.forced, "forward", budget.for_steps())
+        seeds = _visited(choice.forced, moves)
     flags, fits = np.empty((room, terms), bool), np.empty((room, 2 + p))
     bounds, rivals = np.empty(choice.max_size + 1), choice if overall else choice.by_size()
     count, complete = _lmcore.best_subsets(
@@ -161,7 +167,7 @@ def search(
             "columns. Widen that range."
         )
     else:
-        models = _nested(problem, choice, moves, "Best subsets", min_size)
+        models = _nested(problem, choice, choice.forced, moves, "Best subsets", min_size)
         models.nested = False
     models.by_rank = overall
     if not complete:

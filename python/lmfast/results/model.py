@@ -192,9 +192,9 @@ class Model(Batchable):
     def formula(self) -> Any:
         """The text with which ``ols`` fits this model's columns, as in ``"y ~ a + g | firm"``.
 
-        It says nothing of weights, or of rows that were dropped. For the lasso it names the columns
-        with a non-zero slope. A batch has a tuple, with None where no model was chosen. If no
-        formula gives the model, as for PCR, an ``AttributeError`` says why.
+        It says nothing of weights, or of rows that were dropped. For the lasso or an average it
+        names the columns with a non-zero slope. A batch has a tuple, with None where no model was
+        chosen. If no formula gives the columns, as for PCR, an ``AttributeError`` says why.
         """
         path, places = self._path, np.atleast_1d(self.index).tolist()
         if not path._models.picks_columns:

@@ -261,13 +261,13 @@ static int64_t most_moves(const search *s, lm_direction direction) {
     return lm_min(s->choice->terms - s->count, s->choice->max_size - s->size);
 }
 
-static lm_status walk(search *s, lm_direction direction, double deadline, int64_t *moves,
-                      int *count) {
+static lm_status walk(search *s, const uint8_t *start, lm_direction direction, double deadline,
+                      int64_t *moves, int *count) {
     lm_qr_start(&s->qr, &s->choice->problem, s->nobs);
     LM_TRY(measure(s));
     for (int t = 0; t < s->choice->terms; t++) {
-        if (!s->outlook || s->choice->forced[t]) enlist(s, t);
-        if (s->choice->forced[t] || direction == LM_BACKWARD) toggle(s, t);
+        if (!s->outlook || start[t]) enlist(s, t);
+        if (start[t]) toggle(s, t);
     }
     int64_t expected = most_moves(s, direction);
     lm_report(s->exec, 0, expected);
@@ -294,8 +294,8 @@ static lm_status walk(search *s, lm_direction direction, double deadline, int64_
     return lm_check(s->exec);
 }
 
-lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double seconds,
-                      int64_t *moves, int *count, const lm_exec *exec) {
+lm_status lm_stepwise(const lm_choice *choice, const uint8_t *start, lm_direction direction,
+                      double seconds, int64_t *moves, int *count, const lm_exec *exec) {
     double deadline = lm_now() + seconds;
     lm_arena arena = {0};
     int p = choice->problem.predictors, depth = choice->problem.batch.depth;
@@ -320,6 +320,6 @@ lm_status lm_stepwise(const lm_choice *choice, lm_direction direction, double se
     s.aliased = lm_take_zeroed(&arena, choice->terms, 1);
     s.order = lm_take(&arena, choice->terms, sizeof(int));
     s.ranks = lm_take_zeroed(&arena, choice->terms + 1, sizeof(int));
-    return lm_release(&arena,
-                      arena.failed ? LM_NO_MEMORY : walk(&s, direction, deadline, moves, count));
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY
+                                           : walk(&s, start, direction, deadline, moves, count));
 }
