@@ -4,7 +4,7 @@ import numpy as np
 
 import lmfast
 from crossing.agreement import agree
-from crossing.case import LEAST_SQUARES_PATHS, SPARSE_PATHS
+from crossing.case import LEAST_SQUARES_PATHS, SEARCHES, SPARSE_PATHS
 from crossing.checks.member import from_plain_rows
 from crossing.checks.models import FAINTEST, components_of, given, models_of, models_on, net_options
 from crossing.reference import Borderline, crossval, methods
@@ -14,6 +14,7 @@ from crossing.refusals import folds_of, has_too_few_folds, is_validated, refused
 
 _STATISTICS = ("size", "df", "penalty", "rss", "r2", "adj_r2", "aic", "bic", "gcv", "cp")
 _STATISTICS += ("variance", "bias2", "ss_omitted", "step_fvalue", "step_pvalue", "cv_mse", "cv_se")
+_STATISTICS += ("search_df", "search_cp")
 
 
 def _coef_scale(fit, coef):
@@ -26,13 +27,14 @@ def path_statistics(trial):
     path, case, terms = trial.result, trial.case, trial.case.sample.design.terms
     for member in trial.fitted:
         fit, models = member.fit, models_of(trial, member)
-        expected = statistics(fit, models, case.function, case.options)
+        simulated = (path.search_df, path.variance) if case.function in SEARCHES else ()
+        expected = statistics(fit, models, case.function, case.options, *simulated)
         least = expected["rss"].min(where=expected["rss"] > 0, initial=np.inf)
         member.loosen(fit.tolerance_at(least**0.5))
         member.has(path, _coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
         total, sigma2 = fit.noise**2 + expected["rss"].max(), expected["sigma2"]
         scales = dict.fromkeys(["r2", "r2_within", "adj_r2"], 1)
-        scales |= dict.fromkeys(["loglik", "aic", "bic", "cp"], fit.nobs)
+        scales |= dict.fromkeys(["loglik", "aic", "bic", "cp", "search_cp"], fit.nobs)
         scales |= {"bias2": total + fit.nobs * sigma2, "ss_omitted": total}
         scales |= {"step_fvalue": np.roll(expected["rss"], 1) / sigma2 if sigma2 else 0}
         # Near 1, a p-value moves with the root of F, which the reference gets by subtracting.
@@ -119,10 +121,16 @@ def _allowed(member, path, rule):
     return choices(own | {"spent": spent}, rule, member.fit)
 
 
+def own_rule(case):
+    """That by which the method chooses without folds."""
+    is_charged = case.function in SEARCHES and case.options.get("direction") != "both"
+    default = "search_cp" if is_charged else "cp"
+    return case.options.get("rule") or case.options.get("best_by", default)
+
+
 def rules(trial):
     case, path = trial.case, trial.result
-    default = case.options.get("rule") or case.options.get("best_by", "cp")
-    assert path.rule == ("cv" if is_validated(case) else default)
+    assert path.rule == ("cv" if is_validated(case) else own_rule(case))
     for rule in RULES:
         if rule.startswith("cv") and not is_validated(case):
             reason = "a rule without cv"
@@ -212,16 +220,19 @@ def comparison(trial):
     rows = member.rows
     sweep = from_plain_rows(lmfast.cp_sweep, rows, trial.case.form)
     paths = {"this": trial.result, "sweep": sweep}
-    table = lmfast.compare(paths, sigma2=sigma2)
+    # What a search spends at this variance is shown only for the model that is chosen.
+    searched = trial.case.function in SEARCHES
+    table = lmfast.compare(paths, sigma2=sigma2, **{"rule": "cp"} if searched else {})
     agree("the methods", table["method"], list(paths))
     models = models_of(trial, member)
-    expected = statistics(member.fit, models, trial.case.function, {"sigma2": sigma2})
+    shown = [np.full(len(models), table[name][0]) for name in ("search_df", "variance") * searched]
+    expected = statistics(member.fit, models, trial.case.function, {"sigma2": sigma2}, *shown)
     expected |= {"nobs": rows.n, "cv_mse": trial.result.cv_mse}
     expected["spent"] = np.array([model.effective_df or model.df for model in models])
     if len(allowed := choices(expected, "cp", member.fit)) > 1:
         raise Borderline("models tie in Cp")
     (index,) = allowed
-    for name in "size", "df", "rss", "cp", "variance", "bias2", "cv_mse":
+    for name in "size", "df", "rss", "cp", "search_df", "search_cp", "variance", "bias2", "cv_mse":
         member.agree(f"the compared {name}", table[name][0], expected[name][index], rows.n)
 
 

@@ -6,7 +6,8 @@ from numpy.linalg import norm
 from crossing.reference.fit import f_pvalue, scores
 from crossing.reference.span import ROUNDING
 
-RULES = ("cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1")
+RULES = ("cp", "search_cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1")
+_NEED_NOISE = ("cp", "search_cp", "cp<=df", "f<1")
 
 
 def is_nested(function, options):
@@ -14,8 +15,9 @@ def is_nested(function, options):
     return one_way or function in ("cp_sweep", "pcr", "pls")
 
 
-def statistics(full, models, function, options):
-    """By the names of a path's attributes. ``full`` is the fit on all the columns."""
+def statistics(full, models, function, options, search_df=None, variance=None):
+    """By the names of a path's attributes. ``full`` is the fit on all the columns. After a search,
+    ``search_df`` and ``variance`` come of a simulation, and so are taken as given."""
     coef, size, df, noise_df, penalty = (
         np.array(part) for part in list(zip(*models, strict=True))[:5]
     )
@@ -28,6 +30,12 @@ def statistics(full, models, function, options):
     steps = np.append(np.nan, np.where(steps > 0, steps, np.nan))
     step_fvalue = np.maximum(-np.diff(rss, prepend=np.nan), 0) / steps / sigma2
     fixed_order = 1 if function in ("cp_sweep", "pcr") else np.nan
+    if search_df is None:
+        search_df, variance = df, noise_df * sigma2
+
+    def cp(spent):
+        return np.where((sigma2 == 0) & (rss == 0), spent, rss / sigma2 - n + 2 * spent)
+
     return scores(full, rss, df) | {
         "coef": coef,
         "size": size,
@@ -36,10 +44,12 @@ def statistics(full, models, function, options):
         "rss": rss,
         "rss_bound": rss,
         "sigma2": sigma2,
-        "cp": np.where((sigma2 == 0) & (rss == 0), df, rss / sigma2 - n + 2 * df),
+        "cp": cp(df),
+        "search_df": search_df,
+        "search_cp": cp(search_df),
         "gcv": n * rss / (n - df) ** 2,
-        "variance": noise_df * sigma2,
-        "bias2": rss - (n - 2 * df + noise_df) * sigma2,
+        "variance": variance,
+        "bias2": rss - (n - 2 * search_df) * sigma2 - variance,
         "ss_omitted": rss - least_rss,
         "step_fvalue": step_fvalue,
         "step_pvalue": f_pvalue(step_fvalue, steps, sigma2_df) * fixed_order,
@@ -72,7 +82,7 @@ def choices(path, rule, full):
     if rule not in ("cv", "cv1se"):
         if exact.any():
             return {order[exact.argmax()]}
-        if np.isnan(path["sigma2"]) if rule in ("cp", "cp<=df", "f<1") else saturated:
+        if np.isnan(path["sigma2"]) if rule in _NEED_NOISE else saturated:
             return {-1}
     surely, perhaps = (_acceptable(path, rule, slack)[order] for slack in (-1e-8, 1e-8))
     if not surely.any():
@@ -88,11 +98,13 @@ def _acceptable(path, rule, slack):
         reached = ~np.logical_or.accumulate(fvalue < 1)
         return np.arange(len(fvalue)) == np.flatnonzero(reached & ~np.isnan(fvalue)).max(initial=0)
     values = path["cv_mse" if rule in ("cv", "cv1se") else rule] * (-1 if rule == "adj_r2" else 1)
-    if rule == "cp" and path["sigma2"] == 0:
+    if rule == "search_cp":  # no model is paid for its degrees of freedom
+        values = values - 2 * np.minimum(path["search_df"], 0)
+    if rule in ("cp", "search_cp") and path["sigma2"] == 0:
         values = path["rss"]
     values = np.where(np.isnan(values), np.inf, values)
     best = values.argmin()
     limit = values[best] + (path["cv_se"][best] if rule == "cv1se" else 0)
     if slack > 0 and np.isfinite(limit):
-        limit += slack * (abs(limit) + (path["nobs"] if rule in ("cp", "aic", "bic") else 0))
+        limit += slack * (abs(limit) + path["nobs"] * (rule in ("cp", "search_cp", "aic", "bic")))
     return (values <= limit) & (values < np.inf)
