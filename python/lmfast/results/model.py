@@ -366,6 +366,8 @@ class Model(Batchable):
         check_choice("kind", kind, get_args(PlotKind))
         path = self._single("plots")
         place = f"size {self.size}" if np.isnan(self.penalty) else f"penalty {self.penalty:.4g}"
+        if self._weights is not None and (count := np.count_nonzero(self._weights)) > 1:
+            place = f"an average of {count} models"
         title, response = f"{path._models.title}, {place}", path._stats._design.response
         if kind in ("coef", "vip"):
             if X is not None or y is not None or options:
