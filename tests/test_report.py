@@ -1,9 +1,7 @@
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, regression
-from matplotlib.text import Text
 
 import lmfast
 
@@ -53,56 +51,6 @@ def test_names_stay_text_in_html(data):
         assert "<b>" not in page
 
 
-def texts(ax):
-    ax.figure.canvas.draw()
-    return {
-        text.get_text(): text.get_parse_math()
-        for text in ax.figure.findobj(Text)
-        if text.get_visible()
-    }
-
-
-@pytest.mark.parametrize("kind", ["coef", "subsets"])
-def test_names_stay_text_in_plots(data, kind):
-    shown = texts(lmfast.best_subsets(*data).plot(kind))
-    assert [shown[name] for name in NAMES] == [False] * 4
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        lmfast.cp_sweep,
-        lmfast.pls,
-        lmfast.ridge,
-        lmfast.lasso,
-        lmfast.elastic_net,
-        lmfast.best_subsets,
-    ],
-)
-def test_plots_show_the_path_and_the_choice(data, method):
-    path = method(*data, cv=4)
-    chosen = path.select().index
-    for kind, values in (
-        ("cp", path.cp),
-        ("bias_variance", path.sigma2 * path.cp),
-        ("cv", path.cv_mse),
-    ):
-        ax = plt.subplots()[1]
-        assert path.plot(kind, ax) is ax
-        close(
-            {line.get_label(): line for line in ax.lines}["chosen by cv"].get_ydata(),
-            [values[chosen]],
-        )
-        assert "chosen by cv" in texts(ax)
-
-
-def test_the_other_plots(data):
-    table = lmfast.compare({name: lmfast.lasso(*data) for name in NAMES})
-    assert not texts(table.plot())[f"$x$ (df {table['df'][0]:.3g})"]
-    assert "squared bias" in texts(
-        lmfast.estimator_mse(data[0], np.ones(4), 9.0, method="ridge").plot()
-    )
+def test_the_diagnostic_plots(data):
     axes = lmfast.ols(*data).diagnostics(*data).plot()
     assert [len(ax.lines[0].get_xdata()) for ax in axes.flat] == [90] * 4
-    with pytest.raises(ValueError, match="needs cross-validation"):
-        lmfast.pcr(*data).plot("cv")

@@ -66,15 +66,16 @@ class _Truth:
                 sigma * random.chisquare(df) ** 0.5 if df else 0,
             )
 
-    def fit_error(self, slopes: FloatArray) -> FloatArray:
-        """Without the share of the intercept or the absorbed effects."""
-        return doubles(norm((slopes - self.slopes) @ self.matrix.T) ** 2)
+    def fit_error(self, errors: FloatArray) -> FloatArray:
+        """What these errors in the slopes cost the fitted values. It leaves out the share of the
+        intercept or the absorbed effects."""
+        return doubles(norm(errors @ self.matrix.T) ** 2)
 
 
 def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str, Any]:
     basis, _, filters = smoother
     sigma2 = truth.sigma2
-    bias, squares = truth.fit_error(models.slopes), models.noise_df
+    bias, squares = truth.fit_error(models.slopes - truth.slopes), models.noise_df
     return {
         "size": models.size
         if models.penalty is None
@@ -83,6 +84,9 @@ def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str,
         "coef_bias": models.slopes - truth.slopes,
         "mse_se": np.zeros(len(filters)),
         "fit_mse": bias + sigma2 * squares,
+        "fit_variance": sigma2 * squares,
+        "fit_bias2": bias,
+        "fit_mse_se": np.zeros(len(filters)),
         "expected_rss": bias + sigma2 * (truth.problem.nobs - 2 * models.df + squares),
     }
 
@@ -97,7 +101,7 @@ def _simulate(
 ) -> dict[str, Any]:
     count = len(_assessed(like, like))
     mean, scatter = np.zeros((2, count, len(truth.slopes)))
-    sums = np.zeros((5, count))
+    sums = np.zeros((6, count))
     with Progress("simulating") as progress:
         for done, problem in enumerate(truth.replicates(replicates, seed), 1):
             models = method(problem, like)
@@ -106,23 +110,23 @@ def _simulate(
             step = errors - mean
             mean += step / done
             scatter += step * (errors - mean)
-            loss = (errors**2).sum(axis=1)
-            sums += [
-                loss,
-                loss**2,
-                truth.fit_error(models.slopes[places]),
-                models.residual[places] ** 2,
-                models.size[places],
-            ]
+            losses = np.array([(errors**2).sum(axis=1), truth.fit_error(errors)])
+            sums += [*losses, *losses**2, models.residual[places] ** 2, models.size[places]]
             progress.show(done, replicates)
-    loss, loss_squared, fit_error, rss, size = sums / replicates
+    means = sums / replicates
+    _, fit_error, _, _, rss, size = means
+    mse_se, fit_mse_se = np.sqrt(np.maximum(means[2:4] - means[:2] ** 2, 0) / (replicates - 1))
+    fit_bias2, fixed = truth.fit_error(mean), truth.sigma2 * truth.problem.fixed_df
     fixed_sizes = like.penalty is None and not like.by_rank and not like.ends_in_choice
     return {
         "size": like.size if fixed_sizes else size.round().astype(np.int64),
         "coef_variance": scatter / replicates,
         "coef_bias": mean,
-        "mse_se": np.sqrt(np.maximum(loss_squared - loss**2, 0) / (replicates - 1)),
-        "fit_mse": fit_error + truth.sigma2 * truth.problem.fixed_df,
+        "mse_se": mse_se,
+        "fit_mse": fit_error + fixed,
+        "fit_variance": np.maximum(fit_error - fit_bias2, 0) + fixed,
+        "fit_bias2": fit_bias2,
+        "fit_mse_se": fit_mse_se,
         "expected_rss": rss,
     }
 

@@ -6,6 +6,15 @@ Rule: TypeAlias = Literal[
     "cp", "search_cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1"
 ]
 
+# The attribute of a path by which each rule ranks models. "f<1" has none, and is Cp's kin.
+STATISTICS: dict[str, str] = {
+    **{rule: rule for rule in ("cp", "search_cp", "aic", "bic", "gcv", "adj_r2")},
+    "cv": "cv_mse",
+    "cv1se": "cv_mse",
+    "cp<=df": "cp",
+    "f<1": "cp",
+}
+
 
 def untrusted(rule: str) -> ValueError:
     return ValueError(

@@ -11,6 +11,7 @@ from lmfast.report.text import one_line
 
 MAIN, VARIANCE, BIAS, CHOSEN, GUIDE = "#222222", "#0072b2", "#e69f00", "#d55e00", "#999999"
 _MOST_POINTS = 20_000
+_LEGEND_WIDTH = 32  # characters
 
 
 def new_axes(
@@ -27,104 +28,90 @@ def as_text(artists: Any) -> None:
         artist.set_usetex(False)
 
 
-def finish(ax: Any, title: str, x: str, y: str, legend: bool = True) -> Any:
+def short(name: object, most: int = 22) -> str:
+    """It loses its middle, since names that begin alike tend to differ at the end."""
+    text, half = one_line(name), (most - 1) // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
+
+
+def wrapped(items: list[str], most_lines: int = 3) -> str:
+    """A list that is narrow enough for a legend, and counts what it leaves out."""
+    lines: list[list[str]] = [[]]
+    for item in items:
+        if lines[-1] and len(", ".join([*lines[-1], item])) > _LEGEND_WIDTH:
+            lines.append([])
+        lines[-1].append(item)
+    if len(lines) <= most_lines:
+        return ",\n".join(map(", ".join, lines))
+    kept = lines[: most_lines - 1]
+    return ",\n".join(map(", ".join, kept)) + f"\nand {len(items) - sum(map(len, kept)):,} more"
+
+
+def finish(ax: Any, title: str, x: str, y: str) -> Any:
     as_text([ax.set_title(one_line(title)), ax.set_xlabel(x), ax.set_ylabel(y)])
     ax.spines[["top", "right"]].set_visible(False)
-    if legend:
-        ax.legend(frameon=False)
     return ax
 
 
-def complexity(ax: Any, size: AnyArray, penalty: FloatArray) -> tuple[AnyArray, str]:
-    """What goes along the x axis, which runs from the smaller models to the larger."""
-    if np.isnan(penalty).all():
-        ax.xaxis.get_major_locator().set_params(integer=True)
-        return size, "size"
-    if (positive := penalty[penalty > 0]).size == len(penalty):
-        ax.set_xscale("log")
-    elif positive.size:
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.3)
-    ax.xaxis.set_inverted(True)
-    return penalty, "penalty"
+def side_legend(ax: Any, entries: list[tuple[Any, str]] | None = None) -> None:
+    """Beside the axes if the figure makes room there, or else inside them."""
+    if entries is None:
+        entries = list(zip(*ax.get_legend_handles_labels(), strict=True))
+    if not entries:
+        return
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
+    if ax.figure.figure.get_layout_engine() is None:
+        place = {"loc": "best", "fontsize": "x-small"}
+    handles, names = zip(*entries, strict=True)
+    style = {"fontsize": "small", "labelspacing": 0.7} | place
+    texts = ax.legend(handles, ["name"] * len(names), **style).get_texts()
+    for text, name in zip(texts, names, strict=True):
+        text.set_text(name)  # only now, since Matplotlib skips labels that start with an underscore
+    as_text(texts)
 
 
-def curve(ax: Any, x: AnyArray, y: FloatArray, **style: Any) -> None:
-    """Where several models share a place, the line goes through the lowest."""
-    order = np.lexsort((y, x))
-    lowest = order[np.append(True, np.diff(x[order]) != 0)]
-    ax.plot(x[lowest], y[lowest], marker="o" if len(lowest) <= 40 else None, markersize=4, **style)
-    if len(others := np.setdiff1d(order, lowest)):
-        ax.plot(x[others], y[others], "o", markersize=3, alpha=0.5, color=style["color"])
+def _error_parts(ax: Any, table: Mapping[str, AnyArray], rows: AnyArray) -> str:
+    variance, bias2 = table["variance"], table["bias2"]
+    ax.barh(rows, variance, 0.6, color=VARIANCE, label="variance")
+    left = np.where(bias2 > 0, variance, 0)
+    ax.barh(rows, bias2, 0.6, left=left, color=BIAS, label="squared bias")
+    ax.plot(variance + bias2, rows, "D", color=MAIN, label="their sum")
+    ax.use_sticky_edges = False
+    ax.axvline(0, color=GUIDE, linewidth=0.8)
+    return "estimated error of the fitted values"
 
 
-def compress(ax: Any, linear_up_to: float, values: FloatArray) -> None:
-    """Keeps the region of the choice readable when the smallest models are far worse."""
-    finite = values[np.isfinite(values)]
-    threshold = 10 ** np.ceil(np.log10(linear_up_to)) if linear_up_to > 0 else np.inf
-    if finite.max(initial=0) > 3 * threshold:
-        ax.axhline(
-            threshold, linestyle=":", linewidth=0.8, color=GUIDE, label="logarithmic scale above"
-        )
-        ax.set_yscale("symlog", linthresh=threshold, linscale=2, subs=range(2, 10))
-        decades = threshold * 10.0 ** np.arange(1, np.log10(finite.max() / threshold))
-        ax.set_yticks([*np.linspace(0, threshold, 6), *decades])
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.set_ylim(min(0, finite.min()) - 0.05 * threshold, 1.5 * finite.max())
+def _scores(ax: Any, table: Mapping[str, AnyArray], rows: AnyArray, statistic: str) -> str:
+    """As dots, since it is their differences that count, which bars from 0 would hide."""
+    values = table[statistic]
+    ax.plot(values, rows, "o", color=MAIN, zorder=3, label=statistic)
+    if statistic == "cv_mse" and "cv_se" in table:
+        se = table["cv_se"]
+        ax.hlines(rows, values - se, values + se, color=VARIANCE, label="± 1 standard error")
+    if statistic == "cp" and (table["search_cp"] != values).any():
+        style = {"markerfacecolor": "none", "markersize": 9, "color": VARIANCE}
+        ax.plot(table["search_cp"], rows, "o", label="search_cp", **style)
+    ax.grid(axis="y", linewidth=0.5, alpha=0.5)
+    return "mean squared error on held-out rows" if statistic == "cv_mse" else statistic
 
 
-def trade_off(ax: Any, x: AnyArray, variance: FloatArray, bias2: FloatArray, total: str) -> None:
-    curve(ax, x, variance, color=VARIANCE, label="variance")
-    curve(ax, x, bias2, color=BIAS, label="squared bias")
-    curve(ax, x, variance + bias2, color=MAIN, label=total)
-    compress(ax, variance.max(), np.concatenate([variance, bias2, variance + bias2]))
-
-
-def risk(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
-    ax = new_axes(ax)
-    x, label = complexity(ax, table["size"], table["penalty"])
-    trade_off(ax, x, table["variance"], table["bias2"], "mean squared error")
-    if table["mse_se"].any():
-        ax.vlines(
-            x,
-            table["mse"] - 2 * table["mse_se"],
-            table["mse"] + 2 * table["mse_se"],
-            color=MAIN,
-            linewidth=1,
-        )
-    return finish(ax, title, label, "error, summed over the slopes")
-
-
-def comparison(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
-    ax = new_axes(ax, (6.4, 1.8 + 0.45 * len(table["method"])))
-    places = np.arange(len(table["method"]))
-    if np.isnan(table["cp"]).all():
-        ax.barh(places, table["cv_mse"], 0.6, color=VARIANCE)
-        label = "mean squared error on held-out rows"
+def comparison(table: Mapping[str, AnyArray], title: str, statistic: str | None, ax: Any) -> Any:
+    """A table from release 0.1.0 does not name its ``statistic``."""
+    rows = np.arange(len(table["method"]))
+    ax = new_axes(ax, (7.4, 1.6 + 0.4 * len(rows)))
+    if statistic is None and np.isnan(table["cp"]).all():
+        statistic = "cv_mse"
+    if statistic is None or statistic == "search_cp":
+        label = _error_parts(ax, table, rows) + (", sigma2 × search_cp" if statistic else "")
     else:
-        ax.locator_params(axis="x", nbins=5)
-        variance, bias2 = table["variance"], table["bias2"]
-        ax.barh(places, variance, 0.6, color=VARIANCE, label="variance")
-        ax.barh(
-            places,
-            bias2,
-            0.6,
-            left=np.where(bias2 > 0, variance, 0),
-            color=BIAS,
-            label="squared bias",
-        )
-        ax.plot(variance + bias2, places, "D", color=MAIN, label="their sum")
-        ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-        label = "estimated error of the fitted values"
-    ax.set_yticks(
-        places,
-        [
-            f"{one_line(name)} (df {df:.3g})"
-            for name, df in zip(table["method"], table["df"], strict=True)
-        ],
-    )
+        label = _scores(ax, table, rows, statistic)
+    names = zip(table["method"], table["df"], strict=True)
+    ax.set_yticks(rows, [f"{short(name, 30)} (df {df:.3g})" for name, df in names])
     as_text(ax.get_yticklabels())
-    ax.yaxis.set_inverted(True)
-    return finish(ax, title, label, "", legend=False)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=5)
+    side_legend(ax)
+    return finish(ax, title, label, "")
 
 
 def scatter(
@@ -171,7 +158,7 @@ def distances(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
     beyond = rows[table["outlier"][rows]][:_MOST_POINTS]
     ax.plot(table["t2"][beyond], table["q"][beyond], "o", markersize=4, color=CHOSEN, zorder=3)
     scatter(ax, table["t2"][rows], table["q"][rows], [rows], worst)
-    return finish(ax, title, "T², within the components", "Q, outside them", legend=False)
+    return finish(ax, title, "T², within the components", "Q, outside them")
 
 
 def _trend(ax: Any, x: FloatArray, y: FloatArray) -> None:
@@ -241,7 +228,7 @@ def diagnostics(table: Mapping[str, AnyArray], axes: Any) -> Any:
     ]
     for ax, x, y, weight, *words in panels:
         scatter(ax, x, y, labels, weight)
-        finish(ax, words[0], words[1], words[2], legend=False)
+        finish(ax, words[0], words[1], words[2])
     _trend(against_fit, fitted, residual)
     _trend(spread, fitted, np.sqrt(size))
     quantiles.axline((0, 0), slope=1, linestyle="--", color=GUIDE)

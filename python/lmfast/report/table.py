@@ -23,6 +23,7 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
     title: str
     notes: tuple[str, ...]
     _figure: str | None
+    _statistic: str | None = None  # the column that a comparison's rule went by
     _estimable: Mapping[str, AnyArray]  # for the columns that are a coefficient under its own name
 
     def __init__(
@@ -32,11 +33,13 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         notes: Sequence[str] = (),
         figure: str | None = None,
         estimable: Mapping[str, AnyArray] | None = None,
+        statistic: str | None = None,
     ) -> None:
         super().__init__(
             {name: seal(np.asarray(column).view()) for name, column in columns.items()}
         )
         self._set(title=title, notes=tuple(notes), _figure=figure, _estimable=estimable or {})
+        self._set(_statistic=statistic)
 
     def __missing__(self, name: str) -> Never:
         raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")
@@ -91,7 +94,7 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
             return plots.diagnostics(self, ax)
         if self._figure == "distances":
             return plots.distances(self, self.title, ax)
-        return plots.comparison(self, self.title, ax)
+        return plots.comparison(self, self.title, self._statistic, ax)
 
     def __repr__(self) -> str:
         from lmfast.report.text import Sheet, as_text

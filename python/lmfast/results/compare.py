@@ -7,7 +7,7 @@ import numpy as np
 from lmfast.core.errors import check_number
 from lmfast.data.design import labels
 from lmfast.methods.noise import full_model_noise
-from lmfast.methods.rules import Rule
+from lmfast.methods.rules import STATISTICS, Rule
 from lmfast.report.table import Table
 from lmfast.results.choosing import NEED_RESIDUALS, judge
 from lmfast.results.nested import same_effects, same_rows
@@ -17,10 +17,12 @@ from lmfast.results.path import ModelPath
 def compare(
     paths: Mapping[str, ModelPath], rule: Rule = "search_cp", sigma2: float | None = None
 ) -> Table:
-    """Each method's chosen model, under one common ``sigma2``. The table has ``.plot()``.
+    """Each method's chosen model, under one common ``sigma2``. The table's ``.plot()`` draws
+    the statistic that the rule used.
 
     Its columns are ``method``, ``size``, ``df``, ``rss``, ``cp``, ``search_df``, ``search_cp``,
-    ``variance``, ``bias2`` and ``cv_mse``; and the rule's own statistic, if that is another.
+    ``variance``, ``bias2`` and ``cv_mse``; and the rule's own statistic, if that is another, or
+    ``cv_se`` if it is ``cv_mse``.
 
     Args:
         paths: By the names to show. They must be on the same rows, weights and response, and
@@ -63,7 +65,9 @@ def compare(
     common[np.argmin(chosen) if min(chosen) < 0 else np.argmax(weak)].select(rule)  # says why, once
     columns = {"method": labels([str(name) for name in paths])}
     names = ["size", "df", "rss", "cp", "search_df", "search_cp", "variance", "bias2", "cv_mse"]
-    for name in names + [rule] * (rule in NEED_RESIDUALS):
+    statistic = STATISTICS[rule]
+    names += [rule] * (rule in NEED_RESIDUALS) + ["cv_se"] * (statistic == "cv_mse")
+    for name in names:
         columns[name] = np.array(
             [getattr(path, name)[index] for path, index in zip(common, chosen, strict=True)]
         )
@@ -72,4 +76,4 @@ def compare(
         "search_cp charges for a search, which cp does not. The least of a path's many values is "
         "still a little too low, by any rule."
     ]
-    return Table(columns, "Comparison of methods", notes, figure="comparison")
+    return Table(columns, "Comparison of methods", notes, figure="comparison", statistic=statistic)

@@ -38,13 +38,13 @@ def by_column(names: Sequence[str], values: FloatArray, title: str, what: str, a
         ax.bar(places, values, 0.6, color=VARIANCE)
         ax.set_xticks(places, map(one_line, names), rotation=60, ha="right", rotation_mode="anchor")
         as_text(ax.get_xticklabels())
-        return finish(ax, title, "", what, legend=False)
+        return finish(ax, title, "", what)
     x = np.arange(len(names), dtype=float) if x is None else x
     order = np.argsort(x)
     steps = np.diff(x[order])
     for band in np.split(order, 1 + np.flatnonzero(steps > _LEAST_GAP * np.median(steps))):
         ax.plot(x[band], values[band], "-" if len(band) > 1 else ".", color=MAIN, linewidth=1)
-    return finish(ax, title, label, what, legend=False)
+    return finish(ax, title, label, what)
 
 
 def scores(values: FloatArray, explained: FloatArray, title: str, ax: Any) -> Any:
@@ -61,7 +61,7 @@ def scores(values: FloatArray, explained: FloatArray, title: str, ax: Any) -> An
         ax.axvline(0, linestyle="--", color=GUIDE, linewidth=1)
     ax.axhline(0, linestyle="--", color=GUIDE, linewidth=1)
     scatter(ax, x, values[:, -1], [rows], distance)
-    return finish(ax, title, labels[0], labels[1], legend=False)
+    return finish(ax, title, labels[0], labels[1])
 
 
 def against_measured(

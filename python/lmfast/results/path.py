@@ -167,13 +167,15 @@ class ModelPath(PathStatistics):
         return strongest_members(self, path_tables.summary, lambda: self.r2[:, -1], rows)
 
     def plot(
-        self, kind: Literal["cp", "bias_variance", "cv", "coef", "subsets"] = "cp", ax: Any = None
+        self, kind: Rule | Literal["bias_variance", "coef", "subsets"] = "cp", ax: Any = None
     ) -> Any:
-        """Draw the path, and return the Matplotlib axes.
+        """Draw the path, and return the Matplotlib axes. All kinds but ``"subsets"`` have the same
+        x axis: the penalty if there is one, or else the size.
 
         Args:
-            kind: ``"cp"``, against df with the line Cp = df; ``"bias_variance"``; ``"cv"``;
-                ``"coef"``; or ``"subsets"``, which shows the terms in each model.
+            kind: Any rule of ``select``, for its statistic and its choice, zoomed to the models
+                that compete. After a search, ``"cp"`` and ``"search_cp"`` show both curves. Or
+                ``"bias_variance"``; ``"coef"``; or ``"subsets"``, for the terms in the best models.
             ax: Axes to draw on. Default: those of a new figure.
         """
         from lmfast.results import path_plots

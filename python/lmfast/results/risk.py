@@ -1,11 +1,14 @@
 """The variance and bias of a method's models."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
+from lmfast.core.errors import check_choice
 from lmfast.core.numerics import AnyArray, FloatArray, IntArray
 from lmfast.report.table import Table
 from lmfast.results.base import Result
+
+FIT_PARTS = "fit_variance", "fit_bias2", "fit_mse_se"  # which release 0.1.0 did not keep
 
 
 class Risk(Result):
@@ -22,6 +25,9 @@ class Risk(Result):
         mse: ``variance + bias2``.
         mse_se: Its standard error from simulation; 0 for a closed form.
         fit_mse: The expected squared distance of the fitted values from their true means.
+        fit_variance: The part of it that is their variance, summed over the rows.
+        fit_bias2: The rest: their squared bias.
+        fit_mse_se: Its standard error from simulation; 0 for a closed form.
         expected_rss: The expected residual sum of squares.
     """
 
@@ -35,6 +41,9 @@ class Risk(Result):
     mse: FloatArray
     mse_se: FloatArray
     fit_mse: FloatArray
+    fit_variance: FloatArray
+    fit_bias2: FloatArray
+    fit_mse_se: FloatArray
     expected_rss: FloatArray
     _title: str
     _note: str
@@ -49,8 +58,25 @@ class Risk(Result):
         names = ["size", "penalty", "variance", "bias2", "mse", "mse_se", "fit_mse", "expected_rss"]
         return Table({name: getattr(self, name) for name in names}, self._title, [self._note])
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the variance, the squared bias and their sum, and return the Matplotlib axes."""
-        from lmfast.report import plots
+    def plot(self, ax: Any = None, *, of: Literal["fitted", "slopes"] = "fitted") -> Any:
+        """Draw the variance, the squared bias and their sum, and return the Matplotlib axes.
 
-        return plots.risk(self.table(), self._title, ax)
+        Args:
+            ax: Axes to draw on. Default: those of a new figure.
+            of: Whose error: that of the ``"fitted"`` values, ``fit_mse``; or that of the
+                ``"slopes"``, ``mse``, which depends on the columns' units.
+        """
+        from lmfast.report import curves
+
+        check_choice("of", of, ("fitted", "slopes"))
+        if isinstance(ax, str):
+            raise TypeError(f"ax must be Matplotlib axes. Did you mean plot(of={ax!r})?")
+        if of == "fitted":
+            error = self.fit_variance, self.fit_bias2, self.fit_mse, self.fit_mse_se
+            label = "error of the fitted values"
+        else:
+            error = self.variance, self.bias2, self.mse, self.mse_se
+            label = "error, summed over the slopes"
+        return curves.risk(
+            curves.Places.of(self.size, self.penalty), *error, self._title, label, ax
+        )

@@ -19,6 +19,7 @@ from lmfast.methods.subsets import Subsets
 from lmfast.results.estimates import Estimates
 from lmfast.results.fit import Fit
 from lmfast.results.path import ModelPath
+from lmfast.results.risk import FIT_PARTS, Risk
 from lmfast.results.stats import SufficientStats
 
 _HOMES = {
@@ -100,6 +101,8 @@ def _upgrading(successor: type) -> type:
         if successor is ModelPath:
             state = {name: state[name] for name in state if name not in ("variance", "bias2")}
             state["_procedure"] = _procedure_of(state["_models"], state["rule"])
+        if successor is Risk:
+            state |= {name: np.full_like(state["fit_mse"], np.nan) for name in FIT_PARTS}
         if successor is Moments:
             state["data"] = np.insert(state["data"], ABSORBED, 0, axis=0)
         object.__setattr__(instance, "__class__", successor)
@@ -107,7 +110,7 @@ def _upgrading(successor: type) -> type:
 
     if successor is Robust:
         return _Robust
-    if successor not in (Estimates, Fit, ModelPath, Moments, Problem, SufficientStats):
+    if successor not in (Estimates, Fit, ModelPath, Moments, Problem, Risk, SufficientStats):
         return successor
     return type(successor.__name__, (successor,), {"__setstate__": set_state})
 

@@ -5,7 +5,7 @@ from typing import Any
 from lmfast.report.table import Table
 from lmfast.results.estimates import Estimates
 from lmfast.results.ftest import FTest
-from lmfast.results.risk import Risk
+from lmfast.results.risk import FIT_PARTS, Risk
 from lmfast.results.saving.record import Record, are_names, expect, is_list_of
 from lmfast.results.saving.statistics import read_keys, write_keys
 
@@ -75,17 +75,21 @@ def read_test(record: Record, base: None) -> Any:
 
 
 def write_risk(record: Record, risk: Risk) -> None:
-    _write(record, risk, _RISK, risk._title, [risk._note])
+    _write(record, risk, _RISK + FIT_PARTS, risk._title, [risk._note])
 
 
 def read_risk(record: Record, base: None) -> Any:
-    fields, title, (note,) = _read(record, _RISK)
+    fields, title, (note,) = _read(record, _RISK + FIT_PARTS)
+    shapes = {fields[name].shape for name in ("fit_mse", *FIT_PARTS)}
+    expect(len(shapes) == 1, "its columns differ in length")
     return _checked(record, Risk(fields, title, note))
 
 
 def write_table(record: Record, table: Table) -> None:
     _write(record, table, (), table.title, table.notes)
     record.header |= {"columns": [*table], "figure": table._figure, "flagged": [*table._estimable]}
+    if table._statistic is not None:
+        record.header["statistic"] = table._statistic
     for i, (name, column) in enumerate(table.items()):
         record.put(f"column_{i}", column)
         if name in table._estimable:
@@ -99,4 +103,6 @@ def read_table(record: Record, base: None) -> Any:
     columns = {name: record.get(f"column_{i}") for i, name in enumerate(names)}
     flags = {name: record.get(f"estimable_{i}") for i, name in enumerate(names) if name in flagged}
     figure = record.field("figure", str | None)
-    return _checked(record, Table(columns, title, notes, figure, flags))
+    statistic = record.header.get("statistic")
+    expect(statistic is None or statistic in names, "'statistic' is not one of its columns")
+    return _checked(record, Table(columns, title, notes, figure, flags, statistic))
