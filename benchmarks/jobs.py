@@ -665,6 +665,21 @@ def subset_problem(p, correlation=0.0, noise=5.0, signal=1.0, n=1000):
     return X, X @ (signal * (rng.permutation(p) < p // 2)) + noise * rng.standard_normal(n)
 
 
+@job(
+    ("search_df of best subsets, 1,000 x 50", {"the search alone": 1 / 31}, "best_subsets", 50),
+    ("search_df of forward selection, 1,000 x 300", {"the search alone": 1 / 31}, "stepwise", 300),
+)
+def charged_search(method, p):
+    """The search and then its search_df, which may take 30 times as long."""
+    (X, y), search = subset_problem(p), getattr(lmfast, method)
+
+    def charged():
+        path = search(X, y)
+        return {"rss": path.rss, "search_df": path.search_df}
+
+    return {"lmfast": charged, "the search alone": lambda: {"rss": search(X, y).rss}}
+
+
 def leaps(X, y, method):
     call = f'regsubsets(x, y, nvmax = ncol(x), method = "{method}", really.big = TRUE)'
     return in_r("leaps", call, X, y, rss="fit$ress[, 1]")
