@@ -198,6 +198,7 @@ class Sweep(Models):
     """The least-squares fits on the first ``size`` of some columns, in a given order."""
 
     nested = True
+    term_ends: IntArray | None = None  # in the order, if some are not among the sizes
 
     def __init__(
         self, problem: Problem, order: IntArray, size: IntArray, title: str, fixed_order: bool
@@ -240,7 +241,8 @@ class Sweep(Models):
         running = running_slopes(held.x[..., self.order] @ whitener, effects)
         if self.part.any_aliased:
             values = np.take_along_axis(running, self.ranks[..., None], axis=-2)
-            places, free = free_directions(self.part, self.order, self.size, held)
+            ends = self.size if self.term_ends is None else self.term_ends
+            places, free = free_directions(self.part, self.order, ends, held)
             inside = places[..., None, :] < self.size[:, None]
             values -= ((values - held.mean[..., None, :]) @ free * inside) @ transposed(free)
         else:

@@ -94,7 +94,10 @@ def _nested(
             "Raise time_limit."
         )
     order = np.concatenate([choice.columns_of(first), choice.columns_of(entering)])
-    return Sweep(problem, order[: sizes[-1]], sizes, title, fixed_order=False)
+    sweep = Sweep(problem, order[: sizes[-1]], sizes, title, fixed_order=False)
+    ends = np.cumsum(integers([0, *choice.widths[first], *choice.widths[entering]]))
+    sweep.term_ends = ends[ends <= sizes[-1]]
+    return sweep
 
 
 def step(problem: Problem, choice: Choice, start: BoolArray, direction: str) -> Models:
