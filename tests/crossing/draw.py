@@ -472,6 +472,13 @@ def _screen_options(dice, sample):
     return options
 
 
+def _start(dice, terms):
+    """Some terms with their main effects, or all."""
+    some = [dice.pick(terms) for _ in range(dice.between(1, 3))]
+    names = [low.name for low in terms if any(low.variables <= t.variables for t in some)]
+    return dice.some({"start": ["."] if dice.chance(0.3) else names}, 0.4)
+
+
 def _path_options(dice, function, sample):
     _, names, terms = sample.design
     options = dice.some({"sigma2": 1.3}, 0.15)
@@ -505,4 +512,6 @@ def _path_options(dice, function, sample):
         options |= dice.some({"min_size": dice.between(1, 3)}, 0.3)
     if function in SEARCHES:
         options |= dice.some({"force": [dice.pick(terms).name]}, 0.25)
+    if function == "stepwise":
+        options |= _start(Dice(dice.rng.spawn(1)[0]), terms)
     return options

@@ -95,6 +95,7 @@ OF_CASES = set().union(
     {"ridge of responses", "pcr of responses", "pls of responses", "pls with joint"},
     {"components of few rows"},
     _crossed("{} with {}", SEARCHES, ["force", "max_size"]),
+    {"stepwise with start", "a refit from the rows", "a model's formula"},
     _crossed("{} with {}", ["pcr", "pls", "ridge", *SPARSE_PATHS], ["scale"]),
     _crossed("{} with penalties", ["ridge", *SPARSE_PATHS]),
     {"elastic_net with l1_ratio"},

@@ -176,7 +176,7 @@ def chosen_for(trial):
         and any_basis
         and case.function in ("ols", "rolling", *LEAST_SQUARES_PATHS)
         and sample.spelling != "columns"
-        and "force" not in options  # whose names would change
+        and not options.keys() & {"force", "start"}  # whose names would change
         and not any(term.leans_on for term in sample.design.terms),
     }
     dealt = isinstance(options.get("cv"), int) and not sample.absorbed

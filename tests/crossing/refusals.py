@@ -105,9 +105,22 @@ def _fold_searches_blindly(case, rows):
     return any(_searches_blindly(case, training) for training, _ in parts)
 
 
+def _first_columns(case):
+    names = {*case.options.get("start", ["."]), *case.options.get("force", ())}
+    return [j for t in case.sample.design.terms if names & {t.name, "."} for j in t.columns]
+
+
+def _starts_too_large(case):
+    grows = "start" in case.options and case.options["direction"] != "backward"
+    return grows and len(_first_columns(case)) > case.options.get("max_size", np.inf)
+
+
 def _starts_too_wide(case, rows):
-    backward = case.options.get("direction") == "backward"
-    return backward and _is_saturated(rows) and rows.n < rows.X.shape[1] + rows.df_absorbed
+    direction = case.options.get("direction")
+    if direction != "backward" and (direction != "both" or "start" not in case.options):
+        return False
+    rows = rows.only(_first_columns(case))
+    return _is_saturated(rows) and rows.n < rows.X.shape[1] + rows.df_absorbed
 
 
 def _noise_has_no_source(case, rows):
@@ -289,7 +302,7 @@ REFUSALS = {
         _single(_fold_searches_blindly),
     ),
     "backward from too many columns": Refusal(
-        "starts from the full model",
+        "more columns than the rows can fit",
         "subsets",
         'With more columns than rows, use `"forward"`',
         _single(_starts_too_wide),
@@ -317,6 +330,9 @@ REFUSALS = {
         "subsets",
         "A range of sizes that holds no model is refused",
         _has_no_size_in_range,
+    ),
+    "too large a start": Refusal(
+        "can start from a larger model", "subsets", "may start beyond `max_size`", _starts_too_large
     ),
     "too much forced": Refusal(
         "Forced columns count", "subsets", "They count towards `max_size`", _forces_too_much

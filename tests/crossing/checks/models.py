@@ -42,7 +42,7 @@ def models_on(trial, member, rows, sparse_coef=None):
         case "lasso" | "elastic_net":
             return _certified_net(trial, rows, sparse_coef)
     search = Search(rows, terms, **given(trial, "force", "max_size", "sigma2"))
-    options = given(trial, "direction", "rule", "keep", "best_by", "min_size")
+    options = given(trial, "direction", "rule", "keep", "best_by", "min_size", "start")
     return getattr(search, function)(**options), 1
 
 

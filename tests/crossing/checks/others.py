@@ -137,7 +137,7 @@ def risks(trial):
 def sklearn_estimator(trial):
     """From the plain rows, it must reach the result's model, which is known to be right."""
     case, result, options = trial.case, trial.result, dict(trial.case.options)
-    beyond_it = {"cov", "keep", "best_by", "min_size", "sigma2_at", "df_method", "force"}
+    beyond_it = {"cov", "keep", "best_by", "min_size", "sigma2_at", "df_method", "force", "start"}
     if (
         case.sample.absorbed
         or case.batch

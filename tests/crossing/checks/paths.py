@@ -1,5 +1,7 @@
 """The outputs of a ``ModelPath``, and of its models."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import lmfast
@@ -210,6 +212,35 @@ def refits(trial):
     member.has(refit, rss=fit.rss, df_resid=fit.df_resid)
     stderr = fit.stderr(unit) + 0 * fit.coef
     member.has(refit, fit.noise * fit.spreads(unit), coef=fit.coef, stderr=stderr)
+    _formula(trial, model, fit)
+    _refit_from_rows(trial, model, columns)
+
+
+def _formula(trial, model, fit):
+    case, (member,) = trial.case, trial.members
+    is_whole = case.function in LEAST_SQUARES_PATHS and not member.rows.n_dropped
+    if (
+        is_whole
+        and case.sample.spelling == "formula"
+        and (case.form.named or not case.sample.absorbed)
+    ):
+        X, y, keywords = trial.arguments(case.sample, "weights", "freq")
+        again = lmfast.ols(model.formula, y, data=X, missing="drop", **keywords)
+        member.has(again, rss=fit.rss, df_resid=fit.df_resid)
+        trial.reach("a model's formula")
+
+
+def _refit_from_rows(trial, model, columns):
+    case, (member,) = trial.case, trial.members
+    if "cv" in case.sample.sides and case.form.delivery != "memory" and not case.form.named:
+        return  # the path has not kept which rows had no fold
+    X, y, keywords = trial.arguments(case.sample, "weights", "freq", "absorb")
+    rows = replace(member.rows.only(columns), labels=member.rows.labels[:, :0])  # not the folds
+    refit, fit = model.refit(X, y, cov="HC1", **keywords), Fit(rows, "HC1")
+    member.has(refit, rss=fit.rss, df_resid=fit.df_resid)
+    unit = np.eye(len(fit.coef))
+    member.has(refit, fit.noise * fit.spreads(unit), stderr=fit.stderr(unit) + 0 * fit.coef)
+    trial.reach("a refit from the rows")
 
 
 def comparison(trial):

@@ -79,9 +79,11 @@ class Search:
         spanned = [m for m in smaller.values() if self.rank(m) == self.rank(model)]
         return idle[:1] or spanned or list(smaller.values())
 
-    def stepwise(self, direction="forward", rule="cp"):
+    def stepwise(self, direction="forward", rule="cp", start=None):
         score = functools.partial(self.score, rule=rule)
-        walk = [tuple(range(len(self.terms))) if direction == "backward" else self.forced]
+        start = ["."] * (direction == "backward") if start is None else start
+        named = (t for t, term in enumerate(self.terms) if {term.name, "."} & {*start})
+        walk = [tuple(sorted({*self.forced, *named}))]
         while True:
             now = walk[-1]
             moves = [] if direction == "forward" else self._removals(now)
