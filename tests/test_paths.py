@@ -178,3 +178,20 @@ def test_bad_arguments(rng):
     for message, call in cases.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore::lmfast.RankWarning")
+def test_a_wide_sweep_is_that_of_its_leading_columns():
+    rng = np.random.default_rng(0)
+    X, y, folds = rng.standard_normal((24, 90)), rng.standard_normal(24), np.arange(24) % 4
+    X[:, 3] = X[:, 1]
+    X[:, 5] = folds == 0  # which one training set cannot fit
+    wide, narrow = (lmfast.cp_sweep(X[:, :p], y, cv=folds, sigma2=1) for p in (90, 24))
+    for size in range(24):
+        design = np.column_stack([np.ones(24), X[:, :size]])
+        fitted = design @ np.linalg.lstsq(design, y, rcond=None)[0]
+        np.testing.assert_allclose(wide[size].predict(X), fitted, atol=1e-9)
+        assert wide.rss[size] == pytest.approx(((y - fitted) ** 2).sum())
+    same = np.minimum(np.arange(91), 24)
+    for name in "rss", "df", "cv_mse":
+        np.testing.assert_allclose(getattr(wide, name), getattr(narrow, name)[same], rtol=1e-8)

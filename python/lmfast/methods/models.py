@@ -64,9 +64,12 @@ def free_directions(
     aliased &= ~along(part.interpolates) | (places < along(reach))
     lost = aliased & ~np.isnan(held.whole.subset(columns).slopes)
     some = np.flatnonzero(np.atleast_2d(lost).any(axis=0))
+    if not len(some):
+        return some, np.zeros((held.x.shape[-2], 0))
 
+    part = part.trimmed(some[-1] + 1)
     whitener, reduced, _, noise, _ = part.geometry
-    x = held.x[..., columns]
+    x = held.x[..., columns[: part.moments.predictors]]
     moves = x[..., some] - x @ whitener @ reduced[..., some]
     real = lost[..., some] & (norm(moves, axis=-2) * along(held.weight**0.5) > noise[..., some])
     first = np.argsort(~real, axis=-1, kind="stable")[..., : min(real.sum(-1).max(), x.shape[-2])]
@@ -206,48 +209,67 @@ class Sweep(Models):
         super().__init__(problem)
         self.order, self.size, self.title = order, size, title
         self.fixed_order = self.stands_in = fixed_order
-        self.part = part = problem.subset(order)
-        effects = part.geometry.effects
-        self.ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1)).astype(np.int64)[
-            ..., size
-        ]
+        self.part = problem.subset(order)
+        lead = self.lead
+        effects = lead.geometry.effects
+        ranks = prepend(0, np.cumsum(~np.isnan(lead.slopes), axis=-1)).astype(np.int64)
+        self.ranks = ranks[..., np.minimum(size, lead.moments.predictors)]
         present = along(problem.nobs > 0)
         self.df = np.where(present, self.ranks + along(problem.fixed_df + 0.0), np.nan)
-        residual = np.take_along_axis(tail_norms(effects, part.residual), self.ranks, axis=-1)
-        self.residual = np.where(present, part.without_rounding(residual), np.nan)
+        residual = np.take_along_axis(tail_norms(effects, lead.residual), self.ranks, axis=-1)
+        self.residual = np.where(present, lead.without_rounding(residual), np.nan)
 
     def take(self, problem: Problem, index: int | IntArray) -> Self:
         return type(self)(problem, self.order, self.size, self.title, self.fixed_order)
 
+    @lazy
+    def lead(self) -> Problem:
+        """The part that has slopes. On wide data nearly all the columns come after it."""
+        return self.part.trimmed()
+
+    @property
+    def _leading(self) -> IntArray:
+        return self.order[: self.lead.moments.predictors]
+
     def _in_all_columns(self, slopes: FloatArray) -> FloatArray:
-        return scattered(slopes, self.order, self.problem.moments.predictors)
+        return scattered(slopes, self._leading, self.problem.moments.predictors)
 
     @lazy
     def slopes(self) -> FloatArray:
         check_memory(
             3 * self.ranks.size * self.problem.moments.predictors, "coef", "Pass max_size."
         )
-        running = running_slopes(self.part.geometry.whitener, self.part.geometry.effects)
+        running = running_slopes(self.lead.geometry.whitener, self.lead.geometry.effects)
         slopes = self._in_all_columns(np.take_along_axis(running, self.ranks[..., None], axis=-2))
         return np.where(np.isnan(self.df)[..., None], np.nan, slopes)
 
     def slopes_at(self, index: PerMember) -> FloatArray:
-        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
         inside = np.arange(effects.shape[-1]) < np.asarray(pick(self.ranks, index))[..., None]
         return self._in_all_columns(times(whitener, effects * inside))
 
+    def _distinct_predictions(self, held: Held) -> tuple[FloatArray, IntArray | slice]:
+        """Those of the models until they stop changing; and each model's place among them."""
+        whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
+        running = running_slopes(held.x[..., self._leading] @ whitener, effects)
+        if not self.part.any_aliased:
+            return running[..., self.size, :], slice(None)
+        ends = self.size if self.term_ends is None else self.term_ends
+        places, free = free_directions(self.part, self.order, ends, held)
+        last = self.size.searchsorted(max(len(self._leading), places.max(initial=-1) + 1))
+        values = np.take_along_axis(running, self.ranks[..., : last + 1, None], axis=-2)
+        inside = places[..., None, :] < self.size[: last + 1, None]
+        values -= ((values - held.mean[..., None, :]) @ free * inside) @ transposed(free)
+        return values, np.minimum(np.arange(len(self.size)), last)
+
     def predictions(self, held: Held) -> FloatArray:
-        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
-        running = running_slopes(held.x[..., self.order] @ whitener, effects)
-        if self.part.any_aliased:
-            values = np.take_along_axis(running, self.ranks[..., None], axis=-2)
-            ends = self.size if self.term_ends is None else self.term_ends
-            places, free = free_directions(self.part, self.order, ends, held)
-            inside = places[..., None, :] < self.size[:, None]
-            values -= ((values - held.mean[..., None, :]) @ free * inside) @ transposed(free)
-        else:
-            values = running[..., self.size, :]
-        return values
+        values, places = self._distinct_predictions(held)
+        return values[..., places, :]
+
+    def misses(self, held: Held, y: FloatArray) -> FloatArray:
+        values, places = self._distinct_predictions(held)
+        lengths: FloatArray = norm(y[..., None, :] - values)[..., places]
+        return lengths
 
     def columns_at(self, index: int) -> IntArray:
         return np.sort(self.order[: self.size[index]])
@@ -255,7 +277,7 @@ class Sweep(Models):
     def smoother(self) -> Smoother | None:
         if not self.fixed_order:
             return None
-        whitener, effects = self.part.geometry.whitener, self.part.geometry.effects
+        whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
         return Smoother(
             transposed(self._in_all_columns(transposed(whitener))),
             effects,
