@@ -546,6 +546,7 @@ lm_status lm_lasso(const lm_scaled *problem, double smallest,
 /* Some rows of [a | y], column-major. */
 typedef struct {
     const double *data;
+    ptrdiff_t stride;
     int depth;
 } lm_piece;
 

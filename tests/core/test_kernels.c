@@ -322,7 +322,8 @@ static void cross_chosen(int n) {
     lm_panel turned = random_panel(rows * LM_ACROSS, strips);
     lm_panel out = random_panel(strips * LM_ACROSS, n), before = copy_of(out);
     EACH (j, n) columns[j] = 5 * j % n;
-    lm_kernel->cross_chosen((lm_piece){a.data, rows}, columns, rows - 1, turned, n, out);
+    lm_kernel->cross_chosen((lm_piece){a.data, a.stride, rows - 1}, columns, rows - 1, turned, n,
+                            out);
     EACH (j, n) {
         EACH (c, n) {
             double sum = AT(before, c, j);

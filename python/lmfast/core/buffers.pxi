@@ -324,17 +324,27 @@ cdef lm_scaled scaled_of(object columns, object scales, object y) except *:
     )
 
 
+cdef lm_piece piece_of(object array, Py_ssize_t columns) except *:
+    """Of shape (columns, depth). It may be some of the rows of a deeper matrix."""
+    need(isinstance(array, ndarray) and array.ndim == 2, "a piece must be a matrix")
+    need(len(array) == columns > 0, "a piece must have every column")
+    need(array.flags.aligned and array.shape[1] <= INT32_MAX, "a piece must be aligned, and in range")
+    cdef lm_piece out
+    out.depth, out.stride = array.shape[1], array.strides[0] // array.itemsize
+    out.data = doubles(array[0], out.depth)
+    return out
+
+
 cdef lm_net net_of(object net, lm_piece *pieces) except *:
     """`pieces` has room for each of its own."""
     cdef lm_net out
     cdef int i, wanted = len(net.residuals)
-    cdef double depth = 0, columns = len(net.scales)
+    cdef double depth = 0
     out.predictors, out.pieces, out.fitted = len(net.lengths), len(net.rows), net.fitted
     out.rows, out.steps = pieces, len(net.l1)
     need(0 < out.fitted <= out.pieces, "a net needs rows to fit")
     for i in range(out.pieces):
-        pieces[i].depth = net.rows[i].shape[1]
-        pieces[i].data = doubles(net.rows[i], columns * pieces[i].depth)
+        pieces[i] = piece_of(net.rows[i], len(net.scales))
         depth += pieces[i].depth
     need(depth < INT32_MAX // 2, "a net has too many rows")
     out.scales = doubles(net.scales, out.predictors + 1.0)

@@ -179,6 +179,7 @@ cdef extern from "lmcore.h" nogil:
         const double *y
     ctypedef struct lm_piece:
         const double *data
+        ptrdiff_t stride
         int depth
     ctypedef struct lm_net:
         int predictors, pieces, fitted, steps

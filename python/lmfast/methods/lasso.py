@@ -36,7 +36,7 @@ class Sparse(Penalised):
         """By the solver, and by homotopy where that needs more digits than a Gram matrix has."""
         problem, ladder = self.problem, Ladder(penalties, self.largest)
         check_memory(len(penalties) * problem.moments.columns, "The slopes", "Use fewer penalties.")
-        net = Net(self.units, ladder, self.l1_ratio, [problem.moments.root.T])
+        net = Net(self.units, ladder, self.l1_ratio, [problem.moments.root])
         if ladder.is_whole or self.l1_ratio < 1:  # else one homotopy passes them all anyway
             solve([net], problem.threads)
         slopes, residual = net.slopes, net.residuals * self.units.y * (problem.total > 0)

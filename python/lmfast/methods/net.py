@@ -69,8 +69,9 @@ class Ladder:
 
 
 class Net:
-    """One problem, as lmcore.h's ``lm_net``. Its rows are in pieces, each of shape (p + 1, depth).
-    The results have an entry for each of the ladder's distinct penalties."""
+    """One problem, as lmcore.h's ``lm_net``. Its rows are in pieces, which are laid out like
+    roots and read where they lie. The results have an entry for each of the ladder's distinct
+    penalties."""
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class Net:
         fitted: Sequence[FloatArray],
         held: Sequence[FloatArray] = (),
     ) -> None:
-        self.rows, self.fitted = [doubles(piece) for piece in (*fitted, *held)], len(fitted)
+        self.rows, self.fitted = [piece.T for piece in (*fitted, *held)], len(fitted)
         self.scales, self.lengths, self.places = units.scales, units.lengths, ladder.places
         self.l1, self.l2 = units.split(ladder.steps, l1_ratio)
         self.residuals = np.full(len(ladder.distinct), np.nan)  # where it is not solved

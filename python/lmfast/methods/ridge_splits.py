@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.moments import COUNTS, Moments
+from lmfast.core.moments import Moments
 from lmfast.core.numerics import EPSILON, FloatArray, norm, quietly
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, check_memory
@@ -20,7 +20,7 @@ from lmfast.methods.ridge import Ridge, filters_of
 from lmfast.methods.row_gram import scaled_blocks
 from lmfast.methods.spectrum import scaled_rounding
 from lmfast.methods.svd import FEWEST_FOR_GRAM, WORST_GRAM, even_lengths, full_gram
-from lmfast.sources.wide import between
+from lmfast.sources.wide import between, outline
 
 # The rank rule would keep a singular value that is so many times what storing the columns can make,
 # and drop one that is such a share of them all. Between those it must be asked.
@@ -86,19 +86,13 @@ def _split(
 ) -> _Split:
     held, others = folds[fold], [*folds[:fold], *folds[fold + 1 :]]
     means = between(others)
-    outline = Moments(means.predictors, 1, None, means.responses, means.threads)
-    outline.data[:COUNTS], outline.high[:], outline.low[:] = (
-        means.data[:COUNTS],
-        means.high,
-        means.low,
-    )
-    outline.root[0] = np.hypot(norm(np.delete(lengths, fold, 0), 0), norm(means.root, 0))
     training, gap = [*(other.root for other in others), means.root], held.high + held.low
     if whole.intercept:
         gap = (held.high - means.high) + (held.low - means.low)
     else:
         training.append(means.weight**0.5 * (means.high + means.low)[None])
-    pieces, problem = [*training, held.root, held.weight**0.5 * gap[None]], whole.on(outline)
+    pieces = [*training, held.root, held.weight**0.5 * gap[None]]
+    problem = whole.on(outline(means, np.delete(lengths, fold, 0)))
     return _Split(problem, pieces, sum(map(len, training)), column_scales(problem, scale))
 
 

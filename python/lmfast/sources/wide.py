@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lmfast.core.errors import check_range
-from lmfast.core.moments import COUNTS, Moments
+from lmfast.core.moments import COUNTS, WEIGHT, Moments
 from lmfast.core.numerics import FloatArray, norm
 
 
@@ -27,16 +27,22 @@ def _means_end(moments: Moments) -> int:
     return COUNTS + 2 * moments.columns
 
 
+def _room_for(part: Moments, depth: int) -> Moments:
+    return Moments(part.predictors, depth, None, part.responses, part.threads)
+
+
 def between(parts: Sequence[Moments]) -> Moments:
     """The moments of the parts together, if each one's rows were all at its means."""
     # From the heaviest, so that a light part cannot cost the others their digits.
-    *rest, base = sorted(parts, key=lambda part: float(part.weight))
-    total = Moments(base.predictors, len(rest), None, base.responses, base.threads)
-    total.data[:COUNTS] = sum(part.data[:COUNTS] for part in parts)
+    counts = np.array([part.data[:COUNTS] for part in parts])
+    order = counts[:, WEIGHT].argsort(kind="stable")
+    *rest, base = (parts[i] for i in order.tolist())
+    total = _room_for(base, len(rest))
+    total.data[:COUNTS] = counts.sum(axis=0)
     check_range(total.data[:COUNTS])
-    gaps, weights = total.root, np.array([part.weight for part in rest])
-    for gap, part in zip(gaps, rest, strict=True):
-        gap[:] = (part.high - base.high) + (part.low - base.low)
+    gaps, weights = total.root, counts[order[:-1], WEIGHT]
+    gaps[:] = np.reshape([part.high for part in rest], gaps.shape) - base.high
+    gaps += np.reshape([part.low for part in rest], gaps.shape) - base.low
     shift = np.einsum("i,ij->j", weights / total.weight, gaps)
     gaps -= shift / (1 + (base.weight / total.weight) ** 0.5)
     gaps *= np.sqrt(weights)[:, None]
@@ -48,15 +54,20 @@ def between(parts: Sequence[Moments]) -> Moments:
     return total
 
 
+def outline(means: Moments, lengths: FloatArray) -> Moments:
+    """Moments with just the counts, means and column lengths of some parts' sum. ``means`` are from
+    ``between``, and ``lengths`` has a row for each part."""
+    total, end = _room_for(means, 1), _means_end(means)
+    total.data[:end] = means.data[:end]
+    total.root[0] = np.hypot(norm(lengths, 0), norm(means.root, 0))
+    return total
+
+
 def _finish(total: Moments, parts: Sequence[Moments]) -> Moments:
     """Given the parts' roots in its first rows."""
     means, end = between(parts), _means_end(total)
     total.data[:end], total.root[total.depth - means.depth :] = means.data[:end], means.root
     return total
-
-
-def _room_for(part: Moments, depth: int) -> Moments:
-    return Moments(part.predictors, depth, None, part.responses, part.threads)
 
 
 def pooled(parts: Sequence[Moments]) -> Moments:
@@ -70,14 +81,29 @@ def pooled(parts: Sequence[Moments]) -> Moments:
 class Part(Moments):
     """Moments whose root is a view of some rows of their sum's, which the core cannot read."""
 
-    def __init__(self, moments: Moments, room: FloatArray) -> None:
+    def __init__(self, moments: Moments, total: Moments, first: int) -> None:
         vars(self).update(vars(moments))
-        self.data, self._root = moments.data[: _means_end(moments)].copy(), room
-        room[:] = moments.root
+        self.data = moments.data[: _means_end(moments)].copy()
+        self.total, self.first, self.end = total, first, first + moments.depth
+        self.root[:] = moments.root
 
     @property
     def root(self) -> FloatArray:
-        return self._root
+        return self.total.root[self.first : self.end]
+
+    def follows(self, other: Moments | None) -> bool:
+        return isinstance(other, Part) and other.total is self.total and other.end == self.first
+
+
+def roots_of(parts: Sequence[Moments]) -> list[FloatArray]:
+    """Views of them all, in which neighbours within one sum are joined, to be read in long runs."""
+    roots: list[FloatArray] = []
+    for before, part in zip([None, *parts], parts, strict=False):
+        if isinstance(part, Part) and part.follows(before):
+            roots[-1] = part.total.root[part.first - len(roots[-1]) : part.end]
+        else:
+            roots.append(part.root)
+    return roots
 
 
 def stacked(each: Iterable[Moments], rows: int) -> tuple[Moments, list[Part]]:
@@ -85,7 +111,7 @@ def stacked(each: Iterable[Moments], rows: int) -> tuple[Moments, list[Part]]:
     total, parts, first = None, [], 0
     for moments in each:
         total = total or _room_for(moments, rows - 1)
-        parts.append(Part(moments, total.root[first : first + moments.depth]))
+        parts.append(Part(moments, total, first))
         first += moments.depth
         del moments  # before the next is made
     assert total is not None

@@ -32,7 +32,7 @@ static void cross_chosen(lm_piece a, const int *columns, int rows, lm_panel turn
     for (int j = 0; j < out.columns; j += CHOSEN_WIDTH) {
         const double *left[2 * CHOSEN_WIDTH];
         UNROLL for (int k = 0; k < 2 * CHOSEN_WIDTH; k++) left[k] =
-            a.data + (ptrdiff_t)a.depth * columns[lm_min(j + k, out.columns - 1)];
+            a.data + a.stride * columns[lm_min(j + k, out.columns - 1)];
         for (int row = 0; row < rows; row += CHOSEN_STRETCH) {
             int end = (int)lm_min(row + CHOSEN_STRETCH, rows);
             for (int c = 0; c < width; c += 2 * LANES)

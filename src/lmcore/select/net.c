@@ -39,8 +39,7 @@ static void pack(const solver *s, const int *columns, int rows, lm_panel out) {
     for (int i = 0; i < (rows > s->depth ? net->pieces : net->fitted); i++) {
         lm_piece piece = net->rows[i];
         for (int c = 0; c < out.columns; c++)
-            lm_copy(lm_column(out, c) + row, piece.data + (ptrdiff_t)columns[c] * piece.depth,
-                    piece.depth);
+            lm_copy(lm_column(out, c) + row, piece.data + columns[c] * piece.stride, piece.depth);
         row += piece.depth;
     }
     for (int c = 0; c < out.columns; c++) {
