@@ -43,6 +43,7 @@ FREE_LENGTH = {
     ("connect", 3),
     ("connect", 4),
     ("best_subsets", 4),
+    ("exchange", 1),
 }
 # Matrices that may be laid out in any way.
 ANY_STRIDES = {("spreads", 0), ("spreads", 1), ("wald", 0), ("wald", 1), ("wald", 2)}

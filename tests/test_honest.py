@@ -152,7 +152,7 @@ def test_a_saved_path_keeps_what_it_simulated(rng, monkeypatch):
 
 
 def exchanged(path):
-    return subsets.exchange(path._problem, path._models.choice, 0, overall=False)
+    return subsets.exchange(path._problem, path._models.choice, None, 0, overall=False)
 
 
 @pytest.mark.parametrize("correlation", [0, 0.9])
@@ -183,6 +183,18 @@ def test_the_stand_in_charges_what_the_exact_search_does(rng, monkeypatch):
     quick = lmfast.best_subsets(X, y).search_df
     monkeypatch.setattr(subsets, "_MOST_IN_SMALL", 26)
     close(quick, lmfast.best_subsets(X, y).search_df, rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_stand_in_keeps_terms_that_matter_only_together(rng, seed):
+    X, terms = rng.standard_normal((200, 30)), {"a": [0], "b": [1], "a:b": [2]}
+    X[:, 2], X[:, 4] = X[:, 0] * X[:, 1], X[:, 3] + 0.05 * X[:, 4]
+    for mean, size in (3 * X[:, 2], 3), (50 * (X[:, 3] - X[:, 4]), 2):
+        y = mean + rng.standard_normal(200)
+        for least in 0, size:
+            path = lmfast.best_subsets(X, y, terms=terms, min_size=least, max_size=4, seed=seed)
+            assert path.search_df[size - least] == size + 1
+            close(path.variance[size - least], (size + 1) * path.sigma2)
 
 
 # Tests after selection
@@ -237,6 +249,8 @@ def test_what_cannot_be_tested_is_refused(rng):
         "chooses none": lmfast.ridge(X, y).select_and_test,
         "Take one": lmfast.cp_sweep(X, np.c_[y, y]).select_and_test,
         "no folds": lambda: folded.select_and_test("cv"),
+        "sigma2_at": lmfast.stepwise(X, y, sigma2_at=2).select_and_test,
+        "exact": lmfast.stepwise(X, X[:, 0], sigma2=1.0).select_and_test,
         "share": lambda: folded.select_and_test(share=1),
         "needs a nested path": lmfast.lasso(X, y).average,
         "no row was held out": lambda: folded.average().held_out(X, y),

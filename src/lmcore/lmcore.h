@@ -591,9 +591,11 @@ typedef enum { LM_FORWARD, LM_BACKWARD, LM_BOTH } lm_direction;
 lm_status lm_stepwise(const lm_choice *choice, const uint8_t *start, lm_direction direction,
                       double seconds, int64_t *moves, int *count, const lm_exec *exec);
 
-/* A good subset of each size up to max_size, by local search: a flag per term in `models`, and
- * about its rss / tss in `rss`. That is infinite, and the flags are not set, if none was met. */
-lm_status lm_exchange(const lm_choice *choice, uint8_t *models, double *rss, const lm_exec *exec);
+/* A good subset of each size up to max_size, by local search from the first of each size among the
+ * `seeds`. A subset is a flag per term. `rss` gets about each one's rss / tss: it is infinite, and
+ * the flags in `models` are not set, if none of that size was met. */
+lm_status lm_exchange(const lm_choice *choice, const uint8_t *seeds, int64_t seed_count,
+                      uint8_t *models, double *rss, const lm_exec *exec);
 
 typedef struct {
     int keep;

@@ -625,14 +625,16 @@ def stepwise(choice, start, direction, double seconds, moves):
     return count
 
 
-def exchange(choice, models, rss):
+def exchange(choice, seeds, models, rss):
     cdef lm_choice described = choice_of(choice)
+    cdef int64_t count = len(seeds)
+    cdef const uint8_t *starts = models_of(&described, seeds, count)
     cdef uint8_t *flags = flags_out(models, (described.max_size + 1.0) * described.terms)
     cdef double *shares = doubles_out(rss, described.max_size + 1)
     cdef Call call = plain_call("exchanging terms", 1, 0)
     cdef lm_status status
     with nogil:
-        status = lm_exchange(&described, flags, shares, &call.exec)
+        status = lm_exchange(&described, starts, count, flags, shares, &call.exec)
     call.finish(status)
 
 

@@ -269,6 +269,6 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_stepwise(
         const lm_choice *, const uint8_t *, lm_direction, double, int64_t *, int *, const lm_exec *
     )
-    lm_status lm_exchange(const lm_choice *, uint8_t *, double *, const lm_exec *)
+    lm_status lm_exchange(const lm_choice *, const uint8_t *, int64_t, uint8_t *, double *, const lm_exec *)
     lm_status lm_best_subsets(const lm_choice *, lm_best *, const lm_exec *)
     lm_status lm_fit_subsets(const lm_choice *, const uint8_t *, int64_t, double *, const lm_exec *)

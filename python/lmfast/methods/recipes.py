@@ -49,8 +49,9 @@ class Recipe:
     def expect(self, runs: int) -> None:
         """Says how many times ``make`` is going to be called."""
 
-    def stand_in(self) -> Self:
-        """One that finds the same models, or nearly, and is never slow."""
+    def stand_in(self, seeds: BoolArray | None) -> Self:
+        """One that finds the same models, or nearly, and is never slow. ``seeds`` flags the columns
+        of models that are likely to be good."""
         return self
 
 
@@ -91,8 +92,8 @@ class Bound:
         sigma2, sigma2_at = self.noise_from
         return dataclasses.replace(self, noise_from=(sigma2 and inflation * sigma2, sigma2_at))
 
-    def quickly(self) -> "Bound":
-        return dataclasses.replace(self, recipe=self.recipe.stand_in())
+    def quickly(self, seeds: BoolArray | None = None) -> "Bound":
+        return dataclasses.replace(self, recipe=self.recipe.stand_in(seeds))
 
 
 def _read_size(max_size: int | None) -> int | None:
@@ -257,7 +258,9 @@ class Stepwise(_Search):
         check_choice("direction", direction, ("forward", "backward", "both"))
         if rule is None:
             rule = "cp" if direction == "both" else "search_cp"
-        check_choice("rule", rule, _SCORED if direction == "both" else get_args(Rule))
+        check_choice("rule", rule, get_args(Rule))
+        if direction == "both":
+            check_choice('With direction="both", rule', rule, _SCORED)
         self.direction, self.rule = direction, rule
 
     def of_size(self, problem: Problem, design: Design, size: int) -> Models:
@@ -295,6 +298,7 @@ class Stepwise(_Search):
 class BestSubsets(_Search):
     stopped = False
     proves = True
+    seeds: BoolArray | None = None
 
     def __init__(
         self,
@@ -321,9 +325,9 @@ class BestSubsets(_Search):
     def expect(self, runs: int) -> None:
         self.budget.searches = runs
 
-    def stand_in(self) -> Self:
+    def stand_in(self, seeds: BoolArray | None) -> Self:
         quick = copy.copy(self)
-        quick.keep, quick.proves = 1, False
+        quick.keep, quick.proves, quick.seeds = 1, False, seeds
         return quick
 
     def of_size(self, problem: Problem, design: Design, size: int) -> Models:
@@ -340,7 +344,7 @@ class BestSubsets(_Search):
         if self.proves or subsets.is_small(choice):
             models = subsets.search(problem, choice, self.min_size, self.keep, overall, self.budget)
         else:
-            models = subsets.exchange(problem, choice, self.min_size, overall)
+            models = subsets.exchange(problem, choice, self.seeds, self.min_size, overall)
         if like is not None and self.budget.for_steps() < 0:
             raise ValueError(
                 "time_limit is for the whole call, and is too short even for stepwise selection in "

@@ -20,5 +20,5 @@ def untrusted(rule: str) -> ValueError:
     return ValueError(
         f"The rule {rule!r} cannot be trusted here: "
         "the full model is saturated, and so leaves no estimate of the noise. "
-        'Pass cv= to cross-validate a whole path, or give sigma2= (or sigma2_at=) and use "cp".'
+        "Pass cv= to cross-validate a whole path, or give sigma2= and choose by Cp."
     )

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.numerics import FloatArray, IntArray, prepend, unit_of
+from lmfast.core.numerics import BoolArray, FloatArray, IntArray, prepend, unit_of
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress
 from lmfast.methods.models import Models, Sweep
@@ -53,7 +53,8 @@ def simulate(models: Models, method: Bound, sigma: float, seed: int) -> Spent:
     pairs = int(np.clip(_ENTRIES_IN_ALL // root.size, _FEWEST_PAIRS, _MOST_PAIRS))
     perturbations = Perturbations(models.problem, sigma, seed, purpose=0)
     draws, (leaders, leader_of) = perturbations.draw(pairs), _leaders(models)
-    repeat, stretch = method.at_noise(1 + _ALPHA).quickly(), (1 + _ALPHA) ** 0.5
+    repeat = method.at_noise(1 + _ALPHA).quickly(seeds=_columns(models, leaders))
+    stretch = (1 + _ALPHA) ** 0.5
     found = _fitted(models, leaders) / sigma
 
     def refit(noise: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -112,6 +113,14 @@ def _counterparts(again: Models, models: Models, leaders: IntArray) -> IntArray:
     places = np.minimum(leaders, len(again.size) - 1)
     places[-1] = len(again.size) - 1
     return places
+
+
+def _columns(models: Models, places: IntArray) -> BoolArray:
+    """Models × p: which are in."""
+    flags = np.zeros((len(places), models.problem.moments.predictors), bool)
+    for own, place in zip(flags, places.tolist(), strict=True):
+        own[models.used_at(place)] = True
+    return flags
 
 
 def _fitted(models: Models, places: IntArray) -> FloatArray:

@@ -121,11 +121,17 @@ def is_small(choice: Choice) -> bool:
     return len(choice.order) <= _MOST_IN_SMALL
 
 
-def exchange(problem: Problem, choice: Choice, min_size: int, overall: bool) -> Models:
-    """As ``search`` with ``keep=1``, by local search: most are the best, but none is proved so."""
+def exchange(
+    problem: Problem, choice: Choice, seeds: BoolArray | None, min_size: int, overall: bool
+) -> Models:
+    """As ``search`` with ``keep=1``, by local search: most are the best, but none is proved so.
+    ``seeds`` flags the columns of subsets that no single step might lead to."""
+    starts = choice.forced[None]
+    if seeds is not None:
+        starts = np.vstack([starts, seeds[:, choice.order[choice.term_starts[:-1]]]])
     flags = np.empty((choice.max_size + 1, len(choice.forced)), bool)
     rss = np.empty(len(flags))
-    _lmcore.exchange(choice, flags, rss)
+    _lmcore.exchange(choice, np.ascontiguousarray(starts), flags, rss)
     sizes = np.flatnonzero(rss < np.inf)
     sizes = sizes[sizes >= min(min_size, sizes[-1])]
     if overall:

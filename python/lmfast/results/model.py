@@ -192,7 +192,7 @@ class Model(Batchable):
     def formula(self) -> Any:
         """The text with which ``ols`` fits this model's columns, as in ``"y ~ a + g | firm"``.
 
-        It says nothing of weights, or of rows that were dropped. For the lasso or an average it
+        It says nothing of weights, or of rows that were dropped. For the lasso it
         names the columns with a non-zero slope. A batch has a tuple, with None where no model was
         chosen. If no formula gives the columns, as for PCR, an ``AttributeError`` says why.
         """
@@ -247,8 +247,8 @@ class Model(Batchable):
         path = self._path
         if self._keys is not None:
             raise ValueError(
-                "The members of a batch have different columns. "
-                "Refit one of them, as in models[i].refit()."
+                "refit takes one member of a batch, as in models[i].refit(), since their columns "
+                "may differ."
             )
         if self._weights is not None:
             raise ValueError("An average is no least-squares fit. Select one model to refit.")

@@ -37,13 +37,18 @@ def _check(path: PathStatistics, rule: Rule | None) -> None:
             "select_and_test chooses on the statistics, which hold no folds, so it cannot use "
             f"{rule!r}. Leave the rule out."
         )
+    if path._noise_from[1] is not None:
+        raise ValueError(
+            "select_and_test needs a sigma2 that owes nothing to the choice of a model, so it "
+            "cannot take sigma2_at. Leave that out, or give sigma2=."
+        )
     noise = path._noise
     if np.isnan(noise.sigma) or noise.fallback or noise.df < 2:
         raise ValueError(
             "select_and_test needs sigma2, and the full model leaves too few degrees of freedom to "
             "estimate it. Give sigma2=; or choose with cv= on some rows, and call ols on the rest."
         )
-    if noise.sigma == 0:
+    if path._problem.residual == 0 and not path._problem.interpolates:
         raise ValueError("The fit is exact, so there is no noise to test against. Use select().")
 
 

@@ -44,6 +44,12 @@ bool lm_may_drop(const lm_choice *choice, const uint8_t *in, int t) {
     return true;
 }
 
+int lm_subset_size(const lm_choice *choice, const uint8_t *in) {
+    int size = 0;
+    for (int t = 0; t < choice->terms; t++) size += in[t] * lm_term_width(choice, t);
+    return size;
+}
+
 int lm_widest_term(const lm_choice *choice) {
     int widest = 0;
     for (int t = 0; t < choice->terms; t++) widest = (int)lm_max(widest, lm_term_width(choice, t));

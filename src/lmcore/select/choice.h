@@ -35,6 +35,8 @@ bool lm_term_needs(const lm_choice *choice, int t, int parent);
 bool lm_may_add(const lm_choice *choice, const uint8_t *in, int t);
 bool lm_may_drop(const lm_choice *choice, const uint8_t *in, int t);
 
+/* The number of columns in the flagged terms. */
+int lm_subset_size(const lm_choice *choice, const uint8_t *in);
 int lm_widest_term(const lm_choice *choice);
 
 typedef struct {

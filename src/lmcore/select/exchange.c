@@ -207,22 +207,29 @@ static void start(exchange *self) {
                                           lm_square(lm_least_noise(self->scaled.lengths[j])));
     }
     track(self, self->p);
-    int size = 0;
     for (int t = 0; t < choice->terms; t++) {
         int width = lm_term_width(choice, t);
         for (int c = 0; width > 1 && c < width; c++) track(self, lm_term_first(choice, t) + c);
-        size += choice->forced[t] * width;
     }
-    for (int k = 0; k <= choice->max_size; k++) {
-        self->least_rss[k] = INFINITY;
-        self->due[k] = k == size;
-    }
-    memcpy(self->models + (ptrdiff_t)size * choice->terms, choice->forced, (size_t)choice->terms);
+    for (int k = 0; k <= choice->max_size; k++) self->least_rss[k] = INFINITY;
 }
 
-static lm_status visit_each_size(exchange *self, const lm_exec *exec) {
+static void plant(exchange *self, const uint8_t *seed) {
+    int terms = self->choice->terms, size = lm_subset_size(self->choice, seed);
+    if (self->due[size]) return;
+    memcpy(self->models + (ptrdiff_t)size * terms, seed, (size_t)terms);
+    self->due[size] = true;
+    take_in_hand(self, size);
+}
+
+static lm_status visit_each_size(exchange *self, const uint8_t *seeds, int64_t seed_count,
+                                 const lm_exec *exec) {
     int sizes = self->choice->max_size + 1;
     start(self);
+    for (int64_t i = 0; i < seed_count && !self->arena.failed; i++) {
+        LM_TRY(lm_check(exec));
+        plant(self, seeds + i * self->choice->terms);
+    }
     for (uint8_t *next; !self->arena.failed && (next = memchr(self->due, true, (size_t)sizes));) {
         int size = (int)(next - self->due);
         lm_report(exec, size, sizes);
@@ -230,7 +237,7 @@ static lm_status visit_each_size(exchange *self, const lm_exec *exec) {
         self->due[size] = false;
         self->visits[size]++;
         take_in_hand(self, size);
-        try_every_move(self);
+        if (!self->arena.failed) try_every_move(self);
     }
     for (int k = 0; k < sizes; k++) {
         if (self->least_rss[k] < INFINITY) self->least_rss[k] *= self->scaled.unit;
@@ -238,7 +245,8 @@ static lm_status visit_each_size(exchange *self, const lm_exec *exec) {
     return LM_OK;
 }
 
-lm_status lm_exchange(const lm_choice *choice, uint8_t *models, double *rss, const lm_exec *exec) {
+lm_status lm_exchange(const lm_choice *choice, const uint8_t *seeds, int64_t seed_count,
+                      uint8_t *models, double *rss, const lm_exec *exec) {
     int p = choice->problem.predictors;
     int64_t most_toggled = 2 * lm_widest_term(choice) + 1;
     exchange self = {.choice = choice, .p = p, .models = models, .least_rss = rss};
@@ -249,11 +257,12 @@ lm_status lm_exchange(const lm_choice *choice, uint8_t *models, double *rss, con
     self.eliminated = lm_take_zeroed(arena, p + 1, 1);
     self.least_pivot = lm_doubles(arena, p + 1);
     self.in = lm_take(arena, choice->terms, 1);
-    self.due = lm_take(arena, choice->max_size + 1, 1);
+    self.due = lm_take_zeroed(arena, choice->max_size + 1, 1);
     self.visits = lm_take_zeroed(arena, choice->max_size + 1, sizeof(int));
     self.residual = lm_doubles(arena, self.scaled.depth);
     self.block = lm_doubles(arena, most_toggled * most_toggled);
     self.toggled = lm_take(arena, most_toggled, sizeof(int));
     self.addable = lm_take(arena, choice->terms, sizeof(int));
-    return lm_release(arena, arena->failed ? LM_NO_MEMORY : visit_each_size(&self, exec));
+    return lm_release(arena, arena->failed ? LM_NO_MEMORY
+                                           : visit_each_size(&self, seeds, seed_count, exec));
 }

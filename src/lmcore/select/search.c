@@ -152,8 +152,7 @@ static lm_status seed(lm_search *search, lm_fitter *fitter, const lm_best *best,
         search->expired = i > 0 && lm_is_past(search->deadline);
         if (atomic_load(&search->expired)) break;
         const uint8_t *model = best->seeds + i * choice->terms;
-        int size = 0;
-        for (int t = 0; t < choice->terms; t++) size += model[t] * lm_term_width(choice, t);
+        int size = lm_subset_size(choice, model);
         if (size >= best->min_size) lm_incumbents_offer(&search->incumbents, fitter, model, size);
     }
     return LM_OK;
