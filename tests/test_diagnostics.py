@@ -76,6 +76,12 @@ def test_rows_dropped_for_a_missing_freq_and_a_missing_cluster(d):
     close(fit.diagnostics(d.x, d.y, freq=freq)["leverage"], [np.nan, np.nan, *rest["leverage"]])
 
 
+def test_a_row_without_weight_that_is_dropped_for_a_missing_cluster(d):
+    freq, clusters = [1, 0, 1, 1, 1, 1], [0, np.nan, 0, 0, 1, 1]
+    fit = lmfast.ols(d.x, d.y, freq=freq, cov="cluster", clusters=clusters, missing="drop")
+    assert np.flatnonzero(np.isnan(fit.diagnostics(d.x, d.y, freq=freq)["fitted"])).tolist() == [1]
+
+
 @pytest.mark.parametrize("outlier", [99999999, 1e18, 9.97e36])
 def test_the_studentized_residual_of_a_gross_outlier(twelve, outlier):
     twelve.loc[11, "y"] = outlier

@@ -158,10 +158,13 @@ class Influence:
             weighted = self.residual * np.sqrt(shares)
         dropped = np.isnan(weighted)
         self.counts: BoolArray = ~dropped & (shares > 0)
+        # The caller may have left them out. Those without weight add nothing to the count.
         if (
             unclustered is not None
             and rows.count > unclustered[-1]
-            and np.any(self._nobs() > self.problem.nobs)
+            and (
+                np.any(self._nobs() > self.problem.nobs) or not self.counts[..., unclustered].any()
+            )
         ):
             dropped[..., unclustered], self.counts[..., unclustered] = True, False
         weighted[~self.counts] = 0
