@@ -106,7 +106,9 @@ def _size_class(dice, function, options, sides):
             function == "best_subsets" and not options and "cv" not in sides
         )
     elif function == "pcr" and "Y" not in sides:
-        odds["square"] = 3
+        odds |= {"square": 3, "flat": 4 * (not options and "cv" not in sides)}
+    elif function == "ridge" and "Y" not in sides and (options or "cv" in sides):
+        odds["wide"] = 12
     elif function == "rolling":
         odds = {"tiny": 1, "small": 5, "blocks": 3, "stretches": 1}
     elif function == "screen":
@@ -138,6 +140,8 @@ def _predictor_count(dice, function, size):
             return dice.near([routes.BLOCKED_COLUMNS, routes.BLOCKED_COLUMNS + 9])
         case "bounded":
             return dice.near([routes.BOUNDED_COLUMNS + 1])
+        case "flat":
+            return routes.LEADING_ASPECT * (routes.LEADING + 3)
         case "square":
             return dice.near([routes.LEADING, routes.LEADING + 8])
         case "many terms":
@@ -163,6 +167,8 @@ def _row_count(dice, size, p, m):
             return dice.between(p + 4, p + 16)
         case "wide":
             return dice.between(max(3, p - 4), p + 3)
+        case "flat":
+            return dice.near([p // routes.LEADING_ASPECT])
         case "square":
             return dice.pick([p - 3, 2 * p, 2 * p])
         case "blocks" | "many columns":

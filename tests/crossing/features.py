@@ -135,6 +135,8 @@ OF_CASES = set().union(
 EVERYTHING = OF_CASES.union(
     {check.__name__ for checks in (*CHECKS.values(), INVARIANTS) for check in checks},
     {"moderated"},
+    _crossed("an average of {}", ["one", "groups", "responses"]),
+    _crossed("tests after {}", ["cp_sweep", *SEARCHES, *SPARSE_PATHS]),
     _crossed("status {}", ["ok", "exact", "aliased", "saturated", "empty"]),
     _crossed("anova {}{}", [1, 2, 3], ["", " with interactions"]),
     _crossed("{}Regressor", ["OLS", "Subset", "PCR", "PLS", "Ridge", "Lasso", "ElasticNet"]),

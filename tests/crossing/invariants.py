@@ -10,13 +10,14 @@ import numpy as np
 import lmfast
 from crossing import refusals
 from crossing.agreement import agree
-from crossing.case import LEAST_SQUARES_PATHS
+from crossing.case import LEAST_SQUARES_PATHS, SEARCHES
 
 # netCDF's fill value, which has ruined many a mean.
 _WILD = float(np.float32(9.97e36))
+_SIMULATED = ("search_df", "search_df_se", "variance")
 _OUTPUTS = {
     lmfast.Fit: "nobs status rank coef stderr tvalues rss r2 fvalue",
-    lmfast.ModelPath: "nobs status size df coef rss r2 cv_mse cv_se",
+    lmfast.ModelPath: "nobs status size df coef rss r2 cv_mse cv_se " + " ".join(_SIMULATED),
     lmfast.Estimates: "nobs status df coef stderr tvalues",
     lmfast.SufficientStats: "nobs mean_x sxx sxy syy",
     lmfast.Risk: "size mse fit_mse expected_rss",
@@ -39,7 +40,7 @@ def _same(member, ours, theirs, without=()):
         if value.dtype.kind != "f":
             agree(name, theirs[name], value)
             continue
-        unitless = name in ("r2", "fvalue", "tvalues")
+        unitless = name in ("r2", "fvalue", "tvalues", "search_df_se")
         scale = 1 if unitless else np.max(abs(value), where=np.isfinite(value), initial=1e-9)
         if name == "cv_se":  # the root of a difference of squares, where it is near 0
             scale = 10 * ours["cv_mse"] + 1e-9
@@ -52,7 +53,7 @@ def _same_members(trial, other, without=(), y_unit=1.0):
             {name: member.own(value) for name, value in _outputs(result).items()}
             for result in (trial.result, other)
         )
-        for name in theirs.keys() & {"rss", "cv_mse", "cv_se", "syy"}:
+        for name in theirs.keys() & {"rss", "cv_mse", "cv_se", "syy", "variance"}:
             theirs[name] = theirs[name] / y_unit**2
         if "coef" in without and np.ndim(ours.get("tvalues")) and trial.case.sample.fits_intercept:
             ours["tvalues"], theirs["tvalues"] = ours["tvalues"][1:], theirs["tvalues"][1:]
@@ -146,7 +147,14 @@ def level_order_does_not_matter(trial):
         for name, factor in sample.factors.items()
     }
     other = trial.case.with_sample(factors=factors).run()
-    _same_members(trial, other, (*_IN_UNITS_OF_X, "tvalues"))
+    redrawn = _SIMULATED * (trial.case.function in SEARCHES)
+    _same_members(trial, other, (*_IN_UNITS_OF_X, "tvalues", *redrawn))
+
+
+def sources_do_not_matter(trial):
+    """To a search's draws. All else is checked against the reference, which knows no sources."""
+    form = replace(trial.case.form, delivery="memory")
+    _same_members(trial, replace(trial.case, form=form).run())
 
 
 INVARIANTS = (
@@ -158,6 +166,7 @@ INVARIANTS = (
     offsets_do_not_matter,
     row_order_does_not_matter,
     level_order_does_not_matter,
+    sources_do_not_matter,
 )
 
 
@@ -171,6 +180,7 @@ def chosen_for(trial):
         pickling_changes_no_bit: trial.dice.chance(0.2),
         saving_changes_no_bit: trial.dice.chance(0.3),
         threads_change_no_bit: len(sample) > 256 or len(sample.model) > 20,
+        sources_do_not_matter: case.function in SEARCHES and case.form.delivery != "memory",
         excluded_rows_have_no_effect: _excluded(sample).any(),
         level_order_does_not_matter: sample.factors
         and any_basis

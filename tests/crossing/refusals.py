@@ -364,6 +364,14 @@ REFUSALS = {
         "needs cross-validation", "selection", "need a path made with `cv=`"
     ),
     "steps that are not nested": Refusal("needs a nested path", "selection", "For nested paths"),
+    "an average of unnested models": Refusal(
+        "average needs a nested", "honest", "On a nested path"
+    ),
+    "tests of a batch's choices": Refusal("Take one", "honest", "one member of a batch at a time"),
+    "tests without chosen columns": Refusal("chooses none", "honest", "choose no columns"),
+    "tests after folds": Refusal("hold no folds", "honest", "any but the two that need folds"),
+    "tests without sigma2": Refusal("needs sigma2", "honest", "at least two degrees of freedom"),
+    "tests of an exact fit": Refusal("The fit is exact", "honest", "An exact fit is refused"),
     "held-out levels": Refusal("leaves out whole levels", "spectra", "refused with absorbed"),
     "held-out groups": Refusal("one group at a time", "spectra", "Take groups one at a time"),
     "uncentred distances": Refusal("need an intercept", "spectra", "They need an intercept"),

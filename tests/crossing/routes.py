@@ -18,13 +18,14 @@ SPARSE_TERMS = 64  # a search for a few of so many is bounded by the least eigen
 LEAST_ROOM = 1e-3  # a row whose leverage is nearer to 1 is left out by fitting again
 PIECE, STRETCH = 16, 8192  # of the rows of rolling windows
 LEADING = 128  # with fewer rows or columns, PCR always finds every component
+LEADING_ASPECT = 3  # from so many columns to a row, it finds the leading ones from a triangle
 RIDGE_GRAM = 32  # with fewer rows or columns, ridge always decomposes the root itself
 FEWEST_DUMMIES = 8  # a factor with fewer columns is never reduced by its levels
 BLOCKED_COLUMNS, SQUAT_ASPECT, GRAM_ASPECT = 128, 9, 1.5  # the last two are rows to a column
 BOUNDED_COLUMNS, BOUNDED_DEPTH = 96, 16  # from these, forward selection goes by bounds
 
 CHANGES = (
-    "ridge by its Gram matrix",
+    *("ridge by its Gram matrix", "wide ridge folds", "leading components from a triangle"),
     *("blocked QR", "blocked Gram matrix", "forward by bounds"),
     "leading components alone",
     "reduced by levels",
@@ -132,6 +133,11 @@ def sides_taken(case):
             beyond["leave-one-out by refitting"] = 1 - Fit(case.rows()).leverage.max() < LEAST_ROOM
     if case.function == "pcr" and case.options.get("max_size"):
         beyond["leading components alone"] = min(n - 1, p) >= LEADING
+        if beyond["leading components alone"] and len(set(case.rows().origin)) > LEADING:
+            beyond["leading components from a triangle"] = p >= LEADING_ASPECT * n
+    has_folds = isinstance(case.options.get("cv"), int) or "cv" in case.sample.sides
+    if case.function == "ridge" and case.batch is None and has_folds and not case.sample.absorbed:
+        beyond["wide ridge folds"] = RIDGE_GRAM < len(set(case.rows().origin)) <= n <= p
     if case.function == "ridge" and case.batch is None and "penalties" in case.options:
         beyond["ridge by its Gram matrix"] = min(n - 1, p) >= RIDGE_GRAM
     if case.function == "stepwise" and case.options.get("direction", "forward") == "forward":

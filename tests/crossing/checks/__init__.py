@@ -1,6 +1,6 @@
 """For each function, the checks of its result against the reference. Each takes a trial."""
 
-from crossing.checks import batches, calibration, fits, others, paths
+from crossing.checks import batches, calibration, fits, honesty, others, paths
 
 _COMMON = [others.counts_and_keys, others.printouts, batches.smaller_batches]
 _FIT = [
@@ -26,6 +26,9 @@ _PATH = [
     paths.cross_validation,
     calibration.held_out,
     others.sklearn_estimator,
+    honesty.charges,
+    honesty.averages,
+    honesty.tests_after_selection,
 ]
 
 CHECKS = {

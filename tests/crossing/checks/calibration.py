@@ -4,7 +4,7 @@ import numpy as np
 
 from crossing.agreement import agree
 from crossing.checks.models import FAINTEST, components_of, models_of, models_on
-from crossing.reference import Borderline, crossval
+from crossing.reference import crossval
 from crossing.refusals import folds_of, has_too_few_folds, is_validated, refused
 
 
@@ -31,12 +31,14 @@ def held_out(trial):
     values = model.held_out(X, y, **keywords)
     for member in trial.fitted:
         rows, own = member.rows, member.own_rows(values)
-        expected = np.full(len(own), np.nan)
+        expected, tolerance = np.full(len(own), np.nan), np.full(len(own), 100 * member.tolerance)
         if not has_too_few_folds(case, rows):
-            for places, predictions in _refitted(trial, member, member.own(model.index)):
+            for places, predictions, is_unique in _refitted(trial, member, member.own(model.index)):
                 expected[places] = predictions
+                if not is_unique:
+                    tolerance[places] = np.inf
         scale = np.nanmax(abs(expected), initial=0) + abs(rows.y).max()
-        member.agree("held_out", own, expected, scale, 100 * member.tolerance)
+        member.agree("held_out", own, expected, scale, tolerance)
 
 
 def _refitted(trial, member, index):
@@ -46,8 +48,7 @@ def _refitted(trial, member, index):
     match = crossval.by_position if by_rank else crossval.by_size
     for training, held in crossval.splits(rows, folds_of(case, rows)):
         others, factor = models_on(trial, member, training)
-        if np.isinf(factor).any():
-            raise Borderline("a training set has several equally good models")
+        is_unique = np.isfinite(np.broadcast_to(factor, len(models))[index])
         errors = crossval.held_out_errors(
             match(models, others)[index],
             training,
@@ -56,7 +57,7 @@ def _refitted(trial, member, index):
             case.sample.design.terms,
             others[-1] if nested else None,
         )
-        yield held.origin, held.y - errors / np.sqrt(held.w)
+        yield held.origin, held.y - errors / np.sqrt(held.w), is_unique
 
 
 def distances(trial):

@@ -19,7 +19,7 @@ _STATISTICS += ("variance", "bias2", "ss_omitted", "step_fvalue", "step_pvalue",
 _STATISTICS += ("search_df", "search_cp")
 
 
-def _coef_scale(fit, coef):
+def coef_scale(fit, coef):
     """Coefficients are judged by their shares of the fitted values."""
     lengths = np.where(fit.span.lengths > 0, fit.span.lengths, np.inf)
     return (fit.noise + abs(coef) @ fit.span.lengths)[..., None] / lengths * fit.span.condition
@@ -33,7 +33,7 @@ def path_statistics(trial):
         expected = statistics(fit, models, case.function, case.options, *simulated)
         least = expected["rss"].min(where=expected["rss"] > 0, initial=np.inf)
         member.loosen(fit.tolerance_at(least**0.5))
-        member.has(path, _coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
+        member.has(path, coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
         total, sigma2 = fit.noise**2 + expected["rss"].max(), expected["sigma2"]
         scales = dict.fromkeys(["r2", "r2_within", "adj_r2"], 1)
         scales |= dict.fromkeys(["loglik", "aic", "bic", "cp", "search_cp"], fit.nobs)
@@ -162,20 +162,28 @@ def _some_model(trial):
 
 
 def chosen_models(trial):
-    path, model = trial.result, _some_model(trial)
+    path, model, expected = trial.result, _some_model(trial), {}
+    for member in trial.fitted:
+        index, rss = member.own(model.index), member.own(path.rss)
+        expected[member] = own = models_of(trial, member)[index]
+        assert rss[index] <= rss[member.own(path.size) == own.size].min() * (1 + 1e-9)
+        member.has(model, rss=rss[index], weights=1.0 * (np.arange(len(rss)) == index))
+    check_model(trial, model, expected)
+
+
+def check_model(trial, model, by_member):
+    """Against the reference's model for each member."""
+    path = trial.result
     X, _, keywords = trial.arguments(trial.new, "by", "absorb")
     predicted = model.predict(X, missing="drop", **keywords)
     shipped = model.predictor().predict(X, missing="drop", **keywords)
     agree("the model's table", model.table()["coef"], model.coef.ravel())
-    for member in trial.fitted:
-        fit, index, rss = member.fit, member.own(model.index), member.own(path.rss)
-        expected = models_of(trial, member)[index]
-        assert rss[index] <= rss[member.own(path.size) == expected.size].min() * (1 + 1e-9)
+    for member, expected in by_member.items():
+        fit, index = member.fit, member.own(model.index)
         member.has(
             model, size=expected.size, df=float(expected.df), penalty=float(expected.penalty)
         )
-        member.has(model, rss=rss[index])
-        member.has(model, scale := _coef_scale(fit, expected.coef), coef=expected.coef)
+        member.has(model, scale := coef_scale(fit, expected.coef), coef=expected.coef)
         assert member.own(model.terms) == path.terms[index]
 
         (L, whole), coef = member.whole_design_of(trial.new), member.with_effects(expected.coef)
@@ -188,7 +196,7 @@ def chosen_models(trial):
             places = [*range(dummies), *(dummies + j for j in member.rows.positions(columns))]
             part = Fit(member.rows.only(columns).with_dummies())
             mean[~part.is_estimable(L[:, places])] = np.nan
-            scale = _coef_scale(member.with_dummies, coef)
+            scale = coef_scale(member.with_dummies, coef)
         member.has(model, estimable=estimable)
         member.agree("Model.predict", member.own_rows(predicted), mean, abs(L) @ scale)
         if member.has_several_rows:
