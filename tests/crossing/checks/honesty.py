@@ -11,7 +11,7 @@ from crossing.case import LEAST_SQUARES_PATHS, SEARCHES, SPARSE_PATHS
 from crossing.checks.models import models_of
 from crossing.checks.paths import check_model
 from crossing.reference.fit import Fit
-from crossing.reference.path import is_nested, noise
+from crossing.reference.path import is_nested
 from crossing.refusals import refused
 
 
@@ -75,22 +75,18 @@ def averages(trial):
     trial.reach(f"an average of {case.batch or 'one'}")
 
 
-def _noise_df(trial):
-    (member,), case = trial.members, trial.case
-    models = models_of(trial, member)
-    return noise(member.fit, models, trial.result.rss, case.function, case.options)[1]
-
-
 def _why_untestable(trial):
     case = trial.case
     if case.batch is not None:
         return "tests of a batch's choices"
     if case.function not in (*LEAST_SQUARES_PATHS, *SPARSE_PATHS):
         return "tests without chosen columns"
-    is_told = case.options.keys() & {"sigma2", "sigma2_at"}
-    if (trial.members[0].fit.interpolates and not is_told) or _noise_df(trial) < 2:
+    if "sigma2_at" in case.options:
+        return "tests by sigma2_at"
+    full = trial.members[0].fit
+    if "sigma2" not in case.options and (full.interpolates or full.df_resid < 2):
         return "tests without sigma2"
-    return "tests of an exact fit" if trial.result.sigma2 == 0 else None
+    return "tests of an exact fit" if not (full.rss or full.interpolates) else None
 
 
 def tests_after_selection(trial):
@@ -105,7 +101,7 @@ def tests_after_selection(trial):
     by_default = trial.dice.chance(0.3) and not member.fit.interpolates
     tested = path.select_and_test(None if by_default else "cp", share)
 
-    rows, noise_df = member.rows, _noise_df(trial)
+    rows, noise_df = member.rows, np.inf if "sigma2" in case.options else member.fit.df_resid
     columns = [case.sample.design.names.index(name) for name in tested.names[rows.intercept :]]
     agree("the tested names", tested.names, path.names[rows.positions(columns)])
     _check_choice(case, tested.terms, columns)

@@ -24,7 +24,7 @@ def statistics(full, models, function, options, search_df=None, variance=None):
     n, lengths = full.nobs, norm(full.y - coef @ full.span.A.T, axis=1)
     rounding = max(ROUNDING, 1e-15 * full.span.condition) * norm(full.y)
     rss = np.where(lengths > rounding, lengths**2, 0)
-    sigma2, sigma2_df, least_rss = noise(full, models, rss, function, options)
+    sigma2, sigma2_df, least_rss = _noise(full, models, rss, function, options)
 
     steps = np.diff(size if function == "pls" else df) * is_nested(function, options)
     steps = np.append(np.nan, np.where(steps > 0, steps, np.nan))
@@ -56,7 +56,7 @@ def statistics(full, models, function, options, search_df=None, variance=None):
     }
 
 
-def noise(full, models, rss, function, options):
+def _noise(full, models, rss, function, options):
     """Cp's variance, its degrees of freedom, and the RSS of the model that it comes from."""
     if "sigma2" in options:
         return np.float64(options["sigma2"]), np.inf, full.rss
