@@ -6,7 +6,7 @@ exclude_docs: |
   __pycache__/
 nav:
   - index.md
-  - Guides: [data.md, formulas.md, fitting.md, panels.md, selection.md, spectra.md, subsets.md
+  - Guides: [data.md, formulas.md, fitting.md, hypotheses.md, robust.md, diagnostics.md, rolling.md, panels.md, selection.md, spectra.md, subsets.md
   - Reference: [api.md, accuracy.md, benchmarks.md, limits.md, format.md]
   - Project: [architecture.md, development.md]
 plugins:

@@ -16,9 +16,8 @@ def test_the_fixed_seeds_pass_and_reach_everything():
 
 @pytest.mark.parametrize("name", REFUSALS)
 def test_the_manual_lists_the_refusal(name):
-    refusal = REFUSALS[name]
-    page = (TESTS.parent / "docs" / f"{refusal.page}.md").read_text(encoding="utf-8")
-    assert refusal.phrase in " ".join(page.split())
+    pages = (page.read_text(encoding="utf-8") for page in (TESTS.parent / "docs").glob("*.md"))
+    assert REFUSALS[name].phrase in " ".join(" ".join(pages).split())
 
 
 def test_the_reference_shares_no_code_with_lmfast():

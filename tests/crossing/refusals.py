@@ -15,8 +15,7 @@ from crossing.reference.fit import Fit
 
 class Refusal(NamedTuple):
     message: str  # a pattern
-    page: str
-    phrase: str  # of that page
+    phrase: str  # of the manual
     is_due: Callable | None = None  # for a case; None if it comes of a result's method
 
     def explains(self, error):
@@ -189,34 +188,26 @@ def _has_one_cluster(case, rows):
 
 
 REFUSALS = {
-    "rows needed": Refusal(
-        "needs the rows themselves", "data", "need the rows themselves", _needs_rows
-    ),
+    "rows needed": Refusal("needs the rows themselves", "need the rows themselves", _needs_rows),
     "a gap": Refusal(
         "missing value",
-        "data",
         "is an error that names the first such row",
         lambda case: case.sample.has_gaps and "missing" not in case.options,
     ),
-    "no rows": Refusal("no rows", "fitting", "For a single fit that is an error", _has_no_rows),
-    "an iterator read twice": Refusal(
-        "can be read only once", "pipelines", "Refused", _reads_an_iterator_twice
-    ),
+    "no rows": Refusal("no rows", "For a single fit that is an error", _has_no_rows),
+    "an iterator read twice": Refusal("can be read only once", "Refused", _reads_an_iterator_twice),
     "leaving out rows of chunks": Refusal(
         "afresh for each row",
-        "pipelines",
         "in closed form",
         _refits_for_each_row_of_a_chunk,
     ),
     "a batch of paths": Refusal(
         "takes one response",
-        "limits",
         "Batches of searches",
         lambda case: case.sample.many and case.function in PATHS and not _batches(case),
     ),
     "a path without rows": Refusal(
         "needs rows for every member",
-        "selection",
         "A response with no rows is refused",
         lambda case: (
             case.sample.many
@@ -226,31 +217,26 @@ REFUSALS = {
     ),
     "a matrix of weights to screen": Refusal(
         "one weight for each row",
-        "limits",
         "A matrix of weights in `screen`",
         lambda case: case.function == "screen" and case.sample.has_own_weights,
     ),
     "terms that cannot act": Refusal(
         "cannot honour terms=",
-        "data",
         "`screen` and `lasso` refuse it",
         _has_idle_terms,
     ),
     "an intercept against the formula": Refusal(
         "intercept=True",
-        "data",
         "`intercept=True` is refused with a formula that removes it",
         lambda case: case.options.get("intercept") and not case.sample.intercept,
     ),
     "absorbing in windows or a screen": Refusal(
         "cannot absorb",
-        "panels",
         "`rolling` and `screen` do not absorb",
         lambda case: case.sample.absorbed and case.function in ("rolling", "screen"),
     ),
     "several factors in chunks": Refusal(
         "Absorbing several factors",
-        "panels",
         "Several factors need all the rows in memory",
         lambda case: (
             len(case.sample.absorbed) > 1 and case.form.delivery not in ("memory", "statistics")
@@ -258,127 +244,106 @@ REFUSALS = {
     ),
     "leverages with several factors": Refusal(
         "one absorbed factor",
-        "panels",
         "work with one absorbed factor only",
         lambda case: len(case.sample.absorbed) > 1 and case.options.get("cov") in ("HC2", "HC3"),
     ),
-    "a sum of absorbed statistics": Refusal(
-        "absorb", "panels", "cannot be added", _adds_absorbed_statistics
-    ),
+    "a sum of absorbed statistics": Refusal("absorb", "cannot be added", _adds_absorbed_statistics),
     "folds that part a level": Refusal(
         "part the rows|in several folds",
-        "panels",
         "Labels that part a level are refused",
         _leaves_out_part_of_a_level,
     ),
     "one cluster": Refusal(
         "only one (cluster|time)",
-        "fitting",
         "needs at least two clusters",
         _single(_has_one_cluster),
     ),
     "too many lags": Refusal(
         "lags is",
-        "fitting",
         "fewer lags than rows",
         _single(lambda case, rows: case.options.get("lags", -1) >= _fewest_labels(rows) > 0),
     ),
     "a short window": Refusal(
-        "window is", "pipelines", "A `window` shorter than that is refused", _window_is_too_short
+        "window is", "A `window` shorter than that is refused", _window_is_too_short
     ),
     "too few folds": Refusal(
         "cv is|cv must have at least two|cv needs at least two",
-        "selection",
         "at least two folds, and a row for each",
         _single(has_too_few_folds),
     ),
     "a blind search": Refusal(
-        "cannot be trusted", "selection", "are refused for all", _single(_searches_blindly)
+        "cannot be trusted", "are refused for all", _single(_searches_blindly)
     ),
     "a blind search in a fold": Refusal(
         "training set has too few rows",
-        "subsets",
         "in every training set too",
         _single(_fold_searches_blindly),
     ),
     "backward from too many columns": Refusal(
         "more columns than the rows can fit",
-        "subsets",
         'With more columns than rows, use `"forward"`',
         _single(_starts_too_wide),
     ),
     "noise from a size that is absent": Refusal(
         "no model has that size",
-        "selection",
         "which must be on the path",
         lambda case: case.options.get("sigma2_at", 0) > case.options.get("max_size", np.inf),
     ),
     "noise from a saturated model": Refusal(
         "leaves no residual degrees",
-        "selection",
         "and not saturated",
         _single(_noise_has_no_source),
     ),
     "an interaction forced alone": Refusal(
         "Force its main effects",
-        "subsets",
         "an interaction only with its main effects",
         _forces_an_interaction_alone,
     ),
     "no size in range": Refusal(
         "min_size",
-        "subsets",
         "A range of sizes that holds no model is refused",
         _has_no_size_in_range,
     ),
     "too large a start": Refusal(
-        "can start from a larger model", "subsets", "may start beyond `max_size`", _starts_too_large
+        "can start from a larger model", "may start beyond `max_size`", _starts_too_large
     ),
     "too much forced": Refusal(
-        "Forced columns count", "subsets", "They count towards `max_size`", _forces_too_much
+        "Forced columns count", "They count towards `max_size`", _forces_too_much
     ),
-    "a coding that leans": Refusal(
-        "is coded for a model that has", "subsets", "coding leans", _coding_leans
-    ),
+    "a coding that leans": Refusal("is coded for a model that has", "coding leans", _coding_leans),
     # Those of a result's methods
-    "a low level": Refusal("level|alpha", "fitting", "under 0.5 is refused"),
-    "diagnostics of windows": Refusal("no diagnostics", "fitting", "A rolling fit has none"),
+    "a low level": Refusal("level|alpha", "under 0.5 is refused"),
+    "diagnostics of windows": Refusal("no diagnostics", "A rolling fit has none"),
     "diagnostics with several factors": Refusal(
-        "one (absorbed )?factor", "panels", "work with one absorbed factor only"
+        "one (absorbed )?factor", "work with one absorbed factor only"
     ),
     "intervals without the effects' covariance": Refusal(
-        "^Intervals", "panels", "Intervals need one factor and classical errors"
+        "^Intervals", "Intervals need one factor and classical errors"
     ),
-    "a new level": Refusal("had no rows of that level", "panels", "A new level is an error"),
+    "a new level": Refusal("had no rows of that level", "A new level is an error"),
     "nothing to moderate": Refusal(
-        "single fit|cannot be moderated|does not use", "many_tests", "has nothing to moderate"
+        "single fit|cannot be moderated|does not use", "has nothing to moderate"
     ),
-    "too few variances": Refusal(
-        "at least 2 members|exact fits", "many_tests", "too few variances"
-    ),
-    "type 3": Refusal("Type 3 sums of squares", "fitting", "otherwise it refuses"),
-    "fits of one rank": Refusal("same rank", "fitting", "fits of the same rank"),
-    "no model by the rule": Refusal("cannot be trusted", "selection", "are refused for all"),
-    "no Cp under its df": Refusal("No model has Cp", "selection", "is refused if there is none"),
-    "a rule without cv": Refusal(
-        "needs cross-validation", "selection", "need a path made with `cv=`"
-    ),
-    "steps that are not nested": Refusal("needs a nested path", "selection", "For nested paths"),
-    "an average of unnested models": Refusal(
-        "average needs a nested", "honest", "On a nested path"
-    ),
-    "tests of a batch's choices": Refusal("Take one", "honest", "one member of a batch at a time"),
-    "tests without chosen columns": Refusal("chooses none", "honest", "choose no columns"),
-    "tests after folds": Refusal("hold no folds", "honest", "any but the two that need folds"),
-    "tests without sigma2": Refusal("needs sigma2", "honest", "at least two degrees of freedom"),
-    "tests of an exact fit": Refusal("The fit is exact", "honest", "an exact fit are refused"),
-    "tests by sigma2_at": Refusal("cannot take sigma2_at", "honest", "`sigma2_at` and an exact"),
-    "held-out levels": Refusal("leaves out whole levels", "spectra", "refused with absorbed"),
-    "held-out groups": Refusal("one group at a time", "spectra", "Take groups one at a time"),
-    "uncentred distances": Refusal("need an intercept", "spectra", "They need an intercept"),
-    "limits from few rows": Refusal("need at least", "spectra", "eight more rows than components"),
+    "too few variances": Refusal("at least 2 members|exact fits", "too few variances"),
+    "type 3": Refusal("Type 3 sums of squares", "otherwise it refuses"),
+    "fits of one rank": Refusal("same rank", "fits of the same rank"),
+    "no model by the rule": Refusal("cannot be trusted", "are refused for all"),
+    "no Cp under its df": Refusal("No model has Cp", "is refused if there is none"),
+    "a rule without cv": Refusal("needs cross-validation", "need a path made with `cv=`"),
+    "steps that are not nested": Refusal("needs a nested path", "For nested paths"),
+    "an average of unnested models": Refusal("average needs a nested", "On a nested path"),
+    "tests of a batch's choices": Refusal("Take one", "one member of a batch at a time"),
+    "tests without chosen columns": Refusal("chooses none", "choose no columns"),
+    "tests after folds": Refusal("hold no folds", "any but the two that need folds"),
+    "tests without sigma2": Refusal("needs sigma2", "at least two degrees of freedom"),
+    "tests of an exact fit": Refusal("The fit is exact", "an exact fit are refused"),
+    "tests by sigma2_at": Refusal("cannot take sigma2_at", "`sigma2_at` and an exact"),
+    "held-out levels": Refusal("leaves out whole levels", "refused with absorbed"),
+    "held-out groups": Refusal("one group at a time", "Take groups one at a time"),
+    "uncentred distances": Refusal("need an intercept", "They need an intercept"),
+    "limits from few rows": Refusal("need at least", "eight more rows than components"),
     "a refit of shrunken columns": Refusal(
-        "Only a subset of the columns", "subsets", "`refit()` is refused for"
+        "Only a subset of the columns", "`refit()` is refused for"
     ),
 }
 
