@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import report
-from jobs import SEED
+from jobs.harness import SEED
 
 TIMES, MEMORY = {}, {}
 
@@ -25,6 +25,6 @@ def record_memory():
 
 def pytest_terminal_summary(terminalreporter, config, exitstatus):
     rows = report.rows(TIMES.values())
-    terminalreporter.write_line(report.describe(rows, MEMORY, SEED, "simple"))
+    terminalreporter.write_line(report.describe(rows, MEMORY, SEED))
     if (docs := config.getoption("publish")) and exitstatus == 0:
         report.publish(rows, MEMORY, SEED, docs)

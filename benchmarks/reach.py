@@ -4,7 +4,8 @@ import argparse
 import time
 import warnings
 
-from jobs import SEED, subset_problem
+from jobs.harness import SEED
+from jobs.searches import subset_problem
 from tabulate import tabulate
 
 import lmfast

@@ -1,6 +1,7 @@
-"""The table and the chart of a benchmark run."""
+"""A benchmark run beside its targets, for developers; and as the manual's tables and chart."""
 
 import importlib.metadata
+import itertools
 import platform
 import re
 from typing import NamedTuple
@@ -8,15 +9,18 @@ from typing import NamedTuple
 import cpuinfo
 import matplotlib.pyplot as plt
 import threadpoolctl
+from jobs import TOPICS
 from tabulate import tabulate
 
 import lmfast
 
 PEERS = ["numpy", "scipy", "statsmodels", "scikit-learn", "ikpls", "polars", "polars-ds", "fereg"]
+YARDSTICKS = "lmfast", "the ", "import", "reading"
 
 
 class Row(NamedTuple):
     job: str
+    module: str
     ours: float
     peer: str = ""
     theirs: float | None = None
@@ -26,17 +30,22 @@ class Row(NamedTuple):
     def ratio(self):
         return self.theirs / self.ours
 
+    @property
+    def has_rival(self):
+        """Whether the peer does the same job, and is not a yardstick such as a simpler call."""
+        return bool(self.peer) and not self.peer.startswith(YARDSTICKS)
+
 
 def rows(timed):
     found = []
     for job, seconds in timed:
         if "lmfast" in seconds:
             peers = [
-                Row(job.name, seconds["lmfast"], peer, seconds[peer], target)
+                Row(job.name, job.module, seconds["lmfast"], peer, seconds[peer], target)
                 for peer, target in job.targets.items()
                 if peer in seconds
             ]
-            found += peers or [Row(job.name, seconds["lmfast"])]
+            found += peers or [Row(job.name, job.module, seconds["lmfast"])]
     return found
 
 
@@ -44,24 +53,31 @@ def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def describe(rows, memory, seed, style):
+def against_targets(rows):
     cells = [
-        [row.job, number(1e3 * row.ours)]
+        [row.job, number(1e3 * row.ours), row.peer]
         + (
-            [
-                row.peer,
-                number(1e3 * row.theirs),
-                number(row.ratio),
-                number(row.target),
-                "met" if row.ratio >= row.target else "MISSED",
-            ]
+            [*map(number, (1e3 * row.theirs, row.ratio, row.target)), verdict(row)]
             if row.peer
-            else [""] * 5
+            else [""] * 4
         )
         for row in rows
     ]
     headers = ["Job", "lmfast, ms", "Peer", "Peer, ms", "Ratio", "Target", ""]
     sides = ["left", "right", "left", "right", "right", "right", "left"]
+    return tabulate(cells, headers, colalign=sides, disable_numparse=True) if cells else ""
+
+
+def verdict(row):
+    return "met" if row.ratio >= row.target else "MISSED"
+
+
+def peaks(memory):
+    sizes = ", ".join(f"{form} {size:.1f}" for form, size in memory.items())
+    return sizes and f"Peak memory beyond the input at 10,000,000 x 20, in MB: {sizes}."
+
+
+def machine(seed):
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool['architecture']})"
         for pool in threadpoolctl.threadpool_info()
@@ -69,41 +85,63 @@ def describe(rows, memory, seed, style):
     }
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PEERS)
     cpu, info = cpuinfo.get_cpu_info(), lmfast.info()
-    parts = [
-        tabulate(cells, headers, style, colalign=sides, disable_numparse=True) if cells else "",
-        "Peak memory beyond the input at 10,000,000 x 20, in MB: "
-        + ", ".join(f"{form} {size:.1f}" for form, size in memory.items())
-        + "."
-        if memory
-        else "",
+    return (
         f"Seed {seed}. {cpu['brand_raw']} (family {cpu.get('family')}), {info['threads']} "
         f"threads, kernel {info['kernel']}. Python {platform.python_version()}, {versions}; "
-        f"{', '.join(sorted(blas))}.",
-    ]
-    return "\n\n".join(filter(None, parts))
+        f"{', '.join(sorted(blas))}."
+    )
+
+
+def describe(rows, memory, seed):
+    return "\n\n".join(filter(None, [against_targets(rows), peaks(memory), machine(seed)]))
+
+
+def _times(ratio):
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}" if ratio >= 2 else f"{ratio:.2f}"
+
+
+def _in_words(row):
+    if not row.has_rival:
+        return f"{_times(1 / row.ratio)}× the time of {row.peer}"
+    if row.ratio >= 1:
+        return f"{_times(row.ratio)}× faster than {row.peer}"
+    return f"**{_times(1 / row.ratio)}× slower than {row.peer}**"
+
+
+def _for_users(rows):
+    lines = ["| Job | Time, ms | Which is |", "|---|--:|---|"]
+    for job, same in itertools.groupby(rows, lambda row: row.job):
+        first, *_ = same = list(same)
+        words = "; ".join(_in_words(row) for row in same if row.peer)
+        lines.append(f"| {job} | {number(1e3 * first.ours)} | {words} |")
+    return "\n".join(lines)
+
+
+def _chart(rows, file):
+    shown = sorted((row for row in rows if row.peer == "statsmodels"), key=lambda row: row.ratio)
+    figure, ax = plt.subplots(figsize=(8, 1.2 + 0.27 * len(shown)), layout="constrained")
+    bars = ax.barh([row.job for row in shown], [row.ratio - 1 for row in shown], 0.7, left=1)
+    ax.bar_label(bars, [f"{_times(row.ratio)}×" for row in shown], padding=3)
+    ax.set(xscale="log", xlim=(1, 3 * shown[-1].ratio), title="Times faster than statsmodels")
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.margins(y=0.01)
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(file, dpi=100)
 
 
 def publish(rows, memory, seed, docs):
+    sections = [
+        f"### {topic.__doc__.removesuffix('.')}\n\n"
+        + _for_users(row for row in rows if row.module == topic.__name__)
+        for topic in TOPICS
+    ]
+    slower = [row for row in rows if row.has_rival and row.ratio < 1]
+    parts = {
+        "jobs": "\n\n".join([*sections, peaks(memory)]),
+        "slower": _for_users(slower) if slower else "No peer was faster in any timed job.",
+        "machine": machine(seed),
+    }
     page = docs / "benchmarks.md"
-    table = f"<!-- table -->\n{describe(rows, memory, seed, 'pipe')}\n<!-- end of table -->"
-    page.write_text(
-        re.sub(
-            r"<!-- table -->.*<!-- end of table -->", lambda _: table, page.read_text(), flags=re.S
-        )
-    )
-
-    shown = [row for row in rows if row.peer and not row.peer.startswith(("lmfast", "import"))]
-    figure, ax = plt.subplots(figsize=(9, 1 + 0.2 * len(shown)), layout="constrained")
-    places = range(len(shown))
-    colours = ["#0072b2" if row.ratio >= row.target else "#d55e00" for row in shown]
-    ax.barh(places, [row.ratio - 1 for row in shown], 0.7, left=1, color=colours)
-    ax.plot([row.target for row in shown], places, "|", color="black", markersize=9, label="target")
-    ax.set_yticks(places, [f"{row.job}: {row.peer}" for row in shown], fontsize=7.5)
-    ax.set(
-        xscale="log",
-        xlabel="the peer's time over lmfast's (orange misses its target)",
-        ylim=(len(shown), -1),
-    )
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False)
-    figure.savefig(docs / "images" / "benchmarks.png", dpi=100)
+    marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.S)
+    page.write_text(marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text()))
+    _chart(rows, docs / "images" / "benchmarks.png")

@@ -1,11 +1,11 @@
-"""Times every job of jobs.py. conftest.py prints the ratios."""
+"""Times every job of jobs/. conftest.py prints the ratios."""
 
 import functools
 import time
 
 import numpy as np
 import pytest
-from jobs import JOBS, Timed
+from jobs.harness import JOBS, Timed
 
 SECONDS_EACH, MOST_ROUNDS = 1.5, 2000
 FEWEST_COMPARED = 5

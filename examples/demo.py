@@ -1,23 +1,15 @@
 """Fits real data, and then times a million simulated rows."""
 
-import os
 import timeit
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import statsmodels.api as sm
 
 import lmfast
 
-folder = Path(os.environ.get("LMFAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-if (hald := folder / "classic" / "hald.csv").exists():
-    print("Hald's cement data (Woods, Steinour and Starke, 1932)\n")
-    frame = pd.read_csv(hald)
-    X, y = frame.drop(columns="y"), frame["y"]
-else:
-    print(f"{hald} is absent, so this uses Brownlee's stack loss data, from statsmodels.\n")
-    X, y = sm.datasets.stackloss.load().exog, sm.datasets.stackloss.load().endog
+print("Brownlee's (1965) stack loss data, which statsmodels ships\n")
+plant = sm.datasets.stackloss.load()
+X, y = plant.exog, plant.endog
 print(lmfast.ols(X, y), lmfast.cp_sweep(X, y), sep="\n\n")
 
 rng = np.random.default_rng(0)
