@@ -14,7 +14,7 @@ from lmfast.core import _lmcore
 from lmfast.core.numerics import FloatArray, along, doubles, norm
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import check_memory
-from lmfast.methods.row_gram import row_gram, scaled_blocks
+from lmfast.methods.row_gram import row_gram, row_triangle
 from lmfast.methods.spectrum import Spectrum, scaled_rounding
 from lmfast.methods.svd import even_lengths
 
@@ -23,7 +23,6 @@ _SMALLEST_ORDER, _ORDER_PER_COMPONENT = 128, 6
 _WIDE = 3  # columns to a row, from which the triangle repays its time and memory
 # A A' magnifies the rounding in a component by s₁ / s, so it serves only if that is under this.
 _FLAT = 2
-_REFLECTIONS = 32  # in a block
 # A singular value this many times the columns' rounding is one that the rank rule would keep.
 _CLEAR_OF_ROUNDING = 64
 
@@ -79,7 +78,7 @@ def _by_triangle(
 
     found = decompose(_triangle_by_gram(matrix, scales))
     if found is None or found.singular[0] > _FLAT * found.singular[-1]:
-        found = decompose(_triangle_by_reflections(matrix, scales))
+        found = decompose(row_triangle([matrix], scales))
     if found is None:
         return None
     return _Triplets(found.right, found.singular, _right_vectors(matrix, scales, found.right))
@@ -90,16 +89,6 @@ def _triangle_by_gram(matrix: FloatArray, scales: FloatArray) -> FloatArray | No
 
     lower, failed = dpotrf(row_gram([matrix], scales), lower=1, overwrite_a=1)
     return None if failed else np.asfortranarray(lower.T)
-
-
-def _triangle_by_reflections(matrix: FloatArray, scales: FloatArray) -> FloatArray:
-    """Householder's QR of A', a block at a time."""
-    from scipy.linalg.lapack import dtpqrt
-
-    triangle: FloatArray = np.zeros((len(matrix), len(matrix)), order="F")
-    for _, block in scaled_blocks([matrix], scales, "C"):
-        triangle = dtpqrt(0, _REFLECTIONS, triangle, block.T, overwrite_a=1, overwrite_b=1)[0]
-    return triangle
 
 
 def _right_vectors(matrix: FloatArray, scales: FloatArray, left: FloatArray) -> FloatArray:

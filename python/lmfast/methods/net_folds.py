@@ -10,26 +10,14 @@ import numpy as np
 
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import FloatArray, norm
-from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, default_threads
 from lmfast.methods.lasso import Sparse
 from lmfast.methods.models import column_scales
 from lmfast.methods.net import Ladder, Net, Units, solve
-from lmfast.sources.wide import between, outline, roots_of
+from lmfast.sources.wide import hold_out
 
 _MOST_FOLDS = 32  # with more, tall folds' roots are far deeper together than merged
 _FEWEST_AT_ONCE = 2**18  # numbers in the rows of gaps: small problems go in one call
-
-
-def _split(
-    whole: Problem, folds: Sequence[Moments], lengths: FloatArray, fold: int
-) -> tuple[Problem, list[FloatArray], list[FloatArray]]:
-    """A problem with just the training set's means and lengths; its pieces; the held ones."""
-    held, others = folds[fold], [*folds[:fold], *folds[fold + 1 :]]
-    means = between(others)
-    gap = (held.high - means.high) + (held.low - means.low)
-    training = whole.on(outline(means, np.delete(lengths, fold, 0)))
-    return training, [*roots_of(others), means.root], [held.root, held.weight**0.5 * gap[None]]
 
 
 def held_residuals(models: Sparse, folds: Sequence[Moments]) -> FloatArray | None:
@@ -50,7 +38,8 @@ def held_residuals(models: Sparse, folds: Sequence[Moments]) -> FloatArray | Non
             progress.show(first, len(folds))
             nets, y_units = [], []
             for fold in range(first, min(first + together, len(folds))):
-                training, fitted, held = _split(whole, folds, lengths, fold)
+                outline, fitted, held = hold_out(folds, lengths, fold, centred=True)
+                training = whole.on(outline)
                 if training.total == 0:
                     return None
                 units = Units(training, column_scales(training, models.scale))

@@ -17,15 +17,14 @@ from lmfast.core.runtime import Progress, check_memory
 from lmfast.methods import ridge_folds
 from lmfast.methods.models import column_scales
 from lmfast.methods.ridge import Ridge, filters_of
-from lmfast.methods.row_gram import scaled_blocks
+from lmfast.methods.row_gram import row_triangle
 from lmfast.methods.spectrum import scaled_rounding
 from lmfast.methods.svd import FEWEST_FOR_GRAM, WORST_GRAM, even_lengths, full_gram
-from lmfast.sources.wide import between, outline
+from lmfast.sources.wide import hold_out
 
 # The rank rule would keep a singular value that is so many times what storing the columns can make,
 # and drop one that is such a share of them all. Between those it must be asked.
 _SURELY_REAL, _SURELY_ROUNDING = 1e3, 16 * EPSILON
-_REFLECTIONS_AT_ONCE = 32
 # On long data. With fewer responses a merge is cheap, and with more folds the pieces are too many.
 _FEWEST_RESPONSES, _MOST_FOLDS = 32, 20
 
@@ -84,16 +83,9 @@ def _suits(whole: Problem, folds: Sequence[Moments]) -> bool:
 def _split(
     whole: Problem, folds: Sequence[Moments], lengths: FloatArray, fold: int, scale: bool
 ) -> _Split:
-    held, others = folds[fold], [*folds[:fold], *folds[fold + 1 :]]
-    means = between(others)
-    training, gap = [*(other.root for other in others), means.root], held.high + held.low
-    if whole.intercept:
-        gap = (held.high - means.high) + (held.low - means.low)
-    else:
-        training.append(means.weight**0.5 * (means.high + means.low)[None])
-    pieces = [*training, held.root, held.weight**0.5 * gap[None]]
-    problem = whole.on(outline(means, np.delete(lengths, fold, 0)))
-    return _Split(problem, pieces, sum(map(len, training)), column_scales(problem, scale))
+    parts = hold_out(folds, lengths, fold, whole.intercept)
+    problem, pieces = whole.on(parts.outline), [*parts.training, *parts.held]
+    return _Split(problem, pieces, sum(map(len, parts.training)), column_scales(problem, scale))
 
 
 def _by_gram(split: _Split, penalty: float, wide: bool) -> _Decomposition | None:
@@ -135,12 +127,8 @@ def _least_real(split: _Split) -> float:
 def _by_triangle(split: _Split) -> _Decomposition | None:
     """The rows are L Q', and only L is needed. None if their rank is in doubt."""
     from scipy.linalg import svd
-    from scipy.linalg.lapack import dtpqrt
 
-    size, n = sum(map(len, split.pieces)), split.rows
-    upper, together = np.zeros((size, size), order="F"), min(size, _REFLECTIONS_AT_ONCE)
-    for _, block in scaled_blocks(split.pieces, split.scales, "C"):
-        upper = dtpqrt(0, together, upper, block.T, overwrite_a=1, overwrite_b=1)[0]
+    upper, n = row_triangle(split.pieces, split.scales), split.rows
     if not np.isfinite(upper).all():
         return None
     right, singular, left = svd(upper[:n, :n], check_finite=False)

@@ -1,4 +1,5 @@
-"""The Gram matrix of scaled rows, summed over blocks of columns in place of a scaled copy.
+"""The Gram matrix of scaled rows, or its triangle, summed over blocks of columns in place of a
+scaled copy.
 
 The rows may lie in several pieces. Only the first ``len(scales)`` columns count.
 """
@@ -13,6 +14,7 @@ from lmfast.core.runtime import Progress, check_memory
 
 _BLOCK = 2**18  # numbers that are scaled at a time
 _FEWEST_COLUMNS = 256  # with fewer, a product waits for memory
+_REFLECTIONS_AT_ONCE = 32
 
 
 def scaled_blocks(
@@ -45,3 +47,15 @@ def row_gram(pieces: Sequence[FloatArray], scales: FloatArray) -> FloatArray:
     for _, block in scaled_blocks(pieces, scales):
         gram = dsyrk(1, block, 1, gram, lower=1, overwrite_c=1)
     return gram
+
+
+def row_triangle(pieces: Sequence[FloatArray], scales: FloatArray) -> FloatArray:
+    """R with R'R = A A', by Householder's QR of A', which squares nothing."""
+    from scipy.linalg.lapack import dtpqrt
+
+    n = sum(map(len, pieces))
+    triangle: FloatArray = np.zeros((n, n), order="F")
+    for _, block in scaled_blocks(pieces, scales, "C"):
+        together = min(n, _REFLECTIONS_AT_ONCE)
+        triangle = dtpqrt(0, together, triangle, block.T, overwrite_a=1, overwrite_b=1)[0]
+    return triangle

@@ -5,6 +5,7 @@ last row. That then holds nothing, and goes.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,13 +55,27 @@ def between(parts: Sequence[Moments]) -> Moments:
     return total
 
 
-def outline(means: Moments, lengths: FloatArray) -> Moments:
-    """Moments with just the counts, means and column lengths of some parts' sum. ``means`` are from
-    ``between``, and ``lengths`` has a row for each part."""
-    total, end = _room_for(means, 1), _means_end(means)
-    total.data[:end] = means.data[:end]
-    total.root[0] = np.hypot(norm(lengths, 0), norm(means.root, 0))
-    return total
+class Split(NamedTuple):
+    """A training set and a fold, neither merged: each is a list of pieces of rows."""
+
+    outline: Moments  # just the training set's counts, means and column lengths
+    training: list[FloatArray]
+    held: list[FloatArray]
+
+
+def hold_out(folds: Sequence[Moments], lengths: FloatArray, fold: int, centred: bool) -> Split:
+    """``lengths`` has a row for each fold. If ``centred``, it is at the training set's means."""
+    held, others = folds[fold], [*folds[:fold], *folds[fold + 1 :]]
+    means = between(others)
+    outline, end = _room_for(means, 1), _means_end(means)
+    outline.data[:end] = means.data[:end]
+    outline.root[0] = np.hypot(norm(np.delete(lengths, fold, 0), 0), norm(means.root, 0))
+    training, gap = [*_roots_of(others), means.root], held.high + held.low
+    if centred:
+        gap = (held.high - means.high) + (held.low - means.low)
+    else:
+        training.append(means.weight**0.5 * (means.high + means.low)[None])
+    return Split(outline, training, [held.root, held.weight**0.5 * gap[None]])
 
 
 def _finish(total: Moments, parts: Sequence[Moments]) -> Moments:
@@ -95,7 +110,7 @@ class Part(Moments):
         return isinstance(other, Part) and other.total is self.total and other.end == self.first
 
 
-def roots_of(parts: Sequence[Moments]) -> list[FloatArray]:
+def _roots_of(parts: Sequence[Moments]) -> list[FloatArray]:
     """Views of them all, in which neighbours within one sum are joined, to be read in long runs."""
     roots: list[FloatArray] = []
     for before, part in zip([None, *parts], parts, strict=False):
