@@ -18,10 +18,12 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
     Attributes:
         title: What the table shows.
         notes: What a reader needs in order to interpret it.
+        index: The rows' labels, if they came from a pandas frame or Series: its index. Else None.
     """
 
     title: str
     notes: tuple[str, ...]
+    index: Any = None
     _figure: str | None
     _statistic: str | None = None  # the column that a comparison's rule went by
     _estimable: Mapping[str, AnyArray]  # for the columns that are a coefficient under its own name
@@ -34,12 +36,14 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         figure: str | None = None,
         estimable: Mapping[str, AnyArray] | None = None,
         statistic: str | None = None,
+        index: Any = None,
     ) -> None:
         super().__init__(
             {name: seal(np.asarray(column).view()) for name, column in columns.items()}
         )
         self._set(title=title, notes=tuple(notes), _figure=figure, _estimable=estimable or {})
-        self._set(_statistic=statistic)
+        # The view keeps its names if the frame's index is renamed.
+        self._set(_statistic=statistic, index=None if index is None else index.view())
 
     def __missing__(self, name: str) -> Never:
         raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")
@@ -66,10 +70,11 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         return self
 
     def to_pandas(self) -> Any:
-        """A pandas ``DataFrame`` of the columns."""
+        """A pandas ``DataFrame`` of the columns, with the table's ``index`` if it has one."""
         import pandas as pd
 
-        return pd.DataFrame(dict(self), copy=True)
+        index = None if self.index is None else self.index.view()
+        return pd.DataFrame(dict(self), index=index, copy=True)
 
     def to_polars(self) -> Any:
         """A Polars ``DataFrame`` of the columns."""
@@ -99,12 +104,12 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
     def __repr__(self) -> str:
         from lmfast.report.text import Sheet, as_text
 
-        return as_text(Sheet(self, self._estimable, self.title, self.notes))
+        return as_text(Sheet(self, self._estimable, self.title, self.notes, self.index))
 
     def _repr_html_(self) -> str:
         from lmfast.report.text import Sheet, as_html
 
-        return as_html(Sheet(self, self._estimable, self.title, self.notes))
+        return as_html(Sheet(self, self._estimable, self.title, self.notes, self.index))
 
 
 def _for_polars(column: AnyArray) -> Any:

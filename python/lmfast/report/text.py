@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tabulate import tabulate
@@ -25,6 +25,7 @@ class Sheet(NamedTuple):
     estimable: Mapping[str, AnyArray]  # for the columns that are a coefficient under its own name
     title: str
     notes: Sequence[str]
+    labels: Any  # a pandas index, or None
 
 
 def one_line(value: object) -> str:
@@ -76,6 +77,20 @@ def _cells(name: str, values: AnyArray) -> list[str]:
     return ["-" if np.isnan(value) else cell for value, cell in zip(values, cells, strict=True)]
 
 
+def _levels(index: Any, shown: AnyArray) -> list[tuple[str, list[str]]]:
+    """The heading and the cells of each level of the row labels."""
+    if index is None:
+        return []
+    levels = map(index.take(shown).get_level_values, range(index.nlevels))
+    return [
+        (
+            "" if level.name is None else _label(level.name),
+            [*map(_label, level.astype(str) if level.dtype.kind in "mM" else level)],
+        )
+        for level in levels
+    ]
+
+
 def _body(table: Sheet, style: str) -> tuple[str, list[str]]:
     names, notes = list(table.columns), [one_line(note) for note in table.notes]
     count = len(table.columns[names[0]]) if names else 0
@@ -84,19 +99,20 @@ def _body(table: Sheet, style: str) -> tuple[str, list[str]]:
         notes.append(f"{len(table.columns) - _MOST_COLUMNS:,} more columns are not shown.")
     long = count > MOST_ROWS
     shown = np.r_[:ROWS_AT_EACH_END, -ROWS_AT_EACH_END:0] if long else np.arange(count)
-    rows = [list(row) for row in zip(*(_column(table, name, shown) for name in names), strict=True)]
+    levels = _levels(table.labels, shown)
+    columns = levels + [(_label(name), _column(table, name, shown)) for name in names]
+    rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
     if long:
-        rows.insert(ROWS_AT_EACH_END, ["..."] * len(names))
+        rows.insert(ROWS_AT_EACH_END, ["..."] * len(columns))
         notes.append(f"{len(shown)} of {count:,} rows are shown.")
     sides = (
-        ["right" if table.columns[name].dtype.kind in "fiu" else "left" for name in names]
+        ["left"] * len(levels)
+        + ["right" if table.columns[name].dtype.kind in "fiu" else "left" for name in names]
         if rows
         else None
     )
     return str(
-        tabulate(
-            rows, [_label(name) for name in names], style, colalign=sides, disable_numparse=True
-        )
+        tabulate(rows, [name for name, _ in columns], style, colalign=sides, disable_numparse=True)
     ), notes
 
 

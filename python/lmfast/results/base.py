@@ -11,6 +11,7 @@ from lmfast.core.numerics import AnyArray, BoolArray, IntArray, PerMember
 from lmfast.data.design import Design
 from lmfast.data.frames import pandas_index
 from lmfast.data.keys import Keys, in_order_of_keys
+from lmfast.data.rows import Rows
 from lmfast.report.saved import Saved
 from lmfast.report.table import Table
 
@@ -153,12 +154,21 @@ def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray
     )
 
 
-def by_response(responses: Keys | None, columns: dict[str, AnyArray]) -> dict[str, AnyArray]:
-    """Outputs for each row. With responses they are (responses, rows), and are stacked."""
-    if responses is None:
-        return columns
-    rows = np.arange(next(iter(columns.values())).shape[-1])
-    return stacked(responses, {"row": rows, **columns})
+def row_table(
+    rows: Rows,
+    responses: Keys | None,
+    columns: dict[str, AnyArray],
+    title: str,
+    notes: Sequence[str],
+    figure: str | None = None,
+) -> Table:
+    """Outputs for each row, under the rows' pandas index if they have one. With responses they are
+    (responses, rows), and are stacked, so that each response's part has the whole index."""
+    index = rows.labels
+    if responses is not None:
+        columns = stacked(responses, {"row": np.arange(rows.count), **columns})
+        index = None if index is None else index.take(columns["row"])
+    return Table(columns, title, notes, figure, index=index)
 
 
 def widened(

@@ -13,7 +13,7 @@ from lmfast.methods.distances import Laws, measure
 from lmfast.methods.held_out import HeldOut, Validation
 from lmfast.methods.joint import JointPls
 from lmfast.report.table import Table
-from lmfast.results.base import stacked
+from lmfast.results.base import row_table, stacked
 from lmfast.results.path_statistics import PathStatistics
 from lmfast.results.stats import summary_of
 from lmfast.sources.chunk import Chunk
@@ -172,7 +172,8 @@ def distance_table(
             f"level is {level:g}, but it is the share of normal rows that pass, and must be at "
             f"least 0.5. To flag that share, pass level={1 - level:g}."
         )
-    t2, q = measure(measurable(path), size, path._apply(X, missing=missing).rows)
+    components, rows = measurable(path), path._apply(X, missing=missing).rows
+    t2, q = measure(components, size, rows)
     t2_limit, q_limit = laws.limits(level)
     outlier = (t2 > t2_limit) | (q > q_limit)
     columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "outlier": outlier}
@@ -180,7 +181,9 @@ def distance_table(
         f"{outlier.sum():,} of {len(q):,} rows are beyond a limit, as about "
         f"{100 * (1 - level):.3g}% of new normal rows would be."
     )
-    return Table(
+    return row_table(
+        rows,
+        None,
         stacked(None, columns),
         f"Distances from {size} components: {path._stats._subject}",
         [note],

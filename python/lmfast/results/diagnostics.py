@@ -31,7 +31,7 @@ from lmfast.methods.leverage import examine, most_leverage
 from lmfast.methods.lookup import Placed
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import by_response
+from lmfast.results.base import row_table
 from lmfast.results.fit_statistics import FitStatistics
 from lmfast.sources.passes import Apart
 from lmfast.sources.reduction import moments_of
@@ -293,8 +293,10 @@ class Influence:
         subject = (
             self.fit._design.response if responses is None else f"{len(responses):,} responses"
         )
-        return Table(
-            by_response(responses, columns),
+        return row_table(
+            self.applied.rows,
+            responses,
+            columns,
             f"Diagnostics: {subject}",
             fit_tables.notes(self.fit, covariance=False),
             figure="diagnostics",

@@ -14,7 +14,7 @@ from lmfast.data.request import Data, Missing
 from lmfast.data.weights import gaps_in, new_weights
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import by_response
+from lmfast.results.base import row_table
 from lmfast.results.effects import effects_table
 from lmfast.results.fit_statistics import FitStatistics
 from lmfast.results.predictor import Predictor, make_predictor
@@ -134,5 +134,6 @@ class FitRows(FitStatistics):
             stderr = np.where(np.isnan(mean), np.nan, np.sqrt(variance) * applied.each(self._sigma))
             reach = applied.each(multiple) * stderr
         columns = {"mean": mean, "stderr": stderr, "lower": mean - reach, "upper": mean + reach}
-        columns = by_response(applied.responses, {name: x.T for name, x in columns.items()})
-        return Table(columns, f"{100 * level:g}% {kind} intervals: {self._stats._subject}", notes)
+        columns = {name: x.T for name, x in columns.items()}
+        title = f"{100 * level:g}% {kind} intervals: {self._stats._subject}"
+        return row_table(applied.rows, applied.responses, columns, title, notes)

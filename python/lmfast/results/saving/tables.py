@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from lmfast.report.table import Table
 from lmfast.results.estimates import Estimates
 from lmfast.results.ftest import FTest
 from lmfast.results.risk import FIT_PARTS, Risk
+from lmfast.results.saving.index import read_index, write_index
 from lmfast.results.saving.record import Record, are_names, expect, is_list_of
 from lmfast.results.saving.statistics import read_keys, write_keys
 
@@ -90,6 +93,8 @@ def write_table(record: Record, table: Table) -> None:
     record.header |= {"columns": [*table], "figure": table._figure, "flagged": [*table._estimable]}
     if table._statistic is not None:
         record.header["statistic"] = table._statistic
+    if table.index is not None:
+        record.header["index"] = write_index(record, table.index)
     for i, (name, column) in enumerate(table.items()):
         record.put(f"column_{i}", column)
         if name in table._estimable:
@@ -105,4 +110,9 @@ def read_table(record: Record, base: None) -> Any:
     figure = record.field("figure", str | None)
     statistic = record.header.get("statistic")
     expect(statistic is None or statistic in names, "'statistic' is not one of its columns")
-    return _checked(record, Table(columns, title, notes, figure, flags, statistic))
+    index = None
+    if "index" in record.header:
+        count = np.size(next(iter(columns.values()), ()))
+        index = read_index(record, record.field("index", dict), count)
+        expect(len(index) == count, "its row labels and its columns differ in length")
+    return _checked(record, Table(columns, title, notes, figure, flags, statistic, index))
