@@ -17,19 +17,37 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class RankWarning(UserWarning):
-    """Some columns repeat others, so that part of a result is not determined by the data."""
+    """Part of a result is not determined by the data, because some columns repeat others.
+
+    A column that is a linear combination of earlier ones is called aliased, and its coefficient is
+    NaN. So is any prediction or contrast that depends on which column was left out. The usual
+    causes are a constant column beside the intercept, and a dummy for every level of a factor.
+    Remove the columns that the warning names.
+    """
 
 
 class SelectionWarning(UserWarning):
-    """A model was chosen on weak grounds: a poor noise estimate, or a search that was cut short."""
+    """A model was chosen on weak grounds, so the choice may not be the best.
+
+    For example, the rule rests on a poor estimate of the error variance, or ``time_limit`` stopped
+    a search. The message gives the cause and what to do, such as passing ``sigma2`` or ``cv``.
+    """
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A result would not fit in this machine's memory, and was refused before it was allocated."""
+    """A job was refused because it would not fit in memory.
+
+    It is raised before the memory is allocated. The limit is the least of the machine's memory, a
+    container's limit and ``ulimit``. The message gives the size that is needed and the size that
+    there is. It can be caught as a ``MemoryError`` or as a ``ValueError``.
+    """
 
 
 class FormulaError(ValueError, TypeError):
-    """A formula that cannot be read, or cannot be applied to these data."""
+    """A formula cannot be read, or cannot be applied to these data.
+
+    It can be caught as a ``ValueError`` or as a ``TypeError``.
+    """
 
 
 OUT_OF_RANGE = (

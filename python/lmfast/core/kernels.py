@@ -23,8 +23,23 @@ class Info(TypedDict):
 
 
 def info() -> Info:
-    """The ``version``, the ``kernel`` in use, the ``kernels`` that this CPU can run, and the
-    default number of ``threads``. The environment variable ``LMFAST_KERNEL`` forces a kernel.
+    """Report lmfast's version, and how it will use this machine.
+
+    A kernel is the version of the inner loops for one instruction set, such as ``"avx2"``. lmfast
+    uses the fastest that the CPU can run. To force another, set the environment variable
+    ``LMFAST_KERNEL`` before you import lmfast.
+
+    Returns:
+        A dict of the ``version``, the ``kernel`` in use, the ``kernels`` that this CPU can run, and
+        the default number of ``threads``.
+
+    Examples:
+        >>> import lmfast
+        >>> about = lmfast.info()
+        >>> sorted(about)
+        ['kernel', 'kernels', 'threads', 'version']
+        >>> about["kernel"] in about["kernels"]
+        True
     """
     return {
         "version": __version__,

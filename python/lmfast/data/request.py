@@ -20,23 +20,32 @@ Missing: TypeAlias = Literal["raise", "drop"]
 
 
 class DataOptions(TypedDict, total=False):
-    """The keywords that every function which fits takes.
+    """The keywords that say what the data are, which every fitting function takes.
+
+    Pass them directly, as in ``ols(X, y, weights=w, missing="drop")``. With a frame, ``weights``,
+    ``freq`` and ``absorb`` may be names of its columns.
 
     Attributes:
-        data: With a formula: a frame, a lazy one, or chunks of a frame. If the formula starts with
-            ``~``, the response is ``y``.
-        intercept: Whether to fit one. It comes first, is named ``Intercept``, and is never
-            penalised or dropped. Default: True.
-        names: Of the predictors. Default: a frame's column names, else ``x0``, ``x1``, ...
-        terms: ``{"name": [columns]}``: columns that enter and leave together.
-        weights: Precision weights. A row of weight 0 does not count in ``nobs``. With several
-            responses, they may be a matrix with a column for each.
-        freq: Repeat counts: the result is that of the repeated rows.
-        absorb: Factors whose effects are fitted, but not listed: keys, the name of their column, or
-            a list of those. ``"a:b"`` is the cells of two. A formula lists them after ``|``.
-        missing: ``"raise"`` (the default), or ``"drop"`` to leave out rows with a missing value.
-        threads: Default: the threadpoolctl limit, else ``OMP_NUM_THREADS`` as it was at import,
-            else the CPUs that this process may use.
+        data: The columns that a formula refers to: a pandas, Polars or Arrow frame, a dict, a lazy
+            frame, or chunks of a frame. If the formula starts with ``~``, the response is ``y``.
+        intercept: Whether to fit an intercept. It is the first coefficient, is named ``Intercept``,
+            and is never penalised or dropped. Do not add a constant column. Default: True.
+        names: The predictors' names. Default: a frame's column names, else ``x0``, ``x1``, ...
+        terms: Sets of columns that are tested together, and enter and leave a model together, as
+            ``{"name": [columns]}``. Columns are given by name or by position. Default: a formula's
+            terms, else a term for each column.
+        weights: Precision weights: a row of weight w has the error variance ``sigma2 / w``. A row
+            of weight 0 does not count in ``nobs``. With several responses, the weights may be a
+            matrix with a column for each.
+        freq: How many times each row is repeated, in whole numbers. The result is that of the
+            repeated rows.
+        absorb: Factors to fit as fixed effects, without making or listing their dummies. Give each
+            row's level, the name of a column, or a list of those. ``"a:b"`` has a level for each
+            combination of two columns. A formula lists such factors after ``|``.
+        missing: What to do with a NaN, a null or a masked value: ``"raise"`` an error (the
+            default), or ``"drop"`` its row and count it in ``n_dropped``.
+        threads: The most threads to use. Default: the threadpoolctl limit, else ``OMP_NUM_THREADS``
+            as it was at import, else the number of CPUs that this process may use.
     """
 
     data: Data

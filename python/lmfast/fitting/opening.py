@@ -19,12 +19,29 @@ def accumulate(
 ) -> SufficientStats:
     """Read the rows once, and keep all that any linear model on these columns needs.
 
+    The result holds the counts, the means, and the sums of squares and cross products, so its size
+    does not grow with the rows. Pass it to ``ols``, ``lasso`` or another fitting function in place
+    of the data. Add two results with ``+`` to get the statistics of both sets of rows.
+
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response.
-        by: Keys, or the name of their column, for a batch with a member for each group. A tuple is
-            a compound key.
-        **options: See ``DataOptions``.
+        X: The predictors (n × p), a formula, an iterable of chunks of rows, or statistics.
+        y: The response, or the name of its column. With two dimensions, the result is a batch with
+            a member for each column.
+        by: Each row's group, or the name of their column, for a batch with a member for each group.
+            A tuple of arrays, or a list of names, groups by all of them.
+        **options: ``data``, ``intercept``, ``names``, ``terms``, ``weights``, ``freq``, ``absorb``,
+            ``missing`` and ``threads``, which ``DataOptions`` describes.
+
+    Returns:
+        A ``SufficientStats`` of the predictors and the response.
+
+    Examples:
+        >>> import lmfast
+        >>> monday = lmfast.accumulate([1, 2, 3], [3.1, 4.9, 7.2])
+        >>> tuesday = lmfast.accumulate([4, 5], [8.8, 11.0])
+        >>> fit = lmfast.ols(monday + tuesday)
+        >>> print(fit.nobs, fit.coef.round(2).tolist())
+        5 [1.09, 1.97]
     """
     return SufficientStats(source_of(make_request("accumulate", X, y, options, by)).summarise())
 

@@ -42,24 +42,38 @@ def screen(
 ) -> Estimates:
     """Test each column of ``X`` alone, adjusted for the intercept and the covariates.
 
-    Each test is that of one ``ols`` of a response on the covariates and a column. With
-    ``missing="drop"``, it loses only its own missing rows. The result has an entry for each of the
-    p columns, with its ``nobs`` and ``status``; for m responses its arrays are m x p.
-
-    With ``max_pvalue`` the result has an entry for each hit, in order of ``response`` and then of
-    ``column``, which give its place. ``n_tests`` counts all the pairs that have a p-value, and
-    ``adjusted`` allows for them. Only the hits are held in memory.
+    Each test is the t test of that column's coefficient in an ``ols`` of the response on the
+    covariates and that one column. With ``missing="drop"``, each test loses only the rows that it
+    lacks itself. The data must be in memory.
 
     Args:
-        X: The columns to test, or a formula. int8 and float32 arrays are read in place.
-        y: The response, or a column for each of several.
+        X: The p columns to test, or a formula. int8 and float32 arrays are read in place.
+        y: The response, the name of its column, or a column for each of m responses.
         covariates: Columns that are in every fit: an array, a frame, or names of columns of ``X``.
             Text and categories are factors.
-        missing_value: The code for a gap, such as -1 or -9, in every column of ``X``: covariates
-            and a response that are named there too, but not weights.
-        max_pvalue: Keep only the tests whose p-value is at or under this, or differs from it by
-            rounding alone.
-        **options: See ``DataOptions``.
+        missing_value: The code for a gap, such as -1 or -9, in every column of ``X``. It applies to
+            covariates and a response that are named among those columns, but not to weights.
+        max_pvalue: Keep only the hits: the tests whose p-value is at or under this, or differs from
+            it by rounding alone. The other tests then take no memory.
+        **options: ``data``, ``intercept``, ``names``, ``weights``, ``freq``, ``missing`` and
+            ``threads``, which ``DataOptions`` describes. ``terms`` and ``absorb`` are refused.
+
+    Returns:
+        ``Estimates`` with an entry for each of the p columns, with its ``nobs`` and ``status``. For
+        m responses its arrays are m × p. With ``max_pvalue`` it has an entry for each hit instead.
+        ``response`` and ``column`` then give the hits' positions, and the hits are sorted by those,
+        in that order. ``n_tests`` counts all the pairs that have a p-value, and ``adjusted`` and
+        ``top`` allow for them all.
+
+    Examples:
+        >>> import numpy as np
+        >>> import lmfast
+        >>> rng = np.random.default_rng(0)
+        >>> X, age = rng.standard_normal((100, 1000)), rng.uniform(20, 80, 100)
+        >>> y = 2 * X[:, 7] + 0.1 * age + rng.standard_normal(100)
+        >>> found = lmfast.screen(X, y, covariates=age)
+        >>> found.names[found.adjusted("holm") < 0.01].tolist()
+        ['x7']
     """
     if options.get("terms") is not None:
         raise ValueError(

@@ -49,11 +49,15 @@ class Relations(NamedTuple):
 
 
 class Predictor(Batchable):
-    """From ``Fit.predictor`` or ``Model.predictor``: a model to ship. It holds a few numbers for
-    each column that it uses and each level that it absorbed, and no cross products of the rows.
+    """A fitted model that is cut down to what predicting needs.
+
+    ``Fit.predictor`` and ``Model.predictor`` make one. It holds a few numbers for each column that
+    it uses and each level that it absorbed, and the coding of any formula. Unlike a fit, it holds
+    no cross products, from which a few rows could be recovered. Use it to deploy or share a model.
+    It can be saved and pickled.
 
     Attributes:
-        coef: Of the intercept, if there is one, and of the columns that it uses.
+        coef: The coefficients, in the order of ``names``. A batch has a row for each member.
     """
 
     coef: FloatArray
@@ -100,7 +104,7 @@ class Predictor(Batchable):
 
     @lazy
     def names(self) -> AnyArray:
-        """Of the coefficients."""
+        """The coefficients' names: ``Intercept``, if there is one, and then the columns in use."""
         return self._design.coef_names(self._design.intercept and self._effects is None)
 
     @lazy
@@ -115,8 +119,20 @@ class Predictor(Batchable):
     def predict(
         self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
     ) -> FloatArray:
-        """As ``Fit.predict``. A frame needs only the columns that are used. An array has those, or
-        all that were fitted."""
+        """Predict the response for new rows.
+
+        Args:
+            X: The new rows. A frame needs only the columns in use. An array may have just those
+                columns, or all that were fitted.
+            by: For a batch of groups: each row's key, or the name of their column.
+            absorb: Each row's levels of the absorbed factors, if ``X`` does not hold them.
+            missing: ``"raise"``, or ``"drop"`` to predict NaN for a row with a missing value.
+                Default: as in the fit.
+
+        Returns:
+            An array with a prediction for each row, and with several responses a column for each.
+            A prediction that depends on which aliased column was left out is NaN.
+        """
         X, missing = columns_of(X, self._design, self._used), missing or self._missing
         applied = Application(
             self._problem,
@@ -149,7 +165,12 @@ class Predictor(Batchable):
         return ~is_estimable(probes, applied.with_levels(bounds))
 
     def table(self) -> Table:
-        """A row for each coefficient of each member."""
+        """Tabulate the coefficients.
+
+        Returns:
+            A ``Table`` with the columns ``term`` and ``coef``, and a row for each coefficient. A
+            batch has those rows for each member, led by its key.
+        """
         columns = stacked(self._keys, {"term": self.names, "coef": self.coef})
         bar = "" if self._effects is None else self._effects.formula
         return Table(columns, f"Predictor: {labelled(self._design.response, self._label, bar)}")

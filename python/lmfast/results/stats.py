@@ -39,10 +39,14 @@ from lmfast.sources.summary import Summary
 
 
 class SufficientStats(Batchable):
-    """The counts, means and sums of squares of ``[X | y]``, held as a triangular root.
+    """All that a linear model needs from a set of rows: counts, means and sums of products.
 
-    Every function that fits accepts one in place of the data. ``a + b`` is the statistics of both
-    sets of rows, and ``sum([a, b, c])`` works. Batches are added key by key.
+    ``accumulate`` makes one. Pass it to a fitting function in place of the data. Robust errors,
+    cross-validation, ``rolling`` and ``screen`` need the rows themselves, and refuse it.
+
+    ``a + b`` gives the statistics of both sets of rows, and ``sum([a, b, c])`` works too. Batches
+    of groups are added key by key. The shapes given below are for p predictors. In a batch, every
+    attribute but ``names`` and ``keys`` has a leading axis for the members.
 
     If factors were absorbed, the sums of squares and the correlations are of what their effects
     leave, and the statistics cannot be added. The means are still those of the rows.
@@ -118,7 +122,7 @@ class SufficientStats(Batchable):
 
     @lazy
     def nobs(self) -> PerMember:
-        """The number of rows that count: repeats included, rows of weight 0 not."""
+        """The number of observations. A row counts ``freq`` times, or not at all at weight 0."""
         return counted(self._moments.count(NOBS))
 
     @lazy
@@ -128,20 +132,26 @@ class SufficientStats(Batchable):
 
     @lazy
     def df_absorbed(self) -> PerMember:
-        """The degrees of freedom that the absorbed effects take, the intercept's among them; 0 if
-        there are none. With three factors or more it is an upper bound, and usually exact."""
+        """The degrees of freedom that the absorbed effects use, or 0 if nothing was absorbed.
+
+        The intercept's is among them. With three factors or more this is an upper bound, and is
+        usually exact.
+        """
         return counted(self._moments.count(ABSORBED))
 
     @lazy
     def n_singletons(self) -> PerMember:
-        """The number of rows that are alone in a level of an absorbed factor, or become so once
-        such rows are set aside. The effects fit them exactly. They count in ``nobs``."""
+        """The number of rows that are alone in a level of an absorbed factor.
+
+        It includes rows that become alone once such rows are set aside. The effects fit all of them
+        exactly. They count in ``nobs``.
+        """
         effects = self._effects
         return 0 * self.nobs if effects is None else counted(effects.n_singletons)
 
     @lazy
     def names(self) -> AnyArray:
-        """The p predictors."""
+        """The names of the p predictors. The intercept is not among them."""
         return labels(self._design.names)
 
     @lazy
@@ -151,7 +161,7 @@ class SufficientStats(Batchable):
 
     @lazy
     def mean_x(self) -> FloatArray:
-        """The predictors' weighted means."""
+        """The weighted mean of each of the p predictors."""
         moments = self._moments
         return np.broadcast_to(moments.x_part(self._means), (*moments.shape, moments.predictors))
 
@@ -162,7 +172,7 @@ class SufficientStats(Batchable):
 
     @quiet_lazy
     def sxx(self) -> FloatArray:
-        """The predictors' centred cross products, p × p."""
+        """The predictors' centred cross products, ``Σ w (x - mean_x)(x - mean_x)'``, p × p."""
         moments = self._moments
         root, p = moments.x_part(moments.root), moments.predictors
         check_memory(p * p * (moments.members or 1), "sxx")
@@ -170,13 +180,13 @@ class SufficientStats(Batchable):
 
     @quiet_lazy
     def sxy(self) -> FloatArray:
-        """The centred cross products of the predictors with the response."""
+        """The p centred cross products with the response, ``Σ w (x - mean_x)(y - mean_y)``."""
         moments = self._moments
         return times(transposed(moments.x_part(moments.root)), moments.y_part(moments.root))
 
     @quiet_lazy
     def syy(self) -> PerMember:
-        """The response's centred sum of squares."""
+        """The response's centred sum of squares, ``Σ w (y - mean_y)²``."""
         return norm(self._moments.y_part(self._moments.root)) ** 2
 
     def _lengths(self, expanded: Moments) -> FloatArray:
@@ -188,7 +198,10 @@ class SufficientStats(Batchable):
 
     @quiet_lazy
     def corr(self) -> FloatArray:
-        """The correlations, with the response last. NaN for a constant column."""
+        """The weighted correlations of the predictors and the response, (p + 1) × (p + 1).
+
+        The response is last. A constant column's correlations are NaN.
+        """
         moments = self._moments.expanded()
         check_memory(moments.columns**2 * (moments.members or 1), "corr")
         lengths = self._lengths(moments)
@@ -197,7 +210,15 @@ class SufficientStats(Batchable):
         return correlations if moments.depth else correlations * np.nan
 
     def subset(self, columns: Iterable[str | int]) -> "SufficientStats":
-        """The statistics of these predictors, given by name or position, in this order."""
+        """Keep only some of the predictors.
+
+        Args:
+            columns: The predictors to keep, by name or by position, in the order wanted.
+
+        Returns:
+            The ``SufficientStats`` of those predictors and the response, on the same rows. A row
+            that was dropped for a gap in another column stays dropped.
+        """
         picks = self._design.find(columns, "columns")
         moments, design = self._moments.select(picks), self._design.subset(picks)
         effects = self._effects and self._effects.select(picks)
@@ -225,8 +246,17 @@ class SufficientStats(Batchable):
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def table(self, wide: bool = False) -> Table:
-        """Each column's ``mean``, centred sum of squares ``ss`` and correlation with the response,
-        in a row of its own or, if ``wide``, in one row for each member."""
+        """Tabulate each column's mean, sum of squares and correlation with the response.
+
+        Args:
+            wide: Whether to give one row for each member of a batch, with columns such as
+                ``x0_mean``, ``x0_ss`` and ``x0_corr_y``.
+
+        Returns:
+            A ``Table`` with a row for each predictor and then the response. Its columns are
+            ``column``, ``nobs``, ``mean``, ``ss`` (the sum of squares about the mean) and
+            ``corr_y``. A batch has those rows for each member, led by its key.
+        """
         moments = self._moments.expanded()
         plain = moments if self._effects is None else self._plain.expanded()
         lengths = self._lengths(moments)

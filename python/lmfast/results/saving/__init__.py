@@ -23,7 +23,29 @@ def _reduce(result: object) -> tuple[Any, ...]:
 
 
 def load(file: File) -> Any:
-    """The result that ``save`` wrote, in this release or an earlier one, with the same type."""
+    """Read a result that its ``save`` method wrote, in this release of lmfast or an earlier one.
+
+    The file holds no code, and loading it runs none. A file that is damaged, is not lmfast's or has
+    a newer format raises ``ValueError``. One that would not fit in memory raises ``TooLargeError``.
+
+    Args:
+        file: A path, or a binary file that is open for reading.
+
+    Returns:
+        The whole result, with the type that it had: a ``Fit``, ``ModelPath``, ``Model``,
+        ``SufficientStats``, ``Predictor`` and so on.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> import lmfast
+        >>> fit = lmfast.ols([1, 2, 3, 4, 5], [3.1, 4.9, 7.2, 8.8, 11.0])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     file = pathlib.Path(folder, "fit.npz")
+        ...     fit.save(file)
+        ...     loaded = lmfast.load(file)
+        >>> loaded.coef.round(2).tolist()
+        [1.09, 1.97]
+    """
     from lmfast.results.saving import archive, kinds
 
     return archive.read(file, kinds.from_whole_record)
