@@ -12,9 +12,15 @@ WAYS: dict[str, Callable[..., Any]] = {}
 
 class Saved:
     def save(self, file: File) -> None:
-        """Write a versioned ``.npz`` file, with no pickle in it, for ``lmfast.load``.
+        """Write the whole result to a file, which ``lmfast.load`` reads back.
 
-        A path is used as given, and is replaced only once the new file is whole.
+        The file is a NumPy ``.npz`` archive with no pickle in it, and later releases can open it.
+        It cannot hold keys that are tuples, or your own functions that a formula calls. A result
+        that is saved without such a function cannot predict. Pickle the result to keep either.
+
+        Args:
+            file: A path, or a binary file that is open for writing. No suffix is added to a path.
+                An existing file is replaced only once the new one is complete.
         """
         WAYS["save"](self, file)
 

@@ -51,14 +51,23 @@ class Batchable(Result):
 
     @property
     def keys(self) -> Any:
-        """The label of each member of a batch, as an array; None for a single result.
+        """The keys that label the members of a batch, as an array; None for a single result.
 
-        Compound keys are a structured array.
+        A key is a group's value, a response's name or a window's last row. Keys with several parts
+        are a structured array, with a field for each part.
         """
         return None if self._keys is None else self._keys.labels
 
     def get(self, key: object) -> Self:
-        """The member of a batch that has this key. Raises ``KeyError`` if none has."""
+        """Take one member of a batch by its key. To take one by position, write ``batch[i]``.
+
+        Args:
+            key: One of ``keys``. A key with several parts is a tuple, such as ``("IBM", 1950)``.
+
+        Returns:
+            The member, as a single result of the batch's type. If no member has that key,
+            ``KeyError`` is raised.
+        """
         return self._take(self._batch_keys().find(key))
 
     def __len__(self) -> int:
