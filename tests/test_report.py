@@ -19,7 +19,7 @@ def test_the_printed_fit(d):
     lines = str(lmfast.ols("y ~ x", data=d)).splitlines()
     assert lines[0] == "Least squares: y ~ x"
     assert lines[2].split() == ["term", "coef", "stderr", "tvalue", "pvalue", "lower", "upper"]
-    assert lines[5].split() == ["x", "0.8857", "0.2321", "3.82", "0.0188", "0.241", "1.530"]
+    assert lines[5].split() == ["x", "0.886", "0.232", "3.82", "0.0188", "0.241", "1.530"]
     assert len({len(line) for line in lines[2:6]}) == 1
     assert "F = 14.561 on 1 and 4 df, p = 0.0188." in lines
 

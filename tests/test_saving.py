@@ -82,6 +82,7 @@ def everything(result, depth=2):
                     found[name, i] = value if arguments is None else value(*arguments)
     if isinstance(result, lmfast.Table):
         found |= result
+        found["index", 0] = None if result.index is None else result.index.tolist()
     with contextlib.suppress(TypeError, KeyError):
         found["last"] = result[-1]
     for key, value in list(found.items()):

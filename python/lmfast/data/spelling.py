@@ -1,5 +1,6 @@
 """From a design back to the text of a formula."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Sequence
 
@@ -22,6 +23,13 @@ def formula_of(design: Design, absorbed: Iterable[Sequence[str]] = ()) -> str:
     right = " + ".join(["0"] * (not design.intercept) + terms) or "1"
     bar = " + ".join(":".join(map(_quoted, parts)) for parts in absorbed)
     return f"{response} ~ {right}".lstrip() + (bar and f" | {bar}")
+
+
+def is_subset(design: Design) -> bool:
+    """Whether a formula's design has lost some of the columns that the formula makes."""
+    with contextlib.suppress(FormulaError, ImportError):
+        return bool(design.partial_terms) or formulas().lacks_terms(design)
+    return False
 
 
 def _column(name: str) -> str:

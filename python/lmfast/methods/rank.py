@@ -26,6 +26,29 @@ def count_statuses(status: AnyArray) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts if count)
 
 
+def constant_hint(problem: Problem, design: Design) -> str:
+    """For those who add a column of ones, as statsmodels needs. Empty if there is none."""
+    if not problem.intercept or problem.absorbs or not np.any(telling := problem.nobs > 1):
+        return ""
+    moments, members = problem.moments, np.atleast_1d(telling)
+    if not np.isnan(np.atleast_2d(problem.slopes))[members].all(axis=0).any():
+        return ""
+    flat, means = (
+        np.broadcast_to(values, (len(members), moments.predictors))[members]
+        for values in (
+            moments.x_part(problem.lengths) <= problem.geometry.noise_x,
+            moments.x_part(moments.high),
+        )
+    )
+    constant = (flat & (means != 0) & np.isclose(means, means[0], atol=0)).all(axis=0)
+    if not constant.any():
+        return ""
+    return (
+        f"The column {design.names[constant.argmax()]!r} is constant, and lmfast adds an intercept "
+        "itself. Leave the column out, or pass intercept=False."
+    )
+
+
 def warn_of_aliasing(
     problem: Problem, design: Design, outcome: str = "Their coefficients are NaN."
 ) -> None:
@@ -35,13 +58,16 @@ def warn_of_aliasing(
         if count := np.count_nonzero(short & (problem.nobs > 0)):
             warn(
                 f"{count:,} of {short.size:,} fits have aliased columns (status: "
-                f"{count_statuses(status_of(problem))}). {outcome}",
+                f"{count_statuses(status_of(problem))}). {outcome} "
+                f"{constant_hint(problem, design)}".rstrip(),
                 RankWarning,
             )
     elif short:
         aliased = np.flatnonzero(np.isnan(problem.slopes))
         names = listed(design.names[j] for j in aliased)
         message = f"Aliased columns, which add nothing to those before them: {names}. {outcome}"
+        if hint := constant_hint(problem, design):
+            message += f" {hint}"
         if problem.absorbs:
             gone = aliased[problem.lengths[aliased] <= problem.geometry.noise_x[aliased]]
             if len(gone):

@@ -7,26 +7,30 @@ import numpy as np
 
 from lmfast.core.frozen import Frozen, seal
 from lmfast.core.numerics import AnyArray
+from lmfast.report.layout import Layout, Sheet, lay_out
 from lmfast.report.saved import Saved
 
 
 class Table(Saved, Frozen, dict[str, AnyArray]):
-    """A read-only mapping from column name to array, which prints well in text and in a notebook.
+    """A read-only mapping from column name to NumPy array, with a title and notes.
 
-    As for any mapping, ``len`` counts the columns.
+    Every result's ``table()`` gives one, and so do methods such as ``Fit.anova`` and
+    ``Fit.diagnostics``. It prints as text, and as HTML in a notebook. Only the printout is rounded
+    or shortened: ``table["coef"]`` has every row at full precision. As for any mapping, ``len``
+    counts the columns. Two tables are equal if their columns are.
 
     Attributes:
         title: What the table shows.
         notes: What a reader needs in order to interpret it.
-        index: The rows' labels, if they came from a pandas frame or Series: its index. Else None.
     """
 
     title: str
     notes: tuple[str, ...]
-    index: Any = None
+    _index: Any = None
     _figure: str | None
     _statistic: str | None = None  # the column that a comparison's rule went by
     _estimable: Mapping[str, AnyArray]  # for the columns that are a coefficient under its own name
+    _footer: Mapping[str, Sequence[str]] | None = None  # of fits side by side: rows of words
 
     def __init__(
         self,
@@ -37,13 +41,21 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         estimable: Mapping[str, AnyArray] | None = None,
         statistic: str | None = None,
         index: Any = None,
+        footer: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         super().__init__(
             {name: seal(np.asarray(column).view()) for name, column in columns.items()}
         )
         self._set(title=title, notes=tuple(notes), _figure=figure, _estimable=estimable or {})
+        self._set(_statistic=statistic, _footer=footer)
         # The view keeps its names if the frame's index is renamed.
-        self._set(_statistic=statistic, index=None if index is None else index.view())
+        self._set(_index=None if index is None else index.view())
+
+    @property
+    def index(self) -> Any:
+        """The rows' labels: in a table with a row for each row of a pandas frame or Series, their
+        pandas index. Otherwise None."""
+        return self._index
 
     def __missing__(self, name: str) -> Never:
         raise KeyError(f"The table has no column {name!r}. Its columns are {list(self)}.")
@@ -66,21 +78,59 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         return not self == other
 
     def table(self) -> "Table":
-        """The table itself, since every result has this method."""
+        """Return the table itself, so that any result or table can be asked for its table."""
         return self
 
     def to_pandas(self) -> Any:
-        """A pandas ``DataFrame`` of the columns, with the table's ``index`` if it has one."""
+        """Copy the table into a pandas ``DataFrame``.
+
+        Returns:
+            A frame with all of the table's columns. If the table has row labels they are the
+            frame's index, so a column lines up when it is assigned to the frame that the rows
+            came from. Otherwise the rows are numbered from 0.
+        """
         import pandas as pd
 
         index = None if self.index is None else self.index.view()
         return pd.DataFrame(dict(self), index=index, copy=True)
 
     def to_polars(self) -> Any:
-        """A Polars ``DataFrame`` of the columns."""
+        """Convert the table to a Polars ``DataFrame``.
+
+        Returns:
+            A frame with all of the table's columns, and null in place of NaN. Row labels are left
+            out, since Polars matches rows by position.
+        """
         import polars as pl
 
-        return pl.DataFrame({name: _for_polars(column) for name, column in self.items()})
+        columns = {name: _for_polars(column) for name, column in self.items()}
+        return pl.DataFrame(columns, nan_to_null=True)
+
+    def to_markdown(self) -> str:
+        """Write the table in Markdown, with numbers rounded as they are printed.
+
+        Returns:
+            The title in bold, a pipe table of every row and column, and the notes. Names are
+            escaped, so that none is read as markup.
+        """
+        from lmfast.report.formats import as_markdown
+
+        return as_markdown(self._layout(whole=True))
+
+    def to_latex(self, *, label: str | None = None) -> str:
+        """Write the table in LaTeX, with numbers rounded as they are printed.
+
+        Args:
+            label: A label by which the document can refer to the table, such as ``"tab:wages"``.
+
+        Returns:
+            A ``table`` environment with the title as its caption, every row and column, and the
+            notes. Names are escaped. It needs the package booktabs. With more than 40 rows it is
+            a ``longtable``, and needs that package too.
+        """
+        from lmfast.report.formats import as_latex
+
+        return as_latex(self._layout(whole=True), label)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw a table from ``compare`` or ``Model.distances`` on Matplotlib axes, or one from
@@ -101,15 +151,19 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
             return plots.distances(self, self.title, ax)
         return plots.comparison(self, self.title, self._statistic, ax)
 
-    def __repr__(self) -> str:
-        from lmfast.report.text import Sheet, as_text
+    def _layout(self, whole: bool = False) -> Layout:
+        sheet = Sheet(self, self._estimable, self.title, self.notes, self.index, self._footer)
+        return lay_out(sheet, whole)
 
-        return as_text(Sheet(self, self._estimable, self.title, self.notes, self.index))
+    def __repr__(self) -> str:
+        from lmfast.report.formats import as_text  # which brings in tabulate
+
+        return as_text(self._layout())
 
     def _repr_html_(self) -> str:
-        from lmfast.report.text import Sheet, as_html
+        from lmfast.report.formats import as_html
 
-        return as_html(Sheet(self, self._estimable, self.title, self.notes, self.index))
+        return as_html(self._layout())
 
 
 def _for_polars(column: AnyArray) -> Any:

@@ -22,9 +22,61 @@ Label: TypeAlias = tuple[str, ...]  # a member's key in words; empty for any oth
 
 
 class Result(Saved, Frozen):
+    _keys: Keys | None = None
+
     def table(self) -> Table:
-        """The result's numbers, as a ``Table``."""
+        """Return the result's numbers, as a ``Table``."""
         raise NotImplementedError
+
+    def to_pandas(self) -> Any:
+        """Copy the result's ``table()`` into a pandas ``DataFrame``, indexed by what names a row.
+
+        Returns:
+            A frame that is indexed by ``term`` if the table has that column, and for a batch by
+            the keys before that. ``table().to_pandas()`` keeps them all as columns.
+        """
+        table = self.table()
+        frame, names = table.to_pandas(), self._naming_columns([*table])
+        return frame.set_index(names) if names else frame
+
+    def to_polars(self) -> Any:
+        """Convert the result's ``table()`` to a Polars ``DataFrame``.
+
+        Returns:
+            A frame with all of the table's columns, and null where a number is not defined.
+        """
+        return self.table().to_polars()
+
+    def to_markdown(self) -> str:
+        """Write the result in Markdown, with numbers rounded as they are printed.
+
+        Returns:
+            The title, a pipe table with no row left out, and the notes, with names escaped. The
+            table has the printout's columns, or for a batch those of ``table()``.
+        """
+        return self._in_full().to_markdown()
+
+    def to_latex(self, *, label: str | None = None) -> str:
+        """Write the result in LaTeX, with numbers rounded as they are printed.
+
+        Args:
+            label: A label by which the document can refer to the table, such as ``"tab:wages"``.
+
+        Returns:
+            A captioned table with no row left out, and the notes, with names escaped. It has the
+            printout's columns, or for a batch those of ``table()``. It needs the package
+            booktabs, and with more than 40 rows longtable too.
+        """
+        return self._in_full().to_latex(label=label)
+
+    def _naming_columns(self, names: list[str]) -> list[str]:
+        """Those at the start of its table that say which row is which."""
+        keys = 0 if self._keys is None else len(self._keys.names)
+        return names[: names.index("term") + 1 if "term" in names[keys:] else keys]
+
+    def _in_full(self) -> Table:
+        """The printout, unless that could pick among the rows."""
+        return self._printout() if self._keys is None else self.table()
 
     def _printout(self) -> Table:
         return self.table()
@@ -38,8 +90,6 @@ class Result(Saved, Frozen):
 
 class Batchable(Result):
     """One result, or a batch of them along a leading axis."""
-
-    _keys: Keys | None
 
     def _take(self, index: Index) -> Self:
         raise NotImplementedError
@@ -141,7 +191,7 @@ def design_and_keys(design: Design, keys: Keys, index: Index) -> tuple[Design, K
 
 def labelled(subject: str, label: Label, bar: str = "") -> str:
     """For a title. A member's key follows, unless it only repeats the subject."""
-    parts = [part for part in label if part != f"response = {subject}"]
+    parts = [part for part in label if part != f"response = {subject.partition(' ~ ')[0]}"]
     return f"{subject}{bar} ({', '.join(parts)})" if parts else subject + bar
 
 
@@ -157,7 +207,7 @@ def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray
     if keys is None:
         return flat
     each = arrays[0].shape[1] if arrays[0].ndim > 1 else 1
-    return _joined(
+    return joined(
         ((name, np.repeat(key, each)) for name, key in zip(keys.names, keys.columns, strict=True)),
         flat,
     )
@@ -194,7 +244,7 @@ def widened(
         for pattern, values in parts.items()
         for j, entry in enumerate(listing)
     )
-    return {name: ours[name] for name in ours if name not in overall} | _joined(theirs, ours)
+    return {name: ours[name] for name in ours if name not in overall} | joined(theirs, ours)
 
 
 def coefficient_table(
@@ -221,7 +271,7 @@ def coefficient_table(
     return Table(columns, title, notes, estimable=flags)
 
 
-def _joined(
+def joined(
     theirs: Iterable[tuple[str, AnyArray]], ours: dict[str, AnyArray]
 ) -> dict[str, AnyArray]:
     """Users' columns and then ours. One of theirs whose name is taken gains an underscore."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from lmfast.core.numerics import FloatArray
 from lmfast.data.keys import Keys
+from lmfast.report.layout import MOST_ROWS
 from lmfast.report.table import Table
 from lmfast.results.base import Batchable
 
@@ -17,8 +18,6 @@ Batch = TypeVar("Batch", bound=Batchable)
 
 def is_ranked(keys: Keys | None, rows: int) -> bool:
     """Whether a printout of so many rows is cut to the strongest. Windows stay in their order."""
-    from lmfast.report.text import MOST_ROWS  # which brings in tabulate
-
     return rows > MOST_ROWS and (keys is None or not keys.roll)
 
 

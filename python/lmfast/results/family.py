@@ -77,6 +77,9 @@ class Tests(Result):
         ]
         return Table(columns, table.title, [*notes, *table.notes])
 
+    def _in_full(self) -> Table:
+        return self.table()
+
     def _printout(self) -> Table:
         pvalues = self._family.pvalues
         ranked = is_ranked(self._keys, np.size(pvalues)) and not np.isnan(pvalues).all()

@@ -9,10 +9,11 @@ import numpy as np
 from lmfast.core.distributions import f_log10_pvalue
 from lmfast.core.errors import FormulaError, listed
 from lmfast.core.numerics import IntArray, along
-from lmfast.data.spelling import formula_of
+from lmfast.data.spelling import formula_of, is_subset
 from lmfast.methods.multiplicity import strongest
-from lmfast.methods.rank import count_statuses
+from lmfast.methods.rank import constant_hint, count_statuses
 from lmfast.report.table import Table
+from lmfast.report.text import pvalues
 from lmfast.results.base import coefficient_table, labelled, stacked
 from lmfast.results.excerpts import SHOWN, is_ranked
 from lmfast.results.fit_statistics import FitStatistics
@@ -26,13 +27,14 @@ def _overall(fit: FitStatistics) -> list[str]:
 
 def _model(fit: FitStatistics) -> str:
     """Its formula, or else its response."""
-    design = fit._design
-    if not fit._selected:
-        return design.response if design.coding is None else design.coding.formula
-    with contextlib.suppress(FormulaError, ImportError):
-        if len(formula := formula_of(design)) <= _LONGEST_FORMULA:
-            return formula
-    return design.response
+    design, formula = fit._design, ""
+    if design.coding is not None and not (fit._selected or is_subset(design)):
+        formula = design.coding.formula.strip()
+    elif design.coding is not None or fit._selected:
+        with contextlib.suppress(FormulaError, ImportError):
+            formula = formula_of(design)
+        formula *= len(formula) <= _LONGEST_FORMULA
+    return f"{design.response} {formula}" if formula.startswith("~") else formula or design.response
 
 
 def _title(fit: FitStatistics) -> str:
@@ -84,6 +86,8 @@ def notes(fit: FitStatistics, covariance: bool = True) -> list[str]:
                 f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p "
                 "are not defined."
             )
+    if hint := constant_hint(fit._problem, fit._design):
+        lines.append(hint)
     if covariance and fit._robust is not None:
         unknown = np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)
         if len(names := fit.names[np.atleast_2d(unknown).any(axis=0)]):
@@ -149,8 +153,6 @@ def _count(df: float) -> str:
 
 
 def summary(fit: FitStatistics) -> Table:
-    from lmfast.report.text import pvalue  # which brings in tabulate
-
     if fit._keys is not None:
         return _batch_summary(fit)
     table = long_table(fit)
@@ -165,11 +167,13 @@ def summary(fit: FitStatistics) -> Table:
         f"R-squared {fit.r2:.4f}, adjusted {fit.adj_r2:.4f} ({kind}){within}.",
     ]
     if not np.isnan(fit.f_pvalue):
-        p = pvalue(fit.f_pvalue)
+        (p,) = pvalues(np.array([fit.f_pvalue]))
         lines.append(
             f"F = {fit.fvalue:.5g} on {fit.df_model:,} and {_count(fit._df_tests)} df, p "
             f"{'< ' + p[1:] if p[0] == '<' else '= ' + p}."
         )
     elif fit._robust is not None and fit.df_model and fit.rss > 0:
         lines.append("F is not defined: the covariance of the slopes is singular or unknown.")
+    if np.isfinite(fit.aic):
+        lines.append(f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}.")
     return Table(columns, table.title, [*lines, *table.notes])

@@ -245,6 +245,9 @@ class SufficientStats(Batchable):
     def __radd__(self, other: Literal[0]) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
+    def _naming_columns(self, names: list[str]) -> list[str]:
+        return names[: names.index("column") + 1]
+
     def table(self, wide: bool = False) -> Table:
         """Tabulate each column's mean, sum of squares and correlation with the response.
 

@@ -11,7 +11,7 @@ from lmfast.data.formula.coding import (
 )
 from lmfast.data.formula.reader import frame_of, levels_in, read, read_new
 from lmfast.data.formula.release_0_1 import upgraded
-from lmfast.data.formula.spelling import spelled_sides
+from lmfast.data.formula.spelling import lacks_terms, spelled_sides
 from lmfast.data.formula.syntax import split_absorbed
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "are_settled",
     "columns_read",
     "frame_of",
+    "lacks_terms",
     "levels_in",
     "new_coding",
     "pared",

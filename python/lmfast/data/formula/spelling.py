@@ -21,6 +21,12 @@ def spelled_sides(design: Design) -> tuple[str, list[str]]:
     return _response(design, coding), [":".join(map(_spelled, term)) for term in part.terms]
 
 
+def lacks_terms(design: Design) -> bool:
+    coding = design.coding
+    assert coding is not None
+    return len(design.terms) < len(parse_terms(coding.formula, tuple(coding.variables)).terms)
+
+
 def _spelled(one: Expression) -> str:
     """Code such as ``a + b`` needs its braces again."""
     with contextlib.suppress(FormulaError):

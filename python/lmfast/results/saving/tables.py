@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lmfast.report.layout import is_side_by_side
 from lmfast.report.table import Table
 from lmfast.results.estimates import Estimates
 from lmfast.results.ftest import FTest
@@ -93,6 +94,8 @@ def write_table(record: Record, table: Table) -> None:
     record.header |= {"columns": [*table], "figure": table._figure, "flagged": [*table._estimable]}
     if table._statistic is not None:
         record.header["statistic"] = table._statistic
+    if table._footer is not None:
+        record.header["footer"] = [[label, *words] for label, words in table._footer.items()]
     if table.index is not None:
         record.header["index"] = write_index(record, table.index)
     for i, (name, column) in enumerate(table.items()):
@@ -115,4 +118,18 @@ def read_table(record: Record, base: None) -> Any:
         count = np.size(next(iter(columns.values()), ()))
         index = read_index(record, record.field("index", dict), count)
         expect(len(index) == count, "its row labels and its columns differ in length")
-    return _checked(record, Table(columns, title, notes, figure, flags, statistic, index))
+    footer = _read_footer(record, columns) if "footer" in record.header else None
+    return _checked(record, Table(columns, title, notes, figure, flags, statistic, index, footer))
+
+
+def _read_footer(record: Record, columns: dict[str, Any]) -> dict[str, list[str]]:
+    rows, names = record.field("footer", list), [*columns]
+    expect(
+        names[:2] == ["term", "statistic"]
+        and names[2:]
+        and is_side_by_side(columns["statistic"].tolist())
+        and all(columns[name].dtype == float for name in names[2:])
+        and all(is_list_of(str, row) and len(row) == len(names) - 1 for row in rows),
+        "it is not laid out as a comparison of fits",
+    )
+    return {label: words for label, *words in rows}

@@ -1,0 +1,92 @@
+"""Fits side by side, as a paper shows them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from lmfast.core.errors import listed
+from lmfast.core.numerics import FloatArray
+from lmfast.data.design import INTERCEPT, labels
+from lmfast.report.table import Table
+from lmfast.results import fit_tables
+from lmfast.results.base import joined
+from lmfast.results.fit import Fit
+
+
+def _merged(orders: Iterable[list[str]]) -> list[str]:
+    """Every name once. A new one goes just before the next known name of its list, or else last."""
+    merged: list[str] = []
+    for order in orders:
+        known, waiting, before = set(merged), list[str](), dict[str, list[str]]()
+        for name in order:
+            if name in known:
+                before[name], waiting = waiting, []
+            else:
+                waiting.append(name)
+        merged = [name for old in merged for name in (*before.get(old, ()), old)] + waiting
+    return sorted(merged, key=lambda name: name != INTERCEPT)
+
+
+def _column(fit: Fit, places: Mapping[str, int], summaries: list[str]) -> FloatArray:
+    estimates = np.full((len(places), 2), np.nan)
+    estimates[[places[name] for name in fit.names]] = np.column_stack([fit.coef, fit.stderr])
+    overall = [
+        np.nan if name == "r2_within" and not _absorbed(fit) else getattr(fit, name)
+        for name in summaries
+    ]
+    return np.concatenate([estimates.ravel(), overall])
+
+
+def _absorbed(fit: Fit) -> str:
+    effects = fit._stats._effects
+    return "" if effects is None else ", ".join(factor.name for factor in effects.factors)
+
+
+def _covariance(fit: Fit) -> str:
+    """In brief. The notes have the numbers of clusters and lags."""
+    if fit._robust is None:
+        return "classical" if fit._prior is None else "moderated"
+    return {"cluster": "clustered"}.get(fit._robust.kind, fit._robust.kind)
+
+
+def _footer(fits: list[Fit]) -> dict[str, list[str]]:
+    rows = {
+        "Covariance": [*map(_covariance, fits)],
+        "Absorbed": [*map(_absorbed, fits)],
+        "Weighted": ["yes" * ("weights" in fit._stats._weighting) for fit in fits],
+    }
+    if len(set(responses := [fit._design.response for fit in fits])) > 1:
+        rows["Response"] = responses
+    return {label: words for label, words in rows.items() if any(words)}
+
+
+def _notes(fits: Mapping[str, Fit]) -> list[str]:
+    """Each once, after the names of the fits that it is about."""
+    whose = defaultdict[str, list[str]](list)
+    for name, fit in fits.items():
+        told = [*fit._stats._absorbed_notes(), f"Covariance: {_covariance(fit)}."]
+        for note in fit_tables.notes(fit):
+            if note not in told:
+                whose[note].append(name)
+        if not fit.centered:
+            whose["R-squared is uncentered: against zero, since there is no constant."].append(name)
+    return ["Standard errors are in parentheses."] + [
+        note if len(names) == len(fits) else f"For {listed(names)}. {note}"
+        for note, names in whose.items()
+    ]
+
+
+def side_by_side(fits: Mapping[str, Fit]) -> Table:
+    terms = _merged(fit.names.tolist() for fit in fits.values())
+    places, footer = {term: i for i, term in enumerate(terms)}, _footer([*fits.values()])
+    summaries = ["nobs", "r2", "adj_r2", *["r2_within"] * ("Absorbed" in footer)]
+    stubs = {
+        "term": labels([term for term in terms for _ in range(2)] + [""] * len(summaries)),
+        "statistic": labels(["coef", "stderr"] * len(terms) + summaries),
+    }
+    numbers = ((str(name), _column(fit, places, summaries)) for name, fit in fits.items())
+    title = "Comparison of fits"
+    if "Response" not in footer:
+        title += f": {next(iter(fits.values()))._design.response}"
+    return Table(stubs | joined(numbers, stubs), title, _notes(fits), footer=footer)
