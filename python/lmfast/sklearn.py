@@ -1,4 +1,4 @@
-"""scikit-learn estimators. Each is a thin adapter, whose lmfast result is in ``fit_`` or
+"""scikit-learn estimators for lmfast's methods. Each keeps lmfast's own result in ``fit_`` or
 ``path_``."""
 
 from collections.abc import Callable, Iterable, Iterator
@@ -114,7 +114,16 @@ class _Regressor(RegressorMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the model. ``sample_weight`` holds precision weights."""
+        """Fit the model.
+
+        Args:
+            X: The predictors, rows × columns.
+            y: The response. The OLS, ridge, PCR and PLS estimators also take rows × responses.
+            sample_weight: A precision weight for each row.
+
+        Returns:
+            The estimator itself.
+        """
         return self._checked_fit(X, y, sample_weight)
 
     def _checked_fit(self, X: Data, y: Data, sample_weight: Data, **options: Any) -> Self:
@@ -134,7 +143,14 @@ class _Regressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Data) -> FloatArray:
-        """``intercept_ + X @ coef_``, with 0 as the coefficient of an aliased column."""
+        """Predict the response, as ``intercept_ + X @ coef_.T``.
+
+        Args:
+            X: Rows with the columns that were fitted.
+
+        Returns:
+            An array with an entry for each row, and a column for each response if ``y`` was 2-D.
+        """
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, dtype="numeric")
         predictions: FloatArray = X @ self.coef_.T + self.intercept_
@@ -147,7 +163,33 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
 
 class OLSRegressor(_Regressor):
-    """Least squares, by ``lmfast.ols``. ``fit_`` has the standard errors and tests."""
+    """Least squares as a scikit-learn regressor, by ``lmfast.ols``.
+
+    A column that is a linear combination of earlier ones is called aliased, and has 0 in ``coef_``.
+
+    Args:
+        fit_intercept: Whether to fit an intercept.
+        tol: A column also counts as aliased if the earlier ones leave no more than this share of
+            its centred length.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units, with a row for each response if ``y`` is 2-D.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        fit_: The ``Fit``, which has the standard errors, tests and diagnostics.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import OLSRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> ols = OLSRegressor().fit(X[["bmi", "bp"]], y)
+        >>> ols.coef_.round(2).tolist()
+        [8.52, 1.38]
+        >>> ols.fit_.stderr.round(2).tolist()
+        [22.23, 0.7, 0.23]
+    """
 
     fit_: lmfast.Fit
     _many_responses = True
@@ -188,8 +230,17 @@ class _PathRegressor(_Regressor):
         raise NotImplementedError
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
-        """Fit the model. ``sample_weight`` holds precision weights. ``groups`` goes to the splitter
-        in ``cv``."""
+        """Fit a path of models, and choose one.
+
+        Args:
+            X: The predictors, rows × columns.
+            y: The response. The OLS, ridge, PCR and PLS estimators also take rows × responses.
+            sample_weight: A precision weight for each row.
+            groups: Each row's group, for a splitter in ``cv`` such as ``GroupKFold``.
+
+        Returns:
+            The estimator itself.
+        """
         return self._checked_fit(X, y, sample_weight, groups=groups)
 
     def _fit(self, X: Data, y: Data, **options: Any) -> FloatArray:
@@ -258,8 +309,15 @@ class _ComponentRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Pa
         return int(np.max(self.model_.size))
 
     def transform(self, X: Data) -> FloatArray:
-        """The scores of the rows on the model's components, n × ``n_components_``. If many
-        responses share their components, they are those of the largest model."""
+        """Compute the scores of rows on the model's components.
+
+        Args:
+            X: Rows with the columns that were fitted.
+
+        Returns:
+            An array of rows × ``n_components_``. If many responses share their components, the
+            scores are those of the largest model.
+        """
         check_is_fitted(self)
         X, model = validate_data(self, X, reset=False, dtype="numeric"), self.model_
         if model.keys is None:
@@ -277,16 +335,87 @@ class _ComponentRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Pa
 
 
 class PCRRegressor(_ComponentRegressor):
-    """Principal component regression, by ``lmfast.pcr``, on ``n_components`` components, or by
-    default as many as ``rule`` says. It is a transformer too."""
+    """Principal component regression as a scikit-learn regressor, by ``lmfast.pcr``.
+
+    It is a transformer too: ``transform`` gives the scores on the chosen components.
+
+    Args:
+        n_components: A fixed number of components, in place of ``rule`` and ``max_size``. Default:
+            as many as ``rule`` chooses.
+        max_size: The most components that ``rule`` may choose. Default: all.
+        scale: Whether to divide each column by its standard deviation.
+        rule: The rule that chooses the model, such as ``"cp"``, ``"bic"``, ``"cv"`` or ``"cv1se"``.
+            It may be any that ``ModelPath.select`` takes. Default: ``"cv"`` if ``cv`` is given or
+            there are too many columns to estimate the noise, and otherwise ``"cp"``.
+        cv: A number of folds, ``"loo"``, each row's fold label, a scikit-learn splitter, or
+            ``(train, test)`` pairs that hold out each row once. The rules ``"cv"`` and ``"cv1se"``
+            use five folds without it.
+        seed: The seed for dealing the rows into folds, and for any simulation.
+        sigma2: The noise variance for Cp. Default: that of least squares on every column.
+        fit_intercept: Whether to fit an intercept.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units, with a row for each response if ``y`` is 2-D.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        path_: The ``ModelPath`` of all the models that were tried.
+        model_: The chosen ``Model``.
+        n_components_: The number of components used, for each response if ``y`` is 2-D.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import PCRRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> pcr = PCRRegressor(rule="bic").fit(X, y)
+        >>> pcr.transform(X).shape
+        (442, 4)
+    """
 
     _method = lmfast.pcr
 
 
 class PLSRegressor(_ComponentRegressor):
-    """Partial least squares, by ``lmfast.pls``, on ``n_components`` components, or by default as
-    many as ``rule`` says. It is a transformer too. With ``joint``, many responses share their
-    components; they are not scaled first."""
+    """Partial least squares as a scikit-learn regressor, by ``lmfast.pls``.
+
+    It is a transformer too: ``transform`` gives the scores on the chosen components.
+
+    Args:
+        n_components: A fixed number of components, in place of ``rule`` and ``max_size``. Default:
+            as many as ``rule`` chooses.
+        joint: Whether many responses share their components (PLS2), whose number is then
+            cross-validated by default. Unlike ``PLSRegression``, it does not scale the responses.
+        max_size: The most components that ``rule`` may choose. Default: all.
+        scale: Whether to divide each column by its standard deviation.
+        rule: The rule that chooses the model, such as ``"cp"``, ``"bic"``, ``"cv"`` or ``"cv1se"``.
+            It may be any that ``ModelPath.select`` takes. Default: ``"cv"`` if ``cv`` is given or
+            there are too many columns to estimate the noise, and otherwise ``"cp"``.
+        cv: A number of folds, ``"loo"``, each row's fold label, a scikit-learn splitter, or
+            ``(train, test)`` pairs that hold out each row once. The rules ``"cv"`` and ``"cv1se"``
+            use five folds without it.
+        seed: The seed for dealing the rows into folds, and for any simulation.
+        sigma2: The noise variance for Cp. Default: that of least squares on every column.
+        fit_intercept: Whether to fit an intercept.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units, with a row for each response if ``y`` is 2-D.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        path_: The ``ModelPath`` of all the models that were tried.
+        model_: The chosen ``Model``.
+        n_components_: The number of components used, for each response if ``y`` is 2-D.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import PLSRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> pls = PLSRegressor(cv=10).fit(X, y)
+        >>> print(pls.n_components_, f"{pls.score(X, y):.2f}")
+        3 0.51
+    """
 
     _method = lmfast.pls
     joint = False  # which 0.1.0's pickles lack
@@ -347,20 +476,125 @@ class _PenalisedRegressor(_PathRegressor):
 
 
 class RidgeRegressor(_PenalisedRegressor):
-    """Ridge regression, by ``lmfast.ridge``, at the penalty that ``rule`` chooses."""
+    """Ridge regression as a scikit-learn regressor that chooses its own penalty.
+
+    It minimises ``rss + penalty |b|²`` over the slopes ``b``, by ``lmfast.ridge``.
+
+    Args:
+        penalties: The penalties to choose among. Default: 100, from nearly no fit to nearly least
+            squares.
+        scale: Whether to penalise the slopes of the columns divided by their standard deviations.
+        rule: The rule that chooses the model, such as ``"cp"``, ``"bic"``, ``"cv"`` or ``"cv1se"``.
+            It may be any that ``ModelPath.select`` takes. Default: ``"cv"`` if ``cv`` is given or
+            there are too many columns to estimate the noise, and otherwise ``"cp"``.
+        cv: A number of folds, ``"loo"``, each row's fold label, a scikit-learn splitter, or
+            ``(train, test)`` pairs that hold out each row once. The rules ``"cv"`` and ``"cv1se"``
+            use five folds without it.
+        seed: The seed for dealing the rows into folds, and for any simulation.
+        sigma2: The noise variance for Cp. Default: that of least squares on every column.
+        fit_intercept: Whether to fit an intercept.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units, with a row for each response if ``y`` is 2-D.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        path_: The ``ModelPath`` of all the models that were tried.
+        model_: The chosen ``Model``. Its ``penalty`` is the chosen penalty.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import RidgeRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> ridge = RidgeRegressor(penalties=[1000, 100, 10, 1]).fit(X, y)
+        >>> print(ridge.model_.penalty)
+        10.0
+    """
 
     _method = lmfast.ridge
     _many_responses = True
 
 
 class LassoRegressor(_PenalisedRegressor):
-    """The lasso, by ``lmfast.lasso``, at the penalty that ``rule`` chooses."""
+    """The lasso as a scikit-learn regressor that chooses its own penalty.
+
+    It minimises ``rss / (2n) + penalty |b|₁`` over the slopes ``b``, by ``lmfast.lasso``.
+
+    Args:
+        penalties: The penalties to choose among. Default: every one at which a predictor enters or
+            leaves.
+        scale: Whether to penalise the slopes of the columns divided by their standard deviations.
+        rule: The rule that chooses the model, such as ``"cp"``, ``"bic"``, ``"cv"`` or ``"cv1se"``.
+            It may be any that ``ModelPath.select`` takes. Default: ``"cv"`` if ``cv`` is given or
+            there are too many columns to estimate the noise, and otherwise ``"cp"``.
+        cv: A number of folds, ``"loo"``, each row's fold label, a scikit-learn splitter, or
+            ``(train, test)`` pairs that hold out each row once. The rules ``"cv"`` and ``"cv1se"``
+            use five folds without it.
+        seed: The seed for dealing the rows into folds, and for any simulation.
+        sigma2: The noise variance for Cp. Default: that of least squares on every column.
+        fit_intercept: Whether to fit an intercept.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        path_: The ``ModelPath`` of all the models that were tried.
+        model_: The chosen ``Model``. Its ``penalty`` is the chosen penalty.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import LassoRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> lasso = LassoRegressor(rule="cv1se", cv=10).fit(X, y)
+        >>> X.columns[lasso.coef_ != 0].tolist()
+        ['bmi', 'bp', 's3', 's5']
+    """
 
     _method = lmfast.lasso
 
 
 class ElasticNetRegressor(_PenalisedRegressor):
-    """The elastic net, by ``lmfast.elastic_net``, at the penalty that ``rule`` chooses."""
+    """The elastic net as a scikit-learn regressor that chooses its own penalty.
+
+    It minimises ``rss / (2n) + penalty (r |b|₁ + (1 - r) |b|² / 2)`` over the slopes ``b``, by
+    ``lmfast.elastic_net``.
+
+    Args:
+        l1_ratio: The ``r`` of the formula, from 1e-6, which is nearly ridge, to 1, which is the
+            lasso.
+        penalties: The penalties to choose among. Default: 100, down from the least that leaves
+            every slope 0.
+        scale: Whether to penalise the slopes of the columns divided by their standard deviations.
+        rule: The rule that chooses the model, such as ``"cp"``, ``"bic"``, ``"cv"`` or ``"cv1se"``.
+            It may be any that ``ModelPath.select`` takes. Default: ``"cv"`` if ``cv`` is given or
+            there are too many columns to estimate the noise, and otherwise ``"cp"``.
+        cv: A number of folds, ``"loo"``, each row's fold label, a scikit-learn splitter, or
+            ``(train, test)`` pairs that hold out each row once. The rules ``"cv"`` and ``"cv1se"``
+            use five folds without it.
+        seed: The seed for dealing the rows into folds, and for any simulation.
+        sigma2: The noise variance for Cp. Default: that of least squares on every column.
+        fit_intercept: Whether to fit an intercept.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        path_: The ``ModelPath`` of all the models that were tried.
+        model_: The chosen ``Model``. Its ``penalty`` is the chosen penalty.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import ElasticNetRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> net = ElasticNetRegressor(l1_ratio=0.9, cv=10).fit(X, y)
+        >>> print(f"{net.score(X, y):.2f}")
+        0.52
+    """
 
     _method = lmfast.elastic_net
 
@@ -385,12 +619,45 @@ class ElasticNetRegressor(_PenalisedRegressor):
 
 
 class SubsetRegressor(SelectorMixin, _PathRegressor):
-    """Least squares on the subset that ``rule`` chooses, by default ``"search_cp"``. It is a
-    feature selector too.
+    """Least squares on a chosen subset of the columns, as a scikit-learn regressor.
 
-    ``search`` is ``"best"``, for ``lmfast.best_subsets``, or a direction of ``lmfast.stepwise``.
-    ``"auto"`` is the exact search where that is sure to be quick, which is for up to 40 columns of
-    which none is aliased, and otherwise forward selection.
+    It is a feature selector too: ``transform`` keeps the chosen columns, and ``get_support`` flags
+    them.
+
+    Args:
+        search: ``"best"`` for ``lmfast.best_subsets``, or a direction of ``lmfast.stepwise``.
+            ``"auto"`` is the exact search for up to 40 linearly independent columns, where that is
+            sure to be quick, and otherwise forward selection.
+        max_size: The most columns in a model, forced ones included.
+        force: Columns that are in every model, by name or by position.
+        time_limit: The limit in seconds for the exact search.
+        rule: The rule that chooses the model, such as ``"cp"``, ``"bic"``, ``"cv"`` or ``"cv1se"``.
+            It may be any that ``ModelPath.select`` takes. Default: ``"cv"`` if ``cv`` is given or
+            there are too many columns to estimate the noise, and otherwise ``"search_cp"``, or
+            ``"cp"`` for ``search="both"``.
+        cv: A number of folds, ``"loo"``, each row's fold label, a scikit-learn splitter, or
+            ``(train, test)`` pairs that hold out each row once. The rules ``"cv"`` and ``"cv1se"``
+            use five folds without it.
+        seed: The seed for dealing the rows into folds, and for any simulation.
+        sigma2: The noise variance for Cp. Default: that of least squares on every column.
+        fit_intercept: Whether to fit an intercept.
+        threads: The number of threads. Default: the threadpoolctl limit, or else all the CPUs.
+
+    Attributes:
+        coef_: The slopes, in the data's units.
+        intercept_: The intercept, or 0.0 if none was fitted.
+        path_: The ``ModelPath`` of all the models that were tried.
+        model_: The chosen ``Model``. Its ``terms`` are the chosen columns' names.
+        n_features_in_: The number of columns in ``X``.
+        feature_names_in_: The columns' names, if ``X`` was a frame.
+
+    Examples:
+        >>> from lmfast.sklearn import SubsetRegressor
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> subset = SubsetRegressor(rule="bic").fit(X, y)
+        >>> subset.get_feature_names_out().tolist()
+        ['sex', 'bmi', 'bp', 's3', 's5']
     """
 
     def __init__(

@@ -25,15 +25,21 @@ from lmfast.sources.source import InMemory, Source
 
 
 class PathOptions(DataOptions, total=False):
-    """The keywords that every function which makes a path takes, beside ``DataOptions``.
+    """The keywords shared by all the functions that return a ``ModelPath``.
+
+    Those functions also take the keywords of ``DataOptions``.
 
     Attributes:
-        sigma2: The noise variance for Cp. Default: that of the full least-squares model.
-        sigma2_at: Take it from the model of this size instead.
-        cv: A number of folds, each row's fold label (or the name of their column), or ``"loo"``.
-            Centring, scaling and the search itself are redone on each training set, but for
-            ridge's scaling under ``"loo"``.
-        seed: For dealing the rows into folds, ``search_df`` and ``select_and_test``. Default: 0.
+        sigma2: The noise variance for Cp, if it is known. Default: the residual mean square of
+            least squares on every column.
+        sigma2_at: A size on the path. The noise variance is then the residual mean square of the
+            model of that size. It cannot be combined with ``sigma2``.
+        cv: How to cross-validate: a number of folds, each row's fold label (or the name of the
+            labels' column), or ``"loo"`` for leave-one-out. Centring, scaling and any search are
+            redone on each training set, except that ridge scales only once under ``"loo"``.
+            Default: no cross-validation.
+        seed: The seed for dealing the rows into folds, and for the noise that ``search_df`` and
+            ``select_and_test`` add. Default: 0.
     """
 
     sigma2: float | None
@@ -141,16 +147,38 @@ def cp_sweep(
     by: Data = None,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """Fit no predictors, the first term, the first two, and so on, from one pass over the rows.
+    """Fit least squares on no predictors, the first term, the first two, and so on.
 
-    An aliased column's row repeats the fit before it.
+    Use it when the predictors have a natural order, as lags and powers do. The rows are read once
+    for all the models. Each model has Mallows' (1973) ``Cp = rss / sigma2 - n + 2 df``. A column
+    that is a linear combination of earlier ones adds nothing, so its model repeats the fit before
+    it.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response. With two dimensions, the result is a batch with a member for each column.
-        max_size: The most columns in a model.
-        by: Keys, or the name of their column, for a batch with a member for each group.
-        **options: See ``PathOptions``.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response. Leave it out if ``X`` already holds or names it. With two dimensions, the
+            result is a batch, which has a path for each column.
+        max_size: The most columns in a model. Default: all.
+        by: Each row's group, or the name of the groups' column. The result is then a batch, which
+            has a path for each group.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``terms``, ``weights``,
+            ``freq``, ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions``
+            describe them.
+
+    Returns:
+        A ``ModelPath`` of the nested models, smallest first. Its ``select()`` chooses one.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> path = lmfast.cp_sweep(X[["bmi", "s5", "bp", "age"]], y)
+        >>> path.cp.round(1).tolist()
+        [401.8, 114.3, 19.0, 3.7, 5.0]
+        >>> path.select().terms
+        ('bmi', 's5', 'bp')
     """
     return _make_path("cp_sweep", recipes.CpSweep(max_size), X, y, options, by)
 
@@ -173,14 +201,38 @@ def pcr(
     scale: bool = True,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """Principal component regression on 0, 1, 2, ... components.
+    """Fit principal component regression on 0, 1, 2, ... components.
+
+    The response is regressed on the directions in which the predictors vary most (Massy 1965).
+    There may be more columns than rows.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response. With two dimensions, the result is a batch with a member for each column.
-        max_size: The most components. If there are fewer, a ``RankWarning`` says so.
-        scale: Divide each column by its standard deviation, so that units do not matter.
-        **options: See ``PathOptions``.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response. Leave it out if ``X`` already holds or names it. With two dimensions, the
+            result is a batch, which has a path for each column.
+        max_size: The most components. Default: all. If the data have fewer, a ``RankWarning`` says
+            so.
+        scale: Whether to divide each column by its standard deviation, so that units do not matter.
+            The coefficients are in the data's units either way.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``terms``, ``weights``,
+            ``freq``, ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions``
+            describe them.
+
+    Returns:
+        A ``ModelPath`` with a model for each number of components. It also has the components'
+        ``x_weights``, ``x_loadings`` and ``x_explained``, and ``transform`` for their scores.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> path = lmfast.pcr(X, y)
+        >>> path.r2[:5].round(2).tolist()
+        [0.0, 0.31, 0.35, 0.37, 0.5]
+        >>> print(path.select().size)
+        7
     """
     return _check_components(
         _make_path("pcr", recipes.Pcr(max_size, scale), X, y, options), max_size
@@ -197,18 +249,45 @@ def pls(
     joint: bool = False,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """Partial least squares on 0, 1, 2, ... components.
+    """Fit partial least squares on 0, 1, 2, ... components.
+
+    The response is regressed on the directions in the predictors that covary most with it (Wold,
+    Sjöström and Eriksson 2001). There may be more columns than rows.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response. With two dimensions, the result is a batch with a member for each column.
-        max_size: The most components. If there are fewer, a ``RankWarning`` says so.
-        scale: Divide each column by its standard deviation, so that units do not matter.
-        df_method: ``"effective"`` allows for the components' dependence on y; ``"nominal"`` counts
-            one degree of freedom for each. Default: the first, but with ``joint`` the second.
-        joint: For a 2-D ``y``, give the responses the same components (PLS2), and have ``select``
-            give them the same size. They are not scaled, so those that vary most count most.
-        **options: See ``PathOptions``.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response. Leave it out if ``X`` already holds or names it. With two dimensions, the
+            result is a batch, which has a path for each column.
+        max_size: The most components. Default: all. If the data have fewer, a ``RankWarning`` says
+            so.
+        scale: Whether to divide each column by its standard deviation, so that units do not matter.
+            The coefficients are in the data's units either way.
+        df_method: How to count degrees of freedom. ``"effective"`` allows for the components'
+            dependence on y (Krämer and Sugiyama 2011). ``"nominal"`` counts one for each component.
+            Default: ``"effective"``, or with ``joint``, ``"nominal"``.
+        joint: For a 2-D ``y``, whether the responses share their components (PLS2). ``select`` then
+            gives them all one size. The responses are not scaled, so those that vary most count
+            most.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``terms``, ``weights``,
+            ``freq``, ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions``
+            describe them.
+
+    Returns:
+        A ``ModelPath`` with a model for each number of components. It also has the components'
+        ``x_weights``, ``x_loadings``, ``x_explained`` and ``vip``, and ``transform`` for their
+        scores.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> path = lmfast.pls(X, y, max_size=4, cv=10)
+        >>> path.cv_rmse.round(1).tolist()
+        [77.2, 59.7, 54.7, 54.6, 54.7]
+        >>> path.select().transform(X).shape
+        (442, 3)
     """
     return _check_components(
         _make_path("pls", recipes.Pls(max_size, scale, df_method, joint), X, y, options), max_size
@@ -223,16 +302,39 @@ def ridge(
     scale: bool = True,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """Ridge regression, which minimises ``rss + penalty |b|²``.
+    """Fit ridge regression, which minimises ``rss + penalty |b|²``, at many penalties.
+
+    Here ``b`` holds the slopes, and the intercept is not penalised (Hoerl and Kennard 1970). A
+    penalty is the ``alpha`` of scikit-learn's ``Ridge``. A model's ``df`` is the trace of its hat
+    matrix.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response. With two dimensions, the result is a batch with a member for each column.
-            The members share the penalties, and each chooses its own.
-        penalties: Kept in the order given. Default: 100, from nearly no fit to nearly least
-            squares.
-        scale: Penalise the slopes of columns divided by their standard deviations.
-        **options: See ``PathOptions``.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response. Leave it out if ``X`` already holds or names it. With two dimensions, the
+            result is a batch, which has a path for each column. The responses share the list of
+            penalties, and each chooses its own.
+        penalties: The penalties, which are kept in the order given. Default: 100, from nearly no
+            fit to nearly least squares.
+        scale: Whether to penalise the slopes of the columns divided by their standard deviations,
+            so that units do not matter. The coefficients are in the data's units either way.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``terms``, ``weights``,
+            ``freq``, ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions``
+            describe them.
+
+    Returns:
+        A ``ModelPath`` with a model for each penalty. Its ``select()`` chooses one.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> path = lmfast.ridge(X, y, penalties=[1000, 100, 10, 1])
+        >>> path.df.round(1).tolist()
+        [3.5, 7.6, 9.8, 10.7]
+        >>> print(path.select().penalty)
+        10.0
     """
     return _make_path("ridge", recipes.Ridge(penalties, scale), X, y, options)
 
@@ -253,17 +355,38 @@ def lasso(
     scale: bool = True,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """The lasso, which minimises ``rss / (2n) + penalty |b|₁``, by its exact path.
+    """Fit the lasso, which minimises ``rss / (2n) + penalty |b|₁``, exactly at many penalties.
 
-    With weights, ``n`` is their sum, as in scikit-learn.
+    Here ``b`` holds the slopes, some of which become exactly 0 (Tibshirani 1996). The intercept is
+    not penalised. With weights, ``n`` is their sum. A penalty is the ``alpha`` of scikit-learn's
+    ``Lasso``.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response.
-        penalties: Kept in the order given. Default: every knot of the path. With thousands of
-            columns, a list is far quicker.
-        scale: Penalise the slopes of columns divided by their standard deviations.
-        **options: See ``PathOptions``.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response, with one dimension. Leave it out if ``X`` already holds or names it.
+        penalties: The penalties, which are kept in the order given. Default: every knot, which is a
+            penalty at which a predictor enters or leaves. With thousands of columns, a list is far
+            quicker.
+        scale: Whether to penalise the slopes of the columns divided by their standard deviations,
+            so that units do not matter. The coefficients are in the data's units either way.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``weights``, ``freq``,
+            ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions`` describe
+            them.
+
+    Returns:
+        A ``ModelPath`` with a model for each penalty. Its ``select()`` chooses one.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> model = lmfast.lasso(X, y, cv=10).select("cv1se")
+        >>> model.terms
+        ('bmi', 'bp', 's3', 's5')
+        >>> print(f"{model.penalty:.2f}")
+        6.19
     """
     _refuse_terms("The lasso", options)
     return _make_path("lasso", recipes.Lasso(penalties, scale), X, y, options)
@@ -278,20 +401,40 @@ def elastic_net(
     scale: bool = True,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """The elastic net, which minimises ``rss / (2n) + penalty (r |b|₁ + (1 - r) |b|² / 2)``.
+    """Fit the elastic net, which mixes the penalties of ridge and the lasso, at many penalties.
 
-    That is scikit-learn's ``ElasticNet``, solved exactly. With weights, ``n`` is their sum. A
-    model's ``df`` is the trace of the hat matrix of ridge on the columns that it uses.
+    It minimises ``rss / (2n) + penalty (r |b|₁ + (1 - r) |b|² / 2)`` over the slopes ``b`` (Zou and
+    Hastie 2005). That is scikit-learn's ``ElasticNet``, solved exactly. With weights, ``n`` is
+    their sum. A model's ``df`` is the trace of the hat matrix of ridge on the columns that it uses.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response.
-        l1_ratio: ``r``, from 1e-6, which is nearly ridge, to 1, which is the lasso.
-        penalties: Kept in the order given. Default: 100, even in the logarithm, from the least that
-            leaves every slope 0 down to a thousandth of it; or to a hundredth, if the columns
-            leave no residual degrees of freedom.
-        scale: Penalise the slopes of columns divided by their standard deviations.
-        **options: See ``PathOptions``.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response, with one dimension. Leave it out if ``X`` already holds or names it.
+        l1_ratio: The ``r`` of the formula, from 1e-6, which is nearly ridge, to 1, which is the
+            lasso.
+        penalties: The penalties, which are kept in the order given. Default: 100, evenly spaced in
+            the logarithm, from the least that leaves every slope 0 down to a thousandth of that; or
+            to a hundredth, if the columns leave no residual degrees of freedom.
+        scale: Whether to penalise the slopes of the columns divided by their standard deviations,
+            so that units do not matter. The coefficients are in the data's units either way.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``weights``, ``freq``,
+            ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions`` describe
+            them.
+
+    Returns:
+        A ``ModelPath`` with a model for each penalty. Its ``select()`` chooses one.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> path = lmfast.elastic_net(X, y, l1_ratio=0.9, penalties=[40, 10, 1])
+        >>> path.size.tolist()
+        [2, 6, 9]
+        >>> path[0].terms
+        ('bmi', 's5')
     """
     _refuse_terms("The elastic net", options)
     return _make_path("elastic_net", recipes.ElasticNet(l1_ratio, penalties, scale), X, y, options)
@@ -308,24 +451,41 @@ def stepwise(
     rule: Rule | None = None,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """Stepwise selection. A term enters whole, and an interaction only with its main effects.
+    """Select predictors by adding or removing one term at a time.
 
-    After a search, ``cp`` and p-values are optimistic. ``search_cp`` and ``select_and_test`` are
-    not.
+    A term is a predictor, or a set of columns such as a factor's. It enters whole, and an
+    interaction enters only with its main effects. After a search, ``cp`` and the p-values of a
+    refit are optimistic. The path's ``search_cp`` and ``select_and_test`` allow for the search.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response.
-        direction: ``"forward"`` and ``"backward"`` give the whole nested sequence, smallest first.
-            ``"both"`` gives the models visited, in turn, while ``rule`` improves.
-        start: The terms of the first model, named as for ``force``; ``"."`` is all of them. Forced
-            terms join them, and the rest may leave. Forward, the path begins there; backward, it
-            ends there. Default: none, or backward all.
-        force: Terms that are in every model, by name or by their columns.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response, with one dimension. Leave it out if ``X`` already holds or names it.
+        direction: ``"forward"`` only adds terms, and ``"backward"`` only removes them. ``"both"``
+            does either for as long as ``rule`` improves.
+        start: The terms of the first model, named as for ``force``, or ``"."`` for all. Forced
+            terms join them, and the rest may leave. Default: none, or going backward, all.
+        force: Terms that are in every model, given by their names or by their columns.
         max_size: The most columns in a model, forced ones included.
-        rule: What ``select`` uses, and how terms of different sizes are compared at each step.
-            Default: ``"search_cp"``, whose steps go by Cp; or both ways, ``"cp"``.
-        **options: See ``PathOptions``.
+        rule: The rule that ``select`` uses, which also compares terms of different sizes at each
+            step. Default: ``"search_cp"``, whose steps go by Cp; or for ``"both"``, ``"cp"``.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``terms``, ``weights``,
+            ``freq``, ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions``
+            describe them.
+
+    Returns:
+        A ``ModelPath``. Going forward or backward, it has the whole nested sequence of models,
+        smallest first. For ``"both"``, it has the models in the order that they were visited.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> lmfast.stepwise(X, y, max_size=3).terms
+        ((), ('bmi',), ('bmi', 's5'), ('bmi', 'bp', 's5'))
+        >>> lmfast.stepwise(X, y, direction="both", rule="bic").select().terms
+        ('sex', 'bmi', 'bp', 's1', 's2', 's5')
     """
     recipe = recipes.Stepwise(direction, force, max_size, rule, start)
     return _make_path("stepwise", recipe, X, y, options)
@@ -343,23 +503,46 @@ def best_subsets(
     time_limit: float | None = None,
     **options: Unpack[PathOptions],
 ) -> ModelPath:
-    """The subsets of least RSS at each size, found exactly by branch and bound.
+    """Find the subsets of the predictors that have the least RSS at each size.
 
-    A term enters whole, and an interaction only with its main effects. Ties go to the earlier
-    terms. After a search, ``cp`` and p-values are optimistic. ``search_cp``, which ``select`` uses
-    by default, and ``select_and_test`` are not.
+    The search is exact, by branch and bound (Furnival and Wilson 1974). Its time can double with
+    each column. Ties go to the earlier terms.
+
+    A term is a predictor, or a set of columns such as a factor's. It enters whole, and an
+    interaction enters only with its main effects. After a search, ``cp`` and the p-values of a
+    refit are optimistic. The path's ``search_cp`` and ``select_and_test`` allow for the search.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
-        y: The response.
+        X: The predictors, as an array or a frame; or a formula, with ``data=``; or an iterable of
+            chunks of rows; or the statistics from ``accumulate``.
+        y: The response, with one dimension. Leave it out if ``X`` already holds or names it.
         min_size: The fewest columns in a model. Smaller sizes are not searched.
         max_size: The most columns in a model, forced ones included.
         keep: How many subsets to give at each size, best first.
-        force: Terms that are in every model, by name or by their columns.
-        best_by: Give only the ``keep`` best overall by this rule, which is far quicker.
-        time_limit: In seconds, for the whole call. A search that it stops warns, sets ``optimal``
-            false and gives proven lower bounds in ``rss_bound``.
-        **options: See ``PathOptions``.
+        force: Terms that are in every model, given by their names or by their columns.
+        best_by: A rule by which to give only the ``keep`` best subsets of any size. This is far
+            quicker than finding the best of each size.
+        time_limit: The limit in seconds for the whole call. A search that it stops gives a
+            ``SelectionWarning``, sets ``optimal`` false and has proven lower bounds in
+            ``rss_bound``.
+        **options: ``cv`` and ``seed``, for cross-validation; ``sigma2`` or ``sigma2_at``, for the
+            noise variance in Cp; and ``data``, ``intercept``, ``names``, ``terms``, ``weights``,
+            ``freq``, ``absorb``, ``missing`` and ``threads``. ``PathOptions`` and ``DataOptions``
+            describe them.
+
+    Returns:
+        A ``ModelPath`` of the subsets. Its ``select()`` chooses one: by cross-validation if ``cv``
+        was given, else by ``best_by`` if that was, else by ``search_cp``.
+
+    Examples:
+        >>> import lmfast
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+        >>> path = lmfast.best_subsets(X, y)
+        >>> path.at(3).terms
+        ('bmi', 'bp', 's5')
+        >>> path.select("bic").formula
+        'target ~ sex + bmi + bp + s3 + s5'
     """
     recipe = recipes.BestSubsets(max_size, keep, force, best_by, time_limit, min_size)
     path = _make_path("best_subsets", recipe, X, y, options)

@@ -171,22 +171,43 @@ def estimator_mse(
     seed: int = 0,
     **options: Any,
 ) -> Risk:
-    """The variance and bias of a method's models, for the truth ``y = a + X @ slopes + noise``.
+    """Find the variance and the bias that a method's models would have, if the truth were known.
 
-    ``"ols"``, ``"cp_sweep"``, ``"pcr"`` and ``"ridge"`` have closed forms. The others are simulated
-    on the moments of ``X``, so that a replicate's cost does not depend on the number of rows.
-    Absorbed factors take the place of ``a``, and their effects may be any.
+    The truth is ``y = a + X @ slopes + noise``, with independent normal noise. Absorbed factors
+    take the place of ``a``, and their effects do not matter.
+
+    ``"ols"``, ``"cp_sweep"``, ``"pcr"`` and ``"ridge"`` have closed forms. The other methods are
+    simulated from a summary of ``X``, so the cost of a replicate does not depend on the number of
+    rows.
 
     Args:
-        X: The predictors. A formula such as ``"~ a + g"``, chunks or statistics will do; any
-            response is ignored.
-        slopes: The true slopes, one for each predictor, or a mapping from their names.
-        sigma2: The variance of the Gaussian noise, at a weight of 1.
-        method: The function whose models are assessed. For stepwise selection both ways, that is
-            only the model where it ends.
+        X: The predictors, as an array or a frame. A formula such as ``"~ a + g"``, chunks of rows
+            or the statistics from ``accumulate`` will also do. Any response in them is ignored.
+        slopes: The true slopes, one for each predictor, or a mapping from the predictors' names.
+        sigma2: The variance of the noise, for a row of weight 1.
+        method: The name of the function whose models are assessed. For stepwise selection both
+            ways, only the model where it ends is assessed.
         replicates: The number of simulated data sets.
-        seed: For the simulation.
-        **options: For that function. Its penalties are one fixed grid.
+        seed: The seed of the simulation.
+        **options: The method's own keywords, such as ``max_size``, ``scale`` or ``penalties``; and
+            ``data``, ``intercept``, ``names``, ``terms``, ``weights``, ``freq``, ``absorb``,
+            ``missing`` and ``threads``, which ``DataOptions`` describes. Every replicate uses the
+            same penalties.
+
+    Returns:
+        A ``Risk`` with an entry for each of the method's models. It has the mean squared error of
+        the slopes (``mse``) and of the fitted values (``fit_mse``), each split into variance and
+        squared bias.
+
+    Examples:
+        >>> import lmfast
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).standard_normal((50, 3))
+        >>> risk = lmfast.estimator_mse(X, [1, 0.5, 0], 1.0, method="cp_sweep")
+        >>> risk.fit_variance.round(1).tolist()
+        [1.0, 2.0, 3.0, 4.0]
+        >>> risk.fit_bias2.round(1).tolist()
+        [74.5, 8.5, 0.0, 0.0]
     """
     check_choice("method", method, _RECIPES)
     variance = check_number("sigma2", sigma2, zero=True)

@@ -40,13 +40,17 @@ PlotKind = Literal["coef", "vip", "scores", "predicted", "held_out"]
 
 
 class Model(Batchable):
-    """A model from ``ModelPath.select``, ``ModelPath.at``, ``ModelPath.average`` or ``path[i]``.
+    """One model from a path, with its coefficients and predictions.
 
-    A batch of paths gives a batch of models. A member for which none could be chosen has the
-    ``index`` -1, the ``size`` 0, and NaN elsewhere.
+    It comes from ``ModelPath.select``, ``ModelPath.at``, ``ModelPath.average`` or ``path[i]``. It
+    has no standard errors: for a subset of the columns, ``refit`` gives those.
+
+    A batch of paths gives a batch of models, with one for each response or group. Where no model
+    could be chosen, ``index`` is -1, ``size`` is 0, and the other numbers are NaN.
 
     Attributes:
-        index: Its place in the path; for an average, that of the largest model in it.
+        index: The model's position on its path. For an average, it is that of the largest model in
+            the average.
     """
 
     index: PerMember
@@ -80,12 +84,15 @@ class Model(Batchable):
 
     @property
     def names(self) -> AnyArray:
-        """Of all k coefficients."""
+        """The names of all the coefficients, used or not, with any intercept first."""
         return self._path.names
 
     @lazy
     def weights(self) -> FloatArray:
-        """The share in it of each of the path's models. Unless it is an average, one has it all."""
+        """The weight in this model of each of the path's models.
+
+        The weights sum to 1. Unless the model is an average, one of them is 1 and the rest are 0.
+        """
         if self._weights is not None:
             return self._weights
         places = np.arange(len(self._path._models.size))
@@ -99,12 +106,12 @@ class Model(Batchable):
 
     @lazy
     def coef(self) -> FloatArray:
-        """Length k, in the data's units, with 0 for what is left out."""
+        """The coefficients in the data's units, one for each of ``names``; 0 if left out."""
         return self._path._problem.with_intercept(self._slopes[..., None, :])[..., 0, :]
 
     @lazy
     def terms(self) -> tuple[Any, ...]:
-        """The names of its terms; for a batch, a tuple of those for each member."""
+        """The names of the model's terms, as a tuple. A batch has a tuple for each model."""
         if self._keys is None:
             return self._path._terms_at(self.index) if self.index >= 0 else ()
         terms = {i: self._path._terms_at(i) if i >= 0 else () for i in set(self.index)}
@@ -130,25 +137,27 @@ class Model(Batchable):
 
     @lazy
     def size(self) -> PerMember:
-        """Its columns, components or non-zero slopes."""
+        """The model's number of columns, components or non-zero slopes, without the intercept."""
         return self._own(self._path.size, 0)
 
     @lazy
     def df(self) -> PerMember:
-        """Its degrees of freedom, the intercept or the absorbed effects included. For an average,
-        the weighted mean of its models'."""
+        """The model's degrees of freedom, with those of the intercept or the absorbed effects.
+
+        For an average, this is the weighted mean over its models.
+        """
         if self._weights is not None:
             return (self._weights * self._path.df).sum(axis=-1)
         return self._own(self._path.df)
 
     @lazy
     def penalty(self) -> PerMember:
-        """For ridge, the lasso and the elastic net; otherwise NaN."""
+        """The model's penalty, for ridge, the lasso and the elastic net; otherwise NaN."""
         return self._own(self._path.penalty)
 
     @lazy
     def rss(self) -> PerMember:
-        """Its weighted residual sum of squares."""
+        """The model's weighted residual sum of squares."""
         if self._weights is None:
             return self._own(self._path.rss)
         with quietly():
@@ -161,7 +170,23 @@ class Model(Batchable):
     def predict(
         self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
     ) -> FloatArray:
-        """As ``Fit.predict``. ``X`` has the full set of columns, used or not."""
+        """Predict the mean response for each row of ``X``.
+
+        Args:
+            X: Rows with all the path's predictors, whether the model uses them or not. A frame's
+                columns are matched by name, and an array's by position.
+            by: For a batch of groups, each row's group or the name of the groups' column. Each row
+                is then predicted by its own group's model.
+            absorb: The rows' levels of any absorbed factors, given as they were to the fit.
+                Default: the frame's columns of those names.
+            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. Default:
+                as when the path was made.
+
+        Returns:
+            An array with an entry for each row, and for many responses a column for each. A
+            prediction that depends on which aliased column was left out is NaN, with a
+            ``RankWarning``.
+        """
         path = self._path
         applied = path._apply(X, by=by, absorb=absorb, missing=missing)
         deviations = applied.deviations(self._slopes)
@@ -172,13 +197,27 @@ class Model(Batchable):
         return applied.fitted(blank(deviations, lost, "predictions"))
 
     def effects(self, factor: str | None = None) -> Table:
-        """As ``Fit.effects``: those that fit best beside this model's slopes. They are never
-        penalised."""
+        """Estimate the effects of an absorbed factor's levels, given this model's slopes.
+
+        The effects are those that fit best, and are never penalised. The factor that was named
+        first takes the intercept, and each other factor's first level has the effect 0.
+
+        Args:
+            factor: The factor's name, which may be left out if there is only one.
+
+        Returns:
+            A ``Table`` with a row for each level, and the columns ``level``, ``effect`` and
+            ``nobs``.
+        """
         return effects_table(self._path._stats, factor, self._slopes, any(self._deficient()))
 
     def predictor(self) -> Predictor:
-        """The coefficients and the coding alone, of the columns that the model uses, with any
-        absorbed effects."""
+        """Keep only what is needed to predict, for use where the training data may not go.
+
+        Returns:
+            A ``Predictor``. It holds the coefficients of the columns that the model uses, the
+            coding of their factors and transforms, and any absorbed effects.
+        """
         path, used = self._path, np.zeros(self._slopes.shape[-1], bool)
         for index in np.unique(np.asarray(self.index)[np.asarray(self.index) >= 0]):
             used[path._models.used_at(index)] = True
@@ -190,11 +229,11 @@ class Model(Batchable):
 
     @lazy
     def formula(self) -> Any:
-        """The text with which ``ols`` fits this model's columns, as in ``"y ~ a + g | firm"``.
+        """The formula with which ``ols`` fits this model's columns, such as ``"y ~ a + g | firm"``.
 
-        It says nothing of weights, or of rows that were dropped. For the lasso it
-        names the columns with a non-zero slope. A batch has a tuple, with None where no model was
-        chosen. If no formula gives the columns, as for PCR, an ``AttributeError`` says why.
+        It says nothing of weights, or of rows that were dropped. For the lasso it names the columns
+        with a non-zero slope. A batch has a tuple of formulas, with None where no model was chosen.
+        If no formula gives the columns, as for PCR, an ``AttributeError`` says why.
         """
         path, places = self._path, np.atleast_1d(self.index).tolist()
         if not path._models.picks_columns:
@@ -225,24 +264,33 @@ class Model(Batchable):
         absorb: Data = None,
         threads: int | None = None,
     ) -> Fit:
-        """The ``Fit`` on this model's columns. Its p-values ignore the selection, and it says so.
+        """Fit this model's columns by least squares, for standard errors, tests and diagnostics.
 
-        For the lasso those are the columns with a non-zero slope, which are then not shrunk.
-        Classical errors need no arguments. Any other ``cov`` needs the path's rows again: those
-        that it dropped stay dropped, and its coding of factors and transforms is kept.
+        The p-values ignore the selection, and so are too small: ``ModelPath.select_and_test`` has
+        tests that hold. For the lasso the columns are those with a non-zero slope, and they are no
+        longer shrunk. PCR, PLS and ridge are refused.
+
+        Classical errors need no arguments. Any other ``cov`` needs the path's rows again. Rows that
+        the path dropped stay dropped, and its coding of factors and transforms is kept.
 
         Args:
-            X: The path's predictors, chosen or not, or its formula's data, in any form that ``ols``
-                takes. For a group, only its own rows. Other rows are refused.
-            y: Their response, unless it is a column of ``X`` or a formula names it.
-            cov: As for ``ols``.
-            clusters: As for ``ols``. Every row that was fitted must have one.
-            times: Likewise.
-            lags: As for ``ols``.
-            weights: As in the path, unless that named a column of ``X``.
-            freq: Likewise.
-            absorb: Likewise.
-            threads: Default: as in the path.
+            X: All the path's predictors, chosen or not, or its formula's data, in any form that
+                ``ols`` takes. For a group, pass only its own rows. Other rows are refused.
+            y: The response, unless it is a column of ``X`` or a formula names it.
+            cov: The kind of standard errors, such as ``"HC3"``. It may be any that ``ols`` takes.
+            clusters: Each row's cluster, or the name of the clusters' column, as for ``ols``. Every
+                row that was fitted must have one.
+            times: Each row's time, or the name of the times' column, as for ``ols``. Every row that
+                was fitted must have one.
+            lags: The number of lags of autocorrelation that ``cov`` allows for, as for ``ols``.
+            weights: The path's weights again, unless they were given as the name of a column.
+            freq: The path's repeat counts again, unless they were given as the name of a column.
+            absorb: The path's absorbed factors again, unless they were given as the name of a
+                column.
+            threads: The number of threads. Default: as when the path was made.
+
+        Returns:
+            The ``Fit`` of the response on the model's columns.
         """
         path = self._path
         if self._keys is not None:
@@ -275,17 +323,23 @@ class Model(Batchable):
     def held_out(
         self, X: Data, y: Data = None, *, weights: Data = None, freq: Data = None, cv: Data = None
     ) -> FloatArray:
-        """Each row's prediction from the fold that left it out; NaN for a row that does not count.
+        """Predict each fitted row from the training set that left it out.
 
-        Their weighted mean squared error is this model's ``cv_mse``. The folds are fitted again,
-        so it takes about as long as the path did. Many responses have a column each.
+        The path must have been made with ``cv``. The folds are fitted again, so this takes about as
+        long as the path did.
 
         Args:
-            X: The rows that were fitted, in memory and in the same order. Others are refused.
-            y: Their response, unless a formula names it.
-            weights: As in the path, unless that named a column of ``X``.
-            freq: Likewise.
-            cv: The fold labels, if the path has not kept them: for a group, or for chunks.
+            X: The rows that were fitted, in memory and in the same order. Other rows are refused.
+            y: The response, unless a formula names it.
+            weights: The path's weights again, unless they were given as the name of a column.
+            freq: The path's repeat counts again, unless they were given as the name of a column.
+            cv: The fold labels again. They are needed only if the path was fitted to groups or to
+                chunks, and was given an array of labels.
+
+        Returns:
+            An array with an entry for each row, and for many responses a column for each. A row
+            that did not count in the fit has NaN. The predictions' weighted mean squared error is
+            this model's ``cv_mse``.
         """
         if self._weights is not None:
             raise ValueError(
@@ -306,13 +360,24 @@ class Model(Batchable):
     def transform(
         self, X: Data, *, absorb: Data = None, missing: Missing | None = None
     ) -> FloatArray:
-        """For PCR and PLS: the scores of the rows of ``X`` on this model's components, n × size.
-        ``absorb`` and ``missing`` are as for ``Fit.predict``."""
+        """Compute the scores of rows on this PCR or PLS model's components.
+
+        Args:
+            X: Rows with all the path's predictors. A frame's columns are matched by name, and an
+                array's by position.
+            absorb: The rows' levels of any absorbed factors, given as they were to the fit.
+                Default: the frame's columns of those names.
+            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. Default:
+                as when the path was made.
+
+        Returns:
+            An array of rows × ``size``.
+        """
         return self._single("scores")._scores(X, absorb, missing, int(self.size))
 
     @lazy
     def vip(self) -> FloatArray:
-        """For PLS: each predictor's importance in the projection. Their squares average 1."""
+        """Each predictor's importance in the projection of a PLS model. Their squares average 1."""
         own = self.index if self._keys is None else (np.arange(len(self)), self.index)
         return np.where(along(self.index < 0), np.nan, self._path._vip[own])
 
@@ -323,18 +388,25 @@ class Model(Batchable):
         return laws_of(calibration.measurable(path), int(np.max(self.size)))
 
     def distances(self, X: Data, level: float = 0.95, *, missing: Missing | None = None) -> Table:
-        """For PCR and PLS: whether each row of ``X`` is like those that were fitted.
+        """Measure whether rows are like those that this PCR or PLS model was fitted to.
 
-        ``t2`` is Hotelling's T², the sum of the row's squared scores over their variances. ``q`` is
-        the sum of the squares that the components leave of the scaled row. A row is an ``outlier``
-        if it is over ``t2_limit`` or ``q_limit``. The limits are for new rows, and come from
-        cross-validating the components, on first use. Of batches, only joint PLS has one table.
+        ``t2`` is Hotelling's T², the sum of a row's squared scores, each divided by its variance.
+        ``q`` is the sum of squares of what the components leave of the centred, scaled row. The
+        limits are for new rows, and come from cross-validating the components on first use. From a
+        batch, take one model at a time, unless it is joint PLS.
 
         Args:
-            X: Any rows.
+            X: Rows with all the path's predictors. A frame's columns are matched by name, and an
+                array's by position.
             level: The share of new rows that are within both limits, if they and the fitted rows
                 come from one normal distribution. Each limit flags about half of the rest.
-            missing: As for ``Fit.predict``. A row with a gap has NaN, and is not flagged.
+            missing: ``"raise"``, or ``"drop"`` to give NaN and no flag for a row with a missing
+                value. Default: as when the path was made.
+
+        Returns:
+            A ``Table`` with a row for each row of ``X``, and the columns ``t2``, ``q``,
+            ``t2_limit``, ``q_limit`` and ``outlier``. A row is an outlier if it is over either
+            limit. The table's ``plot()`` draws the distances.
         """
         laws, size = self._laws, int(np.max(self.size))
         return calibration.distance_table(self._path, size, laws, X, level, missing)
@@ -350,16 +422,21 @@ class Model(Batchable):
         ax: Any = None,
         **options: Any,
     ) -> Any:
-        """Draw the model, and return the Matplotlib axes.
+        """Draw the model's slopes, its scores or its predictions.
 
         Args:
-            kind: ``"coef"`` or ``"vip"``, by wavelength if the columns' names are numbers;
-                ``"scores"``, on the first two components; or ``"predicted"`` or ``"held_out"``,
+            kind: ``"coef"`` draws the slopes, and ``"vip"`` the importances of PLS; both go by
+                wavelength if the columns' names are numbers. ``"scores"`` draws the rows on the
+                first two components. ``"predicted"`` and ``"held_out"`` draw those predictions
                 against the measured response.
-            X: The rows, for the last three.
-            y: Their response, for the last two, unless a formula names it.
-            ax: Axes to draw on. Default: those of a new figure.
-            **options: For ``transform``, ``predict`` or ``held_out``.
+            X: The rows, for ``"scores"``, ``"predicted"`` and ``"held_out"``.
+            y: The response, for ``"predicted"`` and ``"held_out"``, unless a formula names it.
+            ax: The Matplotlib axes to draw on. Default: those of a new figure.
+            **options: The keywords of ``transform``, ``predict`` or ``held_out``, whichever the
+                plot uses: for example ``missing``, ``absorb`` or ``weights``.
+
+        Returns:
+            The Matplotlib axes.
         """
         from lmfast.results import model_plots
 
@@ -391,7 +468,16 @@ class Model(Batchable):
         return model_plots.against_measured(measured.ravel(), predicted, title, what, response, ax)
 
     def table(self, wide: bool = False) -> Table:
-        """A row for each coefficient of each member or, if ``wide``, for each member."""
+        """List the model's coefficients.
+
+        Args:
+            wide: Whether to give one row for each model, rather than one for each coefficient.
+
+        Returns:
+            A ``Table`` with the columns ``term``, ``coef`` and ``estimable``. A batch also has its
+            keys and each model's ``size``. The wide table has a column for each coefficient and for
+            whether it is estimable, with ``size``, ``df`` and ``rss``.
+        """
         return _table(self, wide)
 
     def _printout(self) -> Table:

@@ -27,27 +27,36 @@ from lmfast.results.path_statistics import PathStatistics
 
 
 class ModelPath(PathStatistics):
-    """The result of ``cp_sweep``, ``pcr``, ``pls``, ``stepwise``, ``best_subsets``, ``ridge`` or
-    ``lasso``. Most attributes have an entry for each model.
+    """A sequence of models from simple to complex, with the statistics by which to choose one.
 
-    ``len(path)`` and ``path[i]`` count and give the models. For a batch of paths they count and
-    give the members, and the attributes have one more leading axis.
+    It is the result of ``cp_sweep``, ``stepwise``, ``best_subsets``, ``ridge``, ``lasso``,
+    ``elastic_net``, ``pcr`` and ``pls``. Print it to see the models, and call ``select`` to choose
+    one. Most attributes are arrays with an entry for each model. In their shapes, p is the number
+    of predictor columns, and k is p plus one for any intercept.
+
+    ``len(path)`` counts the models, and ``path[i]`` gives one as a ``Model``. A batch holds a path
+    for each response or group. There, ``len`` and indexing count and give the paths, and the
+    attributes have one more axis, which comes first.
 
     Attributes:
-        rule: What ``select`` uses by default: ``"cv"`` if ``cv`` was given; else the rule that a
-            search was given or stopped by; else ``"search_cp"`` after a search; else ``"cp"``.
+        rule: The rule that ``select`` uses by default. It is ``"cv"`` if ``cv`` was given; else the
+            rule that a search was given or stopped by; else ``"search_cp"`` after a search; else
+            ``"cp"``.
     """
 
     # Components
 
     @lazy
     def x_weights(self) -> FloatArray:
-        """For PCR and PLS, p × components: unit vectors, each with its largest entry positive."""
+        """The weights that define the components of PCR or PLS, p × components.
+
+        Each column is a unit vector whose largest entry is positive.
+        """
         return self._of_each(Components, lambda own: own.weights * own.signs[..., None, :], 2)
 
     @lazy
     def x_loadings(self) -> FloatArray:
-        """For PCR and PLS, p × components: the scaled predictors' regressions on the scores."""
+        """The PCR or PLS loadings, p × components: the scaled predictors' slopes on the scores."""
         return self._of_each(
             Components,
             lambda own: own.loadings * (own.signs / unit_of(own.spreads))[..., None, :],
@@ -56,65 +65,97 @@ class ModelPath(PathStatistics):
 
     @lazy
     def x_explained(self) -> FloatArray:
-        """For PCR and PLS: each component's share of the scaled predictors' sum of squares."""
+        """The share of the scaled predictors' sum of squares in each component of PCR or PLS."""
         return self._of_each(Components, lambda own: own.explained, 1)
 
     @lazy
     def vip(self) -> FloatArray:
-        """For PLS, models × p: each predictor's importance in the projection. 0 with no
-        components."""
+        """Each predictor's importance in the projection of PLS, models × p.
+
+        A model's squared values average 1. The model with no components has zeros.
+        """
         return self._vip
 
     @lazy
     def df_raw(self) -> FloatArray:
-        """For PLS: the trace of the fit's derivative by y, of which ``df`` is the running
-        maximum. NaN with ``joint=True``."""
+        """Each PLS model's exact degrees of freedom: the trace of the fit's derivative by y.
+
+        ``df`` is the running maximum of these. They are NaN with ``joint=True``.
+        """
         return self._of_each(PartialComponents, lambda own: own.trace, 1, by_model=True)
 
     def transform(
         self, X: Data, *, absorb: Data = None, missing: Missing | None = None
     ) -> FloatArray:
-        """For PCR and PLS: the scores of the rows of ``X``, n × components. With absorbed
-        factors they are of what the effects leave, and ``absorb`` is as for ``Fit.predict``."""
+        """Compute the scores of rows on all the components of PCR or PLS.
+
+        With absorbed factors, the scores are of what the factors' effects leave of the rows.
+
+        Args:
+            X: Rows with all the path's predictors. A frame's columns are matched by name, and an
+                array's by position.
+            absorb: The rows' levels of any absorbed factors, given as they were to the fit.
+                Default: the frame's columns of those names.
+            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. Default:
+                as when the path was made.
+
+        Returns:
+            An array of rows × components.
+        """
         return self._scores(X, absorb, missing)
 
     # Choosing
 
     def select(self, rule: Rule | None = None) -> Model:
-        """The model that a rule chooses. Ties go to the smaller model.
+        """Choose a model by a rule. Ties go to the smaller model.
 
         Args:
-            rule: The least ``"cp"``, ``"search_cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` or ``"cv"``;
-                the greatest ``"adj_r2"``; ``"cv1se"``, the smallest within a standard error of the
-                best; ``"cp<=df"``, the smallest such; or ``"f<1"``, the last before the first step
-                whose F is under 1. Default: ``self.rule``.
+            rule: ``"cp"``, ``"search_cp"``, ``"aic"``, ``"bic"``, ``"gcv"`` and ``"cv"`` take the
+                model with the least value, and ``"adj_r2"`` that with the greatest. ``"cv1se"``
+                takes the smallest model within a standard error of the least ``cv_mse``.
+                ``"cp<=df"`` takes the smallest model whose Cp is at most its df. ``"f<1"`` takes
+                the last model before the first step whose F is under 1. Default: the path's
+                ``rule``.
+
+        Returns:
+            The chosen ``Model``. A batch of paths gives a batch of models, with one from each path.
         """
         rule = self.rule if rule is None else rule
         return Model(self, choose(self, rule), rule)
 
     def select_and_test(self, rule: Rule | None = None, share: float = 0.5) -> Estimates:
-        """Choose a model, and return ``Estimates`` of its coefficients whose tests and intervals
-        hold although it was chosen on the same rows. Their ``terms`` are the model's.
+        """Choose a model, and test its coefficients in a way that allows for the choice.
 
-        Noise from ``seed`` splits y into two independent copies (Rasines and Young 2023). The
-        method is run again on one, so its choice may differ from that of ``select``, and the other
-        gives the estimates. They are of the coefficients of the true mean's projection on the
-        chosen columns, and assume independent normal errors of one variance.
+        Noise from the path's ``seed`` splits y into two independent copies (Rasines and Young
+        2023). The method is run again on one copy, so its choice may differ from that of
+        ``select``. The other copy gives the estimates. They estimate the coefficients of the true
+        mean's projection on the chosen columns, and assume independent normal errors of one
+        variance.
 
         Args:
-            rule: As for ``select``, but not by folds. Default: the method's own.
+            rule: Any rule of ``select`` but ``"cv"`` and ``"cv1se"``. Default: the method's own.
             share: How much of the information goes to choosing. The standard errors are those of
-                least squares over ``√(1 - share)``.
+                least squares divided by ``√(1 - share)``.
+
+        Returns:
+            ``Estimates`` of the chosen model's coefficients, with their standard errors, p-values
+            and intervals. Its ``terms`` are the chosen terms.
         """
         return splitting.select_and_test(self, rule, share)
 
     def average(self, rule: Literal["search_cp", "cp"] = "search_cp") -> Model:
-        """For nested paths, the ``Model`` that is the average with the least Cp (Hansen 2007). Its
-        ``weights``, one for each of the path's models, are not negative and sum to 1.
+        """Average the models of a nested path, with the weights that make Cp least (Hansen 2007).
+
+        The paths of ``cp_sweep``, ``pcr``, ``pls``, and forward and backward ``stepwise`` are
+        nested.
 
         Args:
-            rule: Whether the models' degrees of freedom are ``search_df`` or ``df``. The two
-                differ only after a search.
+            rule: ``"search_cp"`` charges each model its ``search_df``, and ``"cp"`` its ``df``. The
+                two differ only after a search.
+
+        Returns:
+            The average, as a ``Model``. It has one of its ``weights`` for each of the path's
+            models. The weights are not negative, and sum to 1.
         """
         check_choice("rule", rule, ("search_cp", "cp"))
         if not self._models.nested:
@@ -132,7 +173,14 @@ class ModelPath(PathStatistics):
         )
 
     def at(self, size: int) -> Model:
-        """The model of this size; the one with the least RSS, if there are several."""
+        """Take the model of a given size.
+
+        Args:
+            size: The number of columns, components or non-zero slopes, without the intercept.
+
+        Returns:
+            The ``Model`` of that size. If there are several, it is the one with the least RSS.
+        """
         places = np.flatnonzero(self._models.size == check_count("size", size))
         if not len(places):
             raise ValueError(
@@ -158,8 +206,19 @@ class ModelPath(PathStatistics):
     # Reports
 
     def table(self, wide: bool = False) -> Table:
-        """A row for each model of each member, with all of its statistics; or, if ``wide``, a row
-        for each member, with the columns ``rss_0``, ``rss_1``, ..., ``cp_0``, ... by position."""
+        """List the models with all their statistics.
+
+        Args:
+            wide: Whether to give one row for each path, rather than one for each model.
+
+        Returns:
+            A ``Table``. Its columns are the attributes ``size``, ``df``, ``penalty``, ``rss``,
+            ``r2``, ``adj_r2``, ``aic``, ``bic``, ``gcv``, ``cp``, ``search_df``, ``search_df_se``,
+            ``search_cp``, ``variance``, ``bias2``, ``ss_omitted``, ``step_fvalue``, ``step_pvalue``
+            and those of cross-validation; and ``terms``, where the models are subsets. The wide
+            table has ``rss_0``, ``rss_1``, ..., ``cp_0``, ``cp_1``, ..., numbered by the models'
+            positions, with ``nobs``, ``status`` and ``sigma2``. A batch's keys come first.
+        """
         return path_tables.wide_path_table(self) if wide else path_tables.path_table(self)
 
     def _printout(self) -> Table:
@@ -169,14 +228,20 @@ class ModelPath(PathStatistics):
     def plot(
         self, kind: Rule | Literal["bias_variance", "coef", "subsets"] = "cp", ax: Any = None
     ) -> Any:
-        """Draw the path, and return the Matplotlib axes. All kinds but ``"subsets"`` have the same
-        x axis: the penalty if there is one, or else the size.
+        """Draw a statistic of the path's models, and mark the chosen model.
+
+        All kinds but ``"subsets"`` have the same x axis: the penalty if there is one, or else the
+        size.
 
         Args:
-            kind: Any rule of ``select``, for its statistic and its choice, zoomed to the models
-                that compete. After a search, ``"cp"`` and ``"search_cp"`` show both curves. Or
-                ``"bias_variance"``; ``"coef"``; or ``"subsets"``, for the terms in the best models.
-            ax: Axes to draw on. Default: those of a new figure.
+            kind: Any rule of ``select`` draws that rule's statistic and choice, zoomed to the
+                models that compete. After a search, ``"cp"`` and ``"search_cp"`` each show both
+                curves. ``"bias_variance"`` draws the fitted values' variance and squared bias,
+                ``"coef"`` the standardised slopes, and ``"subsets"`` the terms in the best models.
+            ax: The Matplotlib axes to draw on. Default: those of a new figure.
+
+        Returns:
+            The Matplotlib axes.
         """
         from lmfast.results import path_plots
 

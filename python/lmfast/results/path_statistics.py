@@ -116,18 +116,24 @@ class PathStatistics(Scores, Batchable):
 
     @lazy
     def size(self) -> IntArray:
-        """Columns (forced and aliased ones too), components or non-zero slopes."""
+        """Each model's size: its number of columns, components or non-zero slopes.
+
+        Forced and aliased columns count, and the intercept does not.
+        """
         return self._for_all(self._models.own_size)
 
     @lazy
     def df(self) -> FloatArray:
-        """Degrees of freedom, the intercept or the absorbed effects included: the rank; for
-        ridge the trace of the hat matrix; for PLS the effective degrees of freedom."""
+        """Each model's degrees of freedom, with those of the intercept or the absorbed effects.
+
+        For least squares and the lasso this is the rank. For ridge and the elastic net it is the
+        trace of the hat matrix. For PLS it is counted as ``df_method`` says.
+        """
         return self._for_all(self._models.df)
 
     @lazy
     def coef(self) -> FloatArray:
-        """Models × k, in the data's units, with 0 for what is left out."""
+        """Each model's coefficients in the data's units, models × k; 0 for what is left out."""
         return self._problem.with_intercept(self._models.slopes)
 
     @lazy
@@ -150,27 +156,32 @@ class PathStatistics(Scores, Batchable):
 
     @lazy
     def terms(self) -> tuple[tuple[str, ...], ...]:
-        """The names of the terms in each model. In a batch, those that any member uses."""
+        """The names of the terms in each model, as a tuple for each.
+
+        In a batch, a model's tuple has the terms that it uses for any response or group.
+        """
         if self._models.picks_columns:
             check_memory(self._models.size.sum(), "terms", "Pass max_size, or take one model.")
         return tuple(map(self._terms_at, range(len(self._models.size))))
 
     @lazy
     def penalty(self) -> FloatArray:
-        """For ridge, the lasso and the elastic net; otherwise NaN."""
+        """Each model's penalty, for ridge, the lasso and the elastic net; otherwise NaN."""
         return self._for_all(
             np.array(np.nan) if self._models.penalty is None else self._models.penalty
         )
 
     @property
     def optimal(self) -> bool:
-        """False if ``time_limit`` stopped the search."""
+        """Whether the search finished: false only if ``time_limit`` stopped ``best_subsets``."""
         return self._models.bounds is None
 
     @quiet_lazy
     def rss_bound(self) -> FloatArray:
-        """A proven lower bound on the RSS that each row would have had if the search had
-        finished."""
+        """A proven lower bound on the RSS that each model would have if the search had finished.
+
+        It equals ``rss`` unless ``time_limit`` stopped the search.
+        """
         return self.rss if self._models.bounds is None else self._models.bounds**2
 
     def _components(self) -> Components:
@@ -235,11 +246,14 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def sigma2(self) -> PerMember:
-        """The noise variance in Cp: the one given, or ``rss / (n - df)`` of the model of size
-        ``sigma2_at``, or by default of the full least-squares model.
+        """The noise variance that Cp uses.
 
-        If that is saturated, ``cp_sweep``, ``pcr`` and ``pls`` use their last model with
-        ``df <= 3n / 4``. Elsewhere it is then NaN, as is all that depends on it.
+        It is the ``sigma2`` that was given, or else ``rss / (n - df)`` of the model of size
+        ``sigma2_at``, or by default of least squares on every column.
+
+        If that full model has no residual degrees of freedom, ``cp_sweep``, ``pcr`` and ``pls`` use
+        their last model with at most three quarters of its df. For the other methods ``sigma2`` is
+        then NaN, as is all that depends on it.
         """
         given = self._noise_from[0]
         return (
@@ -269,12 +283,12 @@ class PathStatistics(Scores, Batchable):
 
     @lazy
     def search_df(self) -> FloatArray:
-        """The degrees of freedom of the whole procedure, ``Σ cov(ŷ, y) / sigma2``, the search
-        included. It is ``df`` where nothing is searched, and for the lasso.
+        """Each model's degrees of freedom with the search included, ``Σ cov(ŷ, y) / sigma2``.
 
-        It is found on first use, by repeating the search on 24 to 80 copies of the statistics with
-        added noise, from ``seed``. A runner-up is charged as much as the model that beat it. After
-        a search it is NaN if ``sigma2`` is.
+        This equals ``df`` where nothing is searched, and for the lasso. Otherwise it is found on
+        first use, by repeating the search on 24 to 80 noisy copies of the data, drawn from ``seed``
+        (Efron 2004). A runner-up is charged as much as the model that beat it. After a search it is
+        NaN if ``sigma2`` is.
         """
         return self._for_all(self._spent.df)
 
@@ -285,31 +299,43 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def search_cp(self) -> FloatArray:
-        """``rss / sigma2 - n + 2 search_df``. Times ``sigma2`` it estimates the total squared error
-        of the fitted values, which ``cp`` understates after a search."""
+        """Cp with the search charged for, ``rss / sigma2 - n + 2 search_df``, for each model.
+
+        Times ``sigma2``, it estimates the total squared error of the fitted values, which ``cp``
+        understates after a search.
+        """
         return self._cp_with(self.search_df)
 
     @quiet_lazy
     def gcv(self) -> FloatArray:
-        """Generalised cross-validation, ``n rss / (n - df)²``."""
+        """Each model's generalised cross-validation score, ``n rss / (n - df)²``."""
         return doubles(self._n * self.rss / (self._n - self.df) ** 2)
 
     @quiet_lazy
     def variance(self) -> FloatArray:
-        """The summed variance of the fitted values: ``df sigma2``, or for ridge ``sigma2 tr(H²)``.
-        After a search it is estimated with ``search_df``, and includes that of the choice."""
+        """The variance of each model's fitted values, summed over the rows.
+
+        It is ``df sigma2``, or for ridge ``sigma2 tr(H²)``, where H is the hat matrix. After a
+        search it is simulated along with ``search_df``, and includes the variance of the choice.
+        """
         return doubles(self._spent.variance * along(self.sigma2))
 
     @quiet_lazy
     def bias2(self) -> FloatArray:
-        """An estimate of their summed squared bias, ``sigma2 search_cp - variance``, which may be
-        negative. Where nothing is searched it is unbiased."""
+        """An estimate of the squared bias of each model's fitted values, summed over the rows.
+
+        It is ``sigma2 search_cp - variance``, and may be negative. Where nothing is searched, the
+        estimate is unbiased.
+        """
         spent = self._spent
         return doubles(self.rss - (self._n - 2 * spent.df + spent.variance) * along(self.sigma2))
 
     @quiet_lazy
     def ss_omitted(self) -> FloatArray:
-        """``rss`` less that of the model which gives ``sigma2``: the plug-in squared bias."""
+        """Each model's ``rss`` less that of the model which gives ``sigma2``.
+
+        This is the plug-in estimate of the squared bias. Unlike ``bias2``, it includes some noise.
+        """
         reference = along(self._noise.residual)
         return doubles((self._residual - reference) * (self._residual + reference))
 
@@ -320,8 +346,11 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def step_fvalue(self) -> FloatArray:
-        """On nested paths, the fall in ``rss`` for each degree of freedom or component added, over
-        ``sigma2``. NaN for the first model, and for a step that adds no rank."""
+        """The F statistic of each step of a nested path.
+
+        It is the fall in ``rss`` for each degree of freedom or component added, divided by
+        ``sigma2``. It is NaN for the first model, for a step that adds no rank, and on other paths.
+        """
         scaled = self._residual / along(self._noise.sigma)
         before, after = scaled[..., :-1], scaled[..., 1:]
         falls = where(
@@ -333,13 +362,16 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def step_pvalue(self) -> FloatArray:
-        """Its p-value. NaN unless the order was fixed without y, as in ``cp_sweep`` and ``pcr``."""
+        """The p-value of each step's F statistic, ``step_fvalue``.
+
+        It is NaN unless the order of the steps was fixed without y, as in ``cp_sweep`` and ``pcr``.
+        """
         pvalues = f_pvalue(self.step_fvalue, self._step_df, along(self._noise.df))
         return np.where(self._models.fixed_order, pvalues, np.nan)
 
     @quiet_lazy
     def cv_mse(self) -> FloatArray:
-        """The weighted mean squared error over all the held-out rows. NaN without ``cv``."""
+        """Each model's weighted mean squared error on held-out rows; NaN without ``cv``."""
         errors = self._errors
         return self._for_all(
             np.array(np.nan) if errors is None else errors.mse * along(errors.unit) ** 2
@@ -347,7 +379,7 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def cv_rmse(self) -> FloatArray:
-        """The root of ``cv_mse``, in the response's units: the RMSECV of chemometrics."""
+        """The square root of ``cv_mse``, in the response's units: the RMSECV of chemometrics."""
         errors = self._errors
         return self._for_all(
             np.array(np.nan) if errors is None else np.sqrt(errors.mse) * along(errors.unit)
@@ -355,8 +387,11 @@ class PathStatistics(Scores, Batchable):
 
     @quiet_lazy
     def cv_se(self) -> FloatArray:
-        """Its standard error: the root of ``Σ s² (m - cv_mse)² / (1 - Σ s²)``, where m is each
-        fold's mean and s its share of the weight. For equal folds that is ``sd(m) / √K``."""
+        """The standard error of each model's ``cv_mse``; NaN without ``cv``.
+
+        It is the square root of ``Σ s² (m - cv_mse)² / (1 - Σ s²)``, where m is each fold's mean
+        squared error and s its share of the weight. For K equal folds that is ``sd(m) / √K``.
+        """
         errors = self._errors
         return self._for_all(
             np.array(np.nan) if errors is None else errors.se * along(errors.unit) ** 2

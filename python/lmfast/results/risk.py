@@ -12,22 +12,25 @@ FIT_PARTS = "fit_variance", "fit_bias2", "fit_mse_se"  # which release 0.1.0 did
 
 
 class Risk(Result):
-    """The result of ``estimator_mse``. Attributes have an entry for each model.
+    """The variance and bias of a method's models under a known truth, from ``estimator_mse``.
+
+    Every attribute but ``names`` has an entry for each model.
 
     Attributes:
-        names: Of the p slopes.
-        size: As in the method's path; where it varies, the rounded mean over the replicates.
-        penalty: For ridge, the lasso and the elastic net; otherwise NaN.
-        coef_variance: Models × p: the variance of each slope.
-        coef_bias: Models × p: each slope's expected value less the truth.
-        variance: ``coef_variance``, summed over the slopes.
-        bias2: The squares of ``coef_bias``, summed.
-        mse: ``variance + bias2``.
-        mse_se: Its standard error from simulation; 0 for a closed form.
-        fit_mse: The expected squared distance of the fitted values from their true means.
-        fit_variance: The part of it that is their variance, summed over the rows.
-        fit_bias2: The rest: their squared bias.
-        fit_mse_se: Its standard error from simulation; 0 for a closed form.
+        names: The names of the p slopes.
+        size: Each model's size, as on the method's path. Where the size varies between simulated
+            data sets, this is its rounded mean.
+        penalty: Each model's penalty, for ridge, the lasso and the elastic net; otherwise NaN.
+        coef_variance: The variance of each slope, models × p.
+        coef_bias: Each slope's expected value less its true value, models × p.
+        variance: The sum of ``coef_variance`` over the slopes.
+        bias2: The sum of the squares of ``coef_bias`` over the slopes.
+        mse: The slopes' total mean squared error, ``variance + bias2``.
+        mse_se: The standard error of ``mse`` from simulation; 0 for a closed form.
+        fit_mse: The expected sum of squared distances of the fitted values from their true means.
+        fit_variance: The part of ``fit_mse`` that is the fitted values' variance.
+        fit_bias2: The part of ``fit_mse`` that is their squared bias.
+        fit_mse_se: The standard error of ``fit_mse`` from simulation; 0 for a closed form.
         expected_rss: The expected residual sum of squares.
     """
 
@@ -54,17 +57,25 @@ class Risk(Result):
         self._set(mse=self.variance + self.bias2)
 
     def table(self) -> Table:
-        """A row for each model."""
+        """List each model's error.
+
+        Returns:
+            A ``Table`` with a row for each model, and the columns ``size``, ``penalty``,
+            ``variance``, ``bias2``, ``mse``, ``mse_se``, ``fit_mse`` and ``expected_rss``.
+        """
         names = ["size", "penalty", "variance", "bias2", "mse", "mse_se", "fit_mse", "expected_rss"]
         return Table({name: getattr(self, name) for name in names}, self._title, [self._note])
 
     def plot(self, ax: Any = None, *, of: Literal["fitted", "slopes"] = "fitted") -> Any:
-        """Draw the variance, the squared bias and their sum, and return the Matplotlib axes.
+        """Draw each model's variance, its squared bias and their sum.
 
         Args:
-            ax: Axes to draw on. Default: those of a new figure.
-            of: Whose error: that of the ``"fitted"`` values, ``fit_mse``; or that of the
-                ``"slopes"``, ``mse``, which depends on the columns' units.
+            ax: The Matplotlib axes to draw on. Default: those of a new figure.
+            of: ``"fitted"`` draws the error of the fitted values, ``fit_mse``. ``"slopes"`` draws
+                that of the slopes, ``mse``, which depends on the columns' units.
+
+        Returns:
+            The Matplotlib axes.
         """
         from lmfast.report import curves
 
