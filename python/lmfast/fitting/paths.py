@@ -36,8 +36,8 @@ class PathOptions(DataOptions, total=False):
             model of that size. It cannot be combined with ``sigma2``.
         cv: How to cross-validate: a number of folds, each row's fold label (or the name of the
             labels' column), or ``"loo"`` for leave-one-out. Centring, scaling and any search are
-            redone on each training set, except that ridge scales only once under ``"loo"``.
-            Default: no cross-validation.
+            redone on each training set, except that ridge scales only once under ``"loo"``. By
+            default there is no cross-validation.
         seed: The seed for dealing the rows into folds, and for the noise that ``search_df`` and
             ``select_and_test`` add. Default: 0.
     """
