@@ -77,7 +77,7 @@ def test_hypotheses(data):
     bad = {
         "contradict": ([[0, 1, 0, 0]] * 2, [0, 1]),
         "4 coefficients": ([1, 0],),
-        "unknown column 'q'": (["q"],),
+        "unknown coefficient 'q'": (["q"],),
         "all zeros": ([0] * 4,),
         "empty": ([],),
         "missing": ([np.nan] * 4,),

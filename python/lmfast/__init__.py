@@ -1,5 +1,8 @@
 """Fit, compare and select linear models from one pass over the rows."""
 
+import typing as _typing
+
+from lmfast.core import signposts as _signposts
 from lmfast.core.errors import RankWarning, SelectionWarning, TooLargeError
 from lmfast.core.kernels import __version__, info
 from lmfast.data.request import DataOptions
@@ -67,3 +70,6 @@ __all__ = [
     "screen",
     "stepwise",
 ]
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _signposts.missing_from_package

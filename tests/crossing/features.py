@@ -138,6 +138,7 @@ EVERYTHING = OF_CASES.union(
     _crossed("an average of {}", ["one", "groups", "responses"]),
     _crossed("tests after {}", ["cp_sweep", *SEARCHES, *SPARSE_PATHS]),
     _crossed("status {}", ["ok", "exact", "aliased", "saturated", "empty"]),
+    ["a hypothesis as text"],
     _crossed("anova {}{}", [1, 2, 3], ["", " with interactions"]),
     _crossed("{}Regressor", ["OLS", "Subset", "PCR", "PLS", "Ridge", "Lasso", "ElasticNet"]),
     _crossed("refusal: {}", REFUSALS),

@@ -50,20 +50,18 @@ def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
     block = read_block(X, "X", aside)
     rows = block.rows(block.design())
     add_response(rows, y)
-    if block.flat and rows.responses is not None:
+    if len(rows.design.names) == 1 and rows.responses is not None:
         _refuse_swapped(rows)
     return rows
 
 
 def _refuse_swapped(rows: Rows) -> None:
-    """statsmodels takes the response first, and then a design that starts with a constant."""
-    if (
-        len(rows.responses or ()) > 1
-        and rows.count > 2
-        and (as_floats(rows.response(0).arrays[-1]) == 1).all()
-    ):
+    """statsmodels takes the response first, and then a design with a constant at one end."""
+    count = len(rows.responses or ())
+    ends = (0, count - 1) if count > 1 and rows.count > 2 else ()
+    if any((as_floats(rows.response(j).arrays[-1]) == 1).all() for j in ends):
         raise ValueError(
-            "X has one dimension, and y has several columns that start with a constant, as in "
+            "X has one column, and y has several that start or end with a constant, as in "
             "statsmodels' OLS(y, X). Here the predictors come first, and the intercept is added."
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from lmfast.core.errors import check_choice, check_count, check_flag, listed
 from lmfast.core.numerics import BoolArray, IntArray
+from lmfast.core.signposts import keyword_advice
 from lmfast.data.absorbed import Wanted
 from lmfast.data.columns import as_floats
 from lmfast.data.design import Design, names_response
@@ -62,7 +63,13 @@ class DataOptions(TypedDict, total=False):
 def _check_options(options: Mapping[str, Any], function: str) -> None:
     if unknown := [name for name in options if name not in DataOptions.__optional_keys__]:
         raise TypeError(
-            f"{function}() got an unknown option: {listed(unknown)}. See help(lmfast.{function})."
+            f"{function}() got an unknown option: {listed(unknown)}. "
+            f"{keyword_advice(unknown)}See help(lmfast.{function})."
+        )
+    if isinstance(options.get("missing"), str) and options["missing"] == "none":
+        raise ValueError(
+            "missing must be 'raise' or 'drop', not statsmodels' 'none'. Leave it out: "
+            "every value is checked as it is read."
         )
     check_choice("missing", options.get("missing", "raise"), ("raise", "drop"))
     check_flag("intercept", options.get("intercept", True))

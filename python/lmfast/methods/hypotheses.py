@@ -1,7 +1,7 @@
 """Linear hypotheses, each as a subspace of a fit's orthonormal coordinates."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +25,9 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.data.columns import as_floats, numeric
-from lmfast.data.design import INTERCEPT, Design, as_list
+from lmfast.data.design import Design, as_list
 from lmfast.data.frames import as_frame, pandas_index
+from lmfast.methods.equations import Equations, read_equations
 
 
 class Hypothesis(NamedTuple):
@@ -142,7 +143,7 @@ def restrictions_hold(problem: Problem, matrix: FloatArray, target: FloatArray) 
     sizes = norm((abs(values) + abs(target)) / lengths)
     if (norm(gaps - times(left, along_left)) > 1e-6 * sizes).any():
         raise ValueError(
-            "The rows of L depend on one another, and their values contradict each other."
+            "The restrictions depend on one another, and their values contradict each other."
         )
     df = np.broadcast_to(independent.sum(axis=-1), problem.moments.shape)[()]
     return Hypothesis(
@@ -164,34 +165,64 @@ def _in_order(value: Any, restrictions: list[Any]) -> Any:
     return [value[name] for name in restrictions]
 
 
+def _texts(L: Any, argument: str) -> list[str] | None:
+    """None if the argument is not text, or a collection of texts."""
+    if hasattr(L, "keys") or not all(isinstance(row, str) for row in as_list(L, argument)):
+        return None
+    return as_list(L, argument)
+
+
 def read(problem: Problem, design: Design, terms: Any, value: Any) -> Hypothesis:
     """The hypothesis that the arguments of ``Fit.test`` state."""
-    listing = None if hasattr(terms, "keys") else as_list(terms, "terms")
-    if listing is not None and all(isinstance(name, str) for name in listing):
-        if not listing:
-            raise ValueError("terms is empty. Name the terms to test.")
-        constant = problem.intercept and INTERCEPT in listing and INTERCEPT not in design.names
-        slopes = [name for name in listing if not (constant and name == INTERCEPT)]
-        columns = design.find(slopes, "terms")
-        order = [design.names[j] for j in columns]
-        if constant:
-            order.insert(len(design.find(listing[: listing.index(INTERCEPT)], "terms")), INTERCEPT)
-        value = _in_order(value, order)
-        if not constant and not np.any(value):
-            return columns_vanish(problem, columns)
-        terms = [{name: 1} for name in order]
-    else:
+    terms = list(terms) if isinstance(terms, Iterator) else terms
+    names = design.coef_names(problem.intercept)
+    if (texts := _texts(terms, "terms")) is None:
         index = pandas_index(terms) if getattr(terms, "ndim", 0) == 2 else None
-        value = _in_order(value, [] if index is None else list(index))
-    matrix = np.atleast_2d(read_combinations(terms, design.coef_names(problem.intercept)))
-    target = as_floats(numeric(value, "value"))
-    if target.shape not in ((), (1,), (len(matrix),)) or not np.isfinite(target).all():
-        raise ValueError(
-            f"value must be a finite number, or one for each of the {len(matrix)} rows of L."
-        )
-    if not matrix.any():
-        raise ValueError("L is all zeros, so there is nothing to test.")
+        matrix = np.atleast_2d(read_combinations(terms, names))
+        target = _read_value(_in_order(value, [] if index is None else list(index)), len(matrix))
+        if not matrix.any():
+            raise ValueError("L is all zeros, so there is nothing to test.")
+        return restrictions_hold(problem, matrix, target)
+    if not texts:
+        raise ValueError("terms is empty. Name the terms to test.")
+    matrix, target, has_sides = read_equations(texts, design, problem.intercept)
+    if hasattr(value, "keys"):
+        value = _in_order(value, [describe_combination(row, names) for row in matrix])
+    given = _read_value(value, len(matrix))
+    if has_sides and given.any():
+        raise ValueError("value cannot go with a text that has =. Put each value in the text.")
+    target = target + given
+    rows, columns = np.nonzero(matrix)
+    if len(rows) == len(matrix) and not target.any() and columns.min() >= problem.intercept:
+        # Dropping columns has a meaning even where their coefficients are not estimable.
+        return columns_vanish(problem, list(dict.fromkeys((columns - problem.intercept).tolist())))
     return restrictions_hold(problem, matrix, target)
+
+
+def _read_value(value: Any, rows: int) -> FloatArray:
+    target = as_floats(numeric(value, "value"))
+    if target.shape not in ((), (1,), (rows,)) or not np.isfinite(target).all():
+        raise ValueError(
+            f"value must be a finite number, or one for each of the {rows} restrictions."
+        )
+    return target
+
+
+def read_contrasts(problem: Problem, design: Design, L: Any) -> Equations:
+    """Those that the argument of ``Fit.contrast`` states. The matrix of a lone one is a vector."""
+    names = design.coef_names(problem.intercept)
+    if isinstance(L, str):
+        equations = read_equations([L], design, problem.intercept)
+        lone = len(equations.matrix) == 1
+        return equations._replace(matrix=equations.matrix[0]) if lone else equations
+    if isinstance(L, Collection) and (texts := _texts(L, "L")):
+        return read_equations(texts, design, problem.intercept)
+    if isinstance(L, list | tuple) and any(isinstance(row, str) for row in L):
+        parts = [read_contrasts(problem, design, row) for row in L]
+        matrix = np.vstack([part.matrix for part in parts])
+        return Equations(matrix, np.concatenate([part.target for part in parts]))
+    matrix = read_combinations(L, names)
+    return Equations(matrix, np.zeros(len(np.atleast_2d(matrix))))
 
 
 def read_combinations(L: Any, names: AnyArray, argument: str = "L") -> FloatArray:
@@ -227,9 +258,10 @@ def read_combinations(L: Any, names: AnyArray, argument: str = "L") -> FloatArra
     return matrix
 
 
-def describe_combination(row: FloatArray, names: AnyArray) -> str:
+def describe_combination(row: FloatArray, names: AnyArray, less: float = 0) -> str:
     parts = (
         f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):g} '}{names[j]}"
         for j in np.flatnonzero(row)
     )
-    return " ".join(parts).removeprefix("+ ") or "0"
+    constant = f" {'+' if less < 0 else '-'} {abs(less):g}" if less else ""
+    return (" ".join(parts).removeprefix("+ ") or "0") + constant

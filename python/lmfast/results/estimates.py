@@ -8,6 +8,7 @@ import numpy as np
 from lmfast.core.distributions import t_log10_pvalue, t_multiple, t_pvalue
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import AnyArray, FloatArray, IntArray, PerMember
+from lmfast.core.signposts import OF_ESTIMATES, Signposted, advises_on_keywords
 from lmfast.data.keys import Keys
 from lmfast.report.table import Table
 from lmfast.results.base import stacked
@@ -43,6 +44,7 @@ class TStatistics:
         logs: FloatArray = t_log10_pvalue(self.tvalues, self._t_df, self.pvalues)
         return logs
 
+    @advises_on_keywords
     def conf_int(self, level: float = 0.95) -> FloatArray:
         """The lower and upper confidence limits, along a last axis of length 2."""
         reach = t_multiple(level, self._t_df) * self.stderr
@@ -60,7 +62,7 @@ class TStatistics:
         }
 
 
-class Estimates(TStatistics, Tests):
+class Estimates(TStatistics, Tests, Signposted, ways=OF_ESTIMATES):
     """Contrasts from ``Fit.contrast``, each column's slope from ``screen``, or a chosen model's
     coefficients from ``ModelPath.select_and_test``.
 

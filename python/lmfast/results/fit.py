@@ -8,6 +8,7 @@ from lmfast.core.numerics import (
     FloatArray,
     along,
 )
+from lmfast.core.signposts import OF_FIT, Signposted, advises_on_keywords
 from lmfast.data.columns import as_floats, numeric
 from lmfast.data.design import labels
 from lmfast.data.keys import in_order_of_keys
@@ -22,7 +23,7 @@ from lmfast.results.fit_rows import FitRows
 from lmfast.results.ftest import FTest
 
 
-class Fit(FitRows, FitChecks):
+class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
     """The result of ``ols`` or ``rolling``.
 
     Per-coefficient attributes have length k, with the intercept first. In a batch, every attribute
@@ -32,34 +33,58 @@ class Fit(FitRows, FitChecks):
 
     # Tests
 
+    @advises_on_keywords
     def test(self, terms: Any, value: Any = 0) -> FTest:
-        """The F test that some terms are all zero, or that ``L @ coef == value``.
+        """Test that some terms are all zero, or that linear equations in the coefficients hold.
+
+        For the equations ``L @ coef == value``, of rank q, the statistic is
+        ``F = d' inv(L @ vcov @ L') d / q``, where ``d = L @ coef - value``. It follows the fit's
+        ``cov``. An equation that the others imply is not counted.
 
         Args:
-            terms: A list of the names of terms or columns; or ``L``, as for ``contrast``.
-            value: With ``L``: a number, or one for each of its rows.
+            terms: Equations as text, such as ``"a = b, c = 1"`` or ``"a = b = 0"``; or the name of
+                a term or a coefficient, which is tested against zero; or a list of such texts; or
+                the matrix ``L``, in any form that ``contrast`` takes. Put a name in backquotes if
+                the text could be read in two ways.
+            value: The right side: a number, or one for each equation. Leave it out if the text
+                has ``=``.
+
+        Returns:
+            An ``FTest`` of all the equations at once. For a batch, it has a value for each member.
         """
         hypothesis = hypotheses.read(self._problem, self._design, terms, value)
         return self._f_test(hypothesis, fit_tables.notes(self))
 
+    @advises_on_keywords
     def contrast(self, L: Any) -> Estimates:
-        """Estimates of ``L @ coef``.
+        """Estimate linear combinations of the coefficients, each with its t test against zero.
+
+        The estimates are ``L @ coef``, and their variances are the diagonal of ``L @ vcov @ L'``.
+        One that depends on which aliased column was left out is NaN, with a ``RankWarning``.
 
         Args:
-            L: A vector or a matrix with a column for each coefficient; or a mapping from names to
-                multipliers, or a list of those; or a coefficient's name, or a list of those.
+            L: Text, such as ``"a - 2 b"``, with commas between several. An equation stands for its
+                left side minus its right, so ``"a = 1"`` estimates ``a - 1``. A factor's name
+                stands for each of its coefficients. Or a mapping from names to multipliers; or a
+                list of texts and mappings; or a vector or a matrix, with a column for each of
+                ``names``.
+
+        Returns:
+            ``Estimates``, with an entry for each combination. For a lone text, mapping or vector
+            that gives one combination, they are numbers. A batch adds a leading axis.
         """
-        if isinstance(L, str):
-            L = {L: 1}
-        elif isinstance(L, list | tuple):
-            L = [{row: 1} if isinstance(row, str) else row for row in L]
-        matrix = hypotheses.read_combinations(L, self.names)
-        values, coordinates = hypotheses.combine(self._problem, np.atleast_2d(matrix))
+        matrix, target, _ = hypotheses.read_contrasts(self._problem, self._design, L)
+        rows = np.atleast_2d(matrix)
+        values, coordinates = hypotheses.combine(self._problem, rows)
+        values -= target
         stderr = np.where(np.isnan(values), np.nan, self._spreads(coordinates) * along(self._sigma))
         if matrix.ndim == 1:
             values, stderr = values[..., 0][()], stderr[..., 0][()]
         names = labels(
-            [hypotheses.describe_combination(row, self.names) for row in np.atleast_2d(matrix)]
+            [
+                hypotheses.describe_combination(row, self.names, less)
+                for row, less in zip(rows, target, strict=True)
+            ]
         )
         return Estimates(
             names=names,
@@ -116,6 +141,7 @@ class Fit(FitRows, FitChecks):
             raise ValueError(f"trend has a missing or infinite value at position {bad.argmax()}.")
         return np.where(np.isfinite(values), values, np.nan)
 
+    @advises_on_keywords
     def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
         """The analysis of variance: ``term``, ``df``, ``ss``, ``ms``, ``fvalue`` and ``pvalue``.
 

@@ -8,13 +8,14 @@ from lmfast.core.distributions import f_log10_pvalue, f_pvalue
 from lmfast.core.errors import check_number
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import FloatArray, IntArray, PerMember
+from lmfast.core.signposts import OF_F_TEST, Signposted
 from lmfast.data.keys import Keys
 from lmfast.report.table import Table
 from lmfast.results.base import counted, stacked
 from lmfast.results.family import Family, Tests
 
 
-class FTest(Tests):
+class FTest(Tests, Signposted, ways=OF_F_TEST):
     """An F test, from ``Fit.test`` or ``f_test``. For a batch, each attribute is an array.
 
     Attributes:

@@ -97,6 +97,11 @@ def fit_tables(trial):
         agree(f"the wide table's {name}", wide[name], np.ravel(getattr(fit, name)))
 
 
+def _as_text(row, names, rng):
+    pattern = rng.choice(["{0:+.17e} {1}", "{0:+.17e}*`{1}`", "+ ({1}) * {0:.17e}"])
+    return " ".join(pattern.format(row[j], names[j]) for j in np.flatnonzero(row))
+
+
 def contrasts(trial):
     """Some are of a few coefficients, and some of all."""
     names, rng = trial.result.names, trial.dice.rng
@@ -105,8 +110,13 @@ def contrasts(trial):
     L += np.triu(involved, 1) * rng.uniform(0.5, 2, L.shape) * rng.choice([-1, 1], L.shape)
     value = rng.standard_normal(len(L))
     by_name = [dict(zip(names, row, strict=True)) for row in L]
-    estimates = trial.result.contrast(trial.dice.pick([L, by_name]))
-    test = trial.result.test(L, value)
+    sums = [_as_text(row, names, rng) for row in L]
+    estimates = trial.result.contrast(trial.dice.pick([L, by_name, sums]))
+    if rng.random() < 0.5:
+        test = trial.result.test(L, value)
+    else:
+        test = trial.result.test(", ".join(map("{} = {:.17e}".format, sums, value)))
+        trial.reach("a hypothesis as text")
     for member in trial.fitted:
         fit = member.fit
         coef = fit.values(L)
