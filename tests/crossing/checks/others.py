@@ -53,6 +53,11 @@ def printouts(trial):
         assert repr(trial.result)
         table = trial.result.table()
         assert list(table.to_pandas()) == table.to_polars().columns == list(table)
+        indexed = trial.result.to_pandas()
+        assert [*filter(None, indexed.index.names), *indexed] == list(table)
+        if len(indexed) < 100:
+            assert trial.result.to_markdown().count("\n|") == 2 + len(indexed) or indexed.empty
+            assert table.to_latex().count("\\\\\n") > len(indexed)
 
 
 def moments(trial):
