@@ -114,3 +114,12 @@ def log_chi2_df(variance: float) -> float:
         step = 2 * reached * (reached / variance - 1) / _special().polygamma(2, df / 2)
         df -= step
     return float(df)
+
+
+def chi2_pvalue(statistic: Any, df: Any) -> Any:
+    return _special().chdtrc(df, statistic)
+
+
+def normal_cdf(z: FloatArray) -> FloatArray:
+    probabilities: FloatArray = _special().ndtr(z)
+    return probabilities

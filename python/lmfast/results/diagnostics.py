@@ -1,31 +1,22 @@
 """What each row does to a fit, in closed form."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from lmfast.core.numerics import (
-    EPSILON,
-    AnyArray,
-    BoolArray,
     FloatArray,
     IntArray,
     PerMember,
-    along,
     doubles,
-    norm,
-    prepend,
     quietly,
     transposed,
     where,
 )
 from lmfast.core.problem import Problem, blank
 from lmfast.core.runtime import Progress, check_memory
-from lmfast.data.columns import as_floats
 from lmfast.data.request import Data
 from lmfast.data.rows import Rows
-from lmfast.data.weights import weigh
 from lmfast.methods.deletion import Deletion, others_share
 from lmfast.methods.leverage import examine, most_leverage
 from lmfast.methods.lookup import Placed
@@ -33,6 +24,7 @@ from lmfast.report.table import Table
 from lmfast.results import fit_tables
 from lmfast.results.base import row_table
 from lmfast.results.fit_statistics import FitStatistics
+from lmfast.results.own_rows import OwnRows
 from lmfast.sources.passes import Apart
 from lmfast.sources.reduction import moments_of
 
@@ -46,11 +38,8 @@ def _without(problem: Problem, rows: Rows, row: int) -> Problem:
     return problem.on(moments_of(rows.take(np.delete(np.arange(rows.count), row))))
 
 
-class Influence:
-    """The fit's own rows. With ``freq``, it is one repeat of a row that is left out.
-
-    Arrays have an entry for each row, after an axis for the responses if there are several.
-    """
+class Influence(OwnRows):
+    """With ``freq``, it is one repeat of a row that is left out."""
 
     def __init__(
         self,
@@ -62,50 +51,18 @@ class Influence:
         by: Data,
         absorb: Data,
     ) -> None:
-        if fit._keys is not None and fit._keys.roll:
-            raise ValueError(
-                "A rolling fit has no diagnostics, since each row is in many windows. "
-                "Use last_residual, or take one member and pass its window's rows."
-            )
         fit._need_one_factor("Diagnostics")
-        self.fit, self.problem = fit, fit._problem
-        self.applied = fit._apply(X, y, response=True, by=by, absorb=absorb)
-        rows = self.applied.rows
-        weigh(rows, fit._side("weights", weights, rows), fit._side("freq", freq, rows))
-        if rows.weighting != fit._stats._weighting:
-            raise ValueError(
-                f"The fit has {fit._stats._weighting or 'no weights'}. "
-                "Pass the same weights= and freq= as it had."
-            )
-        rows.check_own_weights()
-        check_memory(16 * rows.count * len(rows.responses or (None,)), "The diagnostics")
-        self.weights: FloatArray | float = (
-            1.0 if rows.weights is None else as_floats(rows.weights).T
-        )
-        self.repeats: FloatArray | float = 1.0 if rows.freq is None else as_floats(rows.freq)
-        self._project()
+        super().__init__(fit, X, y, weights, freq, by, absorb, squared=True)
+        self.fitted = doubles(self.applied.fitted(self.deviations).T)
+        self.leverage = np.empty_like(self.residual)
+        with quietly():
+            np.multiply(self.coordinates[0], self.weights * (self.repeats > 0), out=self.leverage)
         self._blank_unused_rows()
         if self.applied.levels is None:
             self._find_room()
         else:
             self._find_room_within(self.applied.levels)
         self._standardize()
-
-    # Between members and rows
-
-    def _each(self, value: PerMember) -> Any:
-        """A per-member value, shaped to broadcast against the arrays."""
-        return along(value) if self.applied.owners is None else self.applied.each(value).T
-
-    def _reduce(self, operation: np.ufunc, values: AnyArray) -> PerMember:
-        """Over each member's rows; 0 if it has none."""
-        if self.applied.owners is None:
-            return operation.reduce(values, axis=-1, initial=0)
-        starts, order, members = self.applied.runs
-        in_runs = values.ravel()[: starts[-1]] if order is None else values.take(order)
-        reduced = np.zeros(len(self.fit))
-        reduced[members] = operation.reduceat(in_runs, starts[:-1])
-        return reduced
 
     def _alone(self, flags: PerMember) -> Iterator[tuple[Problem, Rows, IntArray]]:
         """For each flagged member: its problem, its rows that count, and their flat places in the
@@ -126,86 +83,14 @@ class Influence:
 
     # The steps
 
-    def _project(self) -> None:
-        problem, applied = self.problem, self.applied
-        slopes = prepend(0, np.nan_to_num(problem.slopes))
-        slopes = slopes.T if problem.moments.shared else slopes[..., None]
-        mapped = applied.map(np.concatenate([slopes, problem.coordinates], -1), slopes.shape[-1])
-        deviations, leverage = (mapped[:-1] if problem.moments.shared else mapped[0]).T, mapped[-1]
-        if np.any(empty := problem.nobs == 0):
-            deviations += applied.each(where(empty, np.nan, 0.0))
-        self.residual = doubles(applied.residuals(deviations).T)
-        self.fitted = doubles(applied.fitted(deviations).T)
-        self.leverage = np.empty_like(self.residual)
-        with quietly():
-            np.multiply(leverage, self.weights * (self.repeats > 0), out=self.leverage)
-
-    def _unclustered(self) -> IntArray | None:
-        """The rows that the fit dropped for a missing cluster or time."""
-        rows, reading = self.applied.rows, self.fit._reading
-        columns = {name: self.fit._side(name, None, rows) for name in reading.labels}
-        gaps = [
-            rows.side_levels(column, name).codes < 0
-            for name, column in columns.items()
-            if column is not None and rows.drop
-        ]
-        return np.flatnonzero(np.any(gaps, axis=0)) if np.any(gaps) else reading.dropped
-
     def _blank_unused_rows(self) -> None:
-        rows, unclustered = self.applied.rows, self._unclustered()
-        with quietly():
-            shares = self.weights * self.repeats
-            weighted = self.residual * np.sqrt(shares)
-        dropped = np.isnan(weighted)
-        self.counts: BoolArray = ~dropped & (shares > 0)
-        # The caller may have left them out. Those without weight add nothing to the count.
-        if (
-            unclustered is not None
-            and rows.count > unclustered[-1]
-            and (
-                np.any(self._nobs() > self.problem.nobs) or not self.counts[..., unclustered].any()
-            )
-        ):
-            dropped[..., unclustered], self.counts[..., unclustered] = True, False
-        weighted[~self.counts] = 0
-        self._check_rows(weighted)
-        if dropped.any():
+        if (dropped := self.dropped).any():
             self.fitted[dropped] = self.residual[dropped] = self.leverage[dropped] = np.nan
-        if rows.weighting:
+        if self.applied.rows.weighting:
             self.weights = np.where(self.counts, self.weights, 0)
             inestimable = self.applied.inestimable().T & ~self.counts
             self.fitted = blank(self.fitted, inestimable, "predictions")
             self.residual[np.isnan(self.fitted)] = np.nan
-
-    def _nobs(self) -> PerMember:
-        repeated = self.applied.rows.freq is not None
-        return self._reduce(
-            np.add, np.where(self.counts, self.repeats, 0) if repeated else self.counts
-        )
-
-    def _check_rows(self, residuals: FloatArray) -> None:
-        """Overwrites the weighted ``residuals``."""
-        problem = self.problem
-        terms = np.nan_to_num(problem.slopes) * problem.moments.x_part(problem.lengths)
-        if problem.absorbs:  # the effects were rounded as the raw columns are
-            sizes = problem.centred.x_part(problem.centred.high) * along(
-                problem.moments.weight**0.5
-            )
-            terms = np.nan_to_num(problem.slopes) * sizes
-        rounding = problem.geometry.noise_y + 64 * EPSILON * norm(terms) + np.finfo(float).tiny
-        slack = 1e-6 * problem.residual + 4 * rounding
-        with quietly():
-            residuals /= self._each(slack)  # which makes them safe to square
-            length = np.sqrt(self._reduce(np.add, np.square(residuals, out=residuals)))
-            agrees = (abs(length - problem.residual / slack) <= 1) | (problem.df_resid == 0)
-        if np.any(wrong := (self._nobs() != problem.nobs) | ~agrees):
-            keys, whose = self.fit._keys, ""
-            if keys is not None:
-                whose = f", for the member {keys.labels[wrong][:1].tolist()[0]!r}"
-            raise ValueError(
-                f"These are not the rows and weights that were fitted{whose}. "
-                "For new rows, use predict or residuals."
-            )
 
     def _find_room(self) -> None:
         """1 - leverage, or NaN where that is 0."""
