@@ -7,6 +7,7 @@ import scipy.linalg
 import scipy.special
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.stats import diagnostic, stattools
 
 import lmfast
 from jobs.harness import SEED, draw, job, ones_and, our_fit, shape
@@ -114,6 +115,31 @@ def robust(cov):
             sm.OLS(y, A), cov_type=cov, cov_kwds=None if groups is None else {"groups": groups}
         ),
     }
+
+
+@job(
+    ("fit and residual tests, 1,000,000 x 20", {"statsmodels": 5}, 10**6, 20),
+    ("fit and residual tests, 1,000 x 5", {"statsmodels": 2}, 1000, 5),
+)
+def residual_tests(n, p):
+    _, X, y = draw(n, p)
+    A = ones_and(X)
+
+    def ours():
+        return {"statistic": lmfast.ols(X, y).residual_tests(X, y)["statistic"]}
+
+    def theirs():
+        fit = sm.OLS(y, A).fit()
+        statistics = [
+            stattools.durbin_watson(fit.resid),
+            stattools.jarque_bera(fit.resid)[0],
+            diagnostic.het_breuschpagan(fit.resid, A)[0],
+            diagnostic.acorr_breusch_godfrey(fit, 1, result_object=True)[0],
+            diagnostic.linear_reset(fit, 3, use_f=True).fvalue,
+        ]
+        return {"statistic": np.array(statistics)}
+
+    return {"lmfast": ours, "statsmodels": theirs}
 
 
 @job(("fit and diagnostics, 1,000,000 x 20", {"statsmodels": 20}))

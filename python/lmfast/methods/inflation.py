@@ -25,7 +25,8 @@ def _log_determinant(columns: FloatArray, kept: BoolArray) -> PerMember:
     """Of the kept columns' cross products. Each other column becomes a unit vector of its own."""
     mask = kept[..., None, :]
     stand_ins = np.eye(kept.shape[-1]) * ~mask
-    triangle = np.linalg.qr(np.concatenate([np.where(mask, columns, 0), stand_ins], -2), mode="r")
+    stacked = np.concatenate([np.where(mask, columns, 0), stand_ins], -2)
+    triangle = np.asarray(np.linalg.qr(stacked, mode="r"))
     return 2 * np.log(abs(triangle.diagonal(axis1=-2, axis2=-1))).sum(-1)
 
 

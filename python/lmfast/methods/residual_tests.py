@@ -13,7 +13,7 @@ import numpy as np
 from lmfast.core.distributions import chi2_pvalue, f_pvalue, normal_cdf
 from lmfast.core.frozen import lazy
 from lmfast.core.moments import Moments
-from lmfast.core.numerics import EPSILON, FloatArray, IntArray, transposed, unit_of
+from lmfast.core.numerics import EPSILON, AnyArray, FloatArray, IntArray, transposed, unit_of
 from lmfast.core.problem import Problem
 from lmfast.data.cells import Cells
 from lmfast.data.columns import Columns
@@ -88,7 +88,7 @@ class Residuals:
     def _sum(self, values: FloatArray) -> FloatArray:
         return np.add.reduceat(values, self.bounds[:-1], axis=-1)
 
-    def _each(self, values: FloatArray) -> FloatArray:
+    def _each(self, values: AnyArray) -> AnyArray:
         return values if len(self.lengths) == 1 else values.repeat(self.lengths, axis=-1)
 
     def _steps(self, values: FloatArray) -> FloatArray:

@@ -1,17 +1,22 @@
 """Plots of named arrays, on Matplotlib."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lmfast.core.errors import require
-from lmfast.core.numerics import AnyArray, FloatArray
+from lmfast.core.numerics import AnyArray, FloatArray, IntArray, unit_of
 from lmfast.report.text import one_line
 
 MAIN, VARIANCE, BIAS, CHOSEN, GUIDE = "#222222", "#0072b2", "#e69f00", "#d55e00", "#999999"
 _MOST_POINTS = 20_000
+_SQUARES = 120  # along each axis, in thinning
 _LEGEND_WIDTH = 32  # characters
+_NAME_SIZE = 8  # points
+_LETTER, _LINE = 0.02, 0.045  # roughly, a name's letter's shares of the axes' width and height
+
+Namer: TypeAlias = Callable[[int], str]  # gives a point's name
 
 
 def new_axes(
@@ -114,30 +119,83 @@ def comparison(table: Mapping[str, AnyArray], title: str, statistic: str | None,
     return finish(ax, title, label, "")
 
 
-def scatter(
-    ax: Any, x: FloatArray, y: FloatArray, labels: list[AnyArray], weight: FloatArray
-) -> None:
-    """Labels the three points of most ``weight``. Of very many, it thins out the ordinary ones."""
-    order = np.argsort(-np.nan_to_num(weight))
-    shown = (
-        order
-        if len(order) <= _MOST_POINTS
-        else np.union1d(order[:1000], np.arange(0, len(order), -(-len(order) // _MOST_POINTS)))
-    )
+def _greatest(weight: FloatArray, count: int) -> IntArray:
+    """The places of so many, the greatest first."""
+    lightness = -np.nan_to_num(weight)
+    places = np.argpartition(lightness, min(count, len(weight)) - 1)[:count]
+    return places[np.lexsort((places, lightness[places]))]
+
+
+def _shares(values: FloatArray) -> FloatArray:
+    """Of the way across their range."""
+    shifted = values - np.fmin.reduce(values)
+    shares: FloatArray = np.nan_to_num(shifted / unit_of(np.fmax.reduce(shifted)))
+    return shares
+
+
+def _thinned(x: FloatArray, y: FloatArray, weight: FloatArray) -> IntArray:
+    """An even sample, the weightiest points, and one in each small square that has any, so that the
+    cloud keeps its outline."""
+    column, row = ((_shares(values) * (_SQUARES - 1)).astype(np.int64) for values in (x, y))
+    squares = np.zeros(_SQUARES**2, np.int64)
+    squares[_SQUARES * row + column] = np.arange(len(x))
+    sample = np.random.default_rng(0).choice(len(x), _MOST_POINTS, replace=False)
+    return np.unique(np.concatenate([sample, squares, _greatest(weight, 100)]))
+
+
+def _name_points(ax: Any, x: FloatArray, y: FloatArray, names: dict[int, str]) -> None:
+    """Each name points towards the middle, and moves down a line if it would cover another."""
+    from matplotlib.patheffects import withStroke
+
+    ax.scatter(x[[*names]], y[[*names]], 22, facecolors="none", edgecolors=MAIN, linewidths=0.7)
+    across, up, taken = _shares(x), _shares(y), list[tuple[float, float, float]]()
+    for i in sorted(names, key=lambda i: -up[i]):
+        side, height = (1 if across[i] < 0.6 else -1), up[i]
+        left, right = sorted([across[i], across[i] + side * _LETTER * (len(names[i]) + 1)])
+        for other_left, other_right, other_height in taken:
+            if left < other_right and other_left < right:
+                height = min(height, other_height - _LINE)
+        taken.append((left, right, height))
+        offset = 5 * side, _NAME_SIZE * (height - up[i]) / _LINE
+        style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+        style |= {"xytext": offset, "textcoords": "offset points", "fontsize": _NAME_SIZE}
+        style["path_effects"] = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
+        as_text([ax.annotate(names[i], (x[i], y[i]), in_layout=False, **style)])
+
+
+def scatter(ax: Any, x: FloatArray, y: FloatArray, name: Namer, weight: FloatArray) -> None:
+    """Names the three points of most ``weight``. Of very many, it thins out the ordinary ones."""
+    shown = np.arange(len(x)) if len(x) <= _MOST_POINTS else _thinned(x, y, weight)
     ax.plot(
         x[shown],
         y[shown],
         "o",
-        markersize=3,
-        alpha=0.6 if len(shown) < 1000 else 0.2,
+        markersize=4 if len(shown) < 300 else 3,
+        alpha=0.6 if len(shown) < 1000 else 0.25,
         color=VARIANCE,
         markeredgewidth=0,
         rasterized=len(shown) > 5000,
     )
-    for i in order[:3]:
-        label = " ".join(one_line(str(part[i])) for part in labels)
-        style: dict[str, Any] = {"xytext": (3, 3), "textcoords": "offset points", "fontsize": 8}
-        as_text([ax.annotate(label, (x[i], y[i]), **style)])
+    if len(x):
+        _name_points(ax, x, y, {i: name(i) for i in _greatest(weight, 3).tolist()})
+
+
+def _plainly(label: object) -> str:
+    """A date without its midnight, and a whole number without its point."""
+    if isinstance(label, str):
+        return label
+    return str(label).removesuffix(".0" if isinstance(label, float) else " 00:00:00")
+
+
+def row_namer(rows: IntArray, index: Any = None) -> Namer:
+    """For points that stand for these rows: their labels in a pandas index, or their positions."""
+
+    def name(point: int) -> str:
+        label = rows[point] if index is None else index[rows[point]]
+        parts = label if isinstance(label, tuple) else (label,)
+        return ", ".join(short(_plainly(part)) for part in parts)
+
+    return name
 
 
 def distances(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
@@ -157,81 +215,11 @@ def distances(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
                 set_scale("log")
     beyond = rows[table["outlier"][rows]][:_MOST_POINTS]
     ax.plot(table["t2"][beyond], table["q"][beyond], "o", markersize=4, color=CHOSEN, zorder=3)
-    scatter(ax, table["t2"][rows], table["q"][rows], [rows], worst)
-    return finish(ax, title, "T², within the components", "Q, outside them")
-
-
-def _trend(ax: Any, x: FloatArray, y: FloatArray) -> None:
-    bins = np.array_split(np.argsort(x), int(np.clip(len(x) // 40, 1, 20)))
-    if len(bins) > 2:
-        ax.plot(
-            [x[rows].mean() for rows in bins],
-            [y[rows].mean() for rows in bins],
-            color=CHOSEN,
-            linewidth=1.2,
-        )
-
-
-def diagnostics(table: Mapping[str, AnyArray], axes: Any) -> Any:
-    from scipy.special import ndtri
-
-    if axes is not None and np.size(axes) != 4:
-        raise ValueError("ax must be four axes, as from plt.subplots(2, 2).")
-    rows = np.flatnonzero(np.isfinite(table["standardized"]))
-    if not len(rows):
-        raise ValueError("The fit is exact, so it has no residuals to plot.")
-    axes = new_axes(axes, (9, 7), (2, 2))
-    against_fit, quantiles, spread, influence = np.ravel(axes)
-    fitted, residual, standardized, leverage = (
-        table[name][rows] for name in ("fitted", "residual", "standardized", "leverage")
+    scatter(
+        ax,
+        table["t2"][rows],
+        table["q"][rows],
+        row_namer(rows, getattr(table, "index", None)),
+        worst,
     )
-    labels = [table["response"][rows], table["row"][rows]] if "row" in table else [rows]
-    size = abs(standardized)
-    expected = ndtri((np.argsort(np.argsort(standardized)) + 0.5) / len(rows))
-    panels = [
-        (
-            against_fit,
-            fitted,
-            residual,
-            size,
-            "Residuals against fitted values",
-            "fitted",
-            "residual",
-        ),
-        (
-            quantiles,
-            expected,
-            standardized,
-            size,
-            "Normal quantiles",
-            "normal quantile",
-            "standardized residual",
-        ),
-        (
-            spread,
-            fitted,
-            np.sqrt(size),
-            size,
-            "Scale against location",
-            "fitted",
-            "root of |standardized residual|",
-        ),
-        (
-            influence,
-            leverage,
-            standardized,
-            table["cooks_d"][rows],
-            "Residuals against leverage",
-            "leverage",
-            "standardized residual",
-        ),
-    ]
-    for ax, x, y, weight, *words in panels:
-        scatter(ax, x, y, labels, weight)
-        finish(ax, words[0], words[1], words[2])
-    _trend(against_fit, fitted, residual)
-    _trend(spread, fitted, np.sqrt(size))
-    quantiles.axline((0, 0), slope=1, linestyle="--", color=GUIDE)
-    for ax in against_fit, influence:
-        ax.axhline(0, linestyle="--", color=GUIDE, linewidth=1)
-    return axes
+    return finish(ax, title, "T², within the components", "Q, outside them")

@@ -143,10 +143,10 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
                 "Only the tables from Fit.diagnostics, Model.distances and lmfast.compare have a "
                 "plot."
             )
-        from lmfast.report import plots
+        from lmfast.report import diagnostic_plots, plots
 
         if self._figure == "diagnostics":
-            return plots.diagnostics(self, ax)
+            return diagnostic_plots.draw(self, self.index, ax)
         if self._figure == "distances":
             return plots.distances(self, self.title, ax)
         return plots.comparison(self, self.title, self._statistic, ax)

@@ -97,7 +97,8 @@ class FitChecks(FitStatistics):
         - ``durbin_watson``: ``sum(diff(e)²) / sum(e²)``. The p-value is one-sided, for positive
           autocorrelation, from the normal distribution with the exact mean and variance.
         - ``jarque_bera``: ``n (skewness² / 6 + (kurtosis - 3)² / 24)``, a chi-square.
-        - ``breusch_pagan``: Koenker's ``n R²`` of e² on a constant and the predictors, a chi-square.
+        - ``breusch_pagan``: Koenker's ``n R²`` of e² on a constant and the predictors; a
+          chi-square.
         - ``breusch_godfrey``: ``n R²`` of e on the model's columns and on ``lags`` lags of e, which
           start with zeros; a chi-square.
         - ``reset``: Ramsey's F for adding the square and the cube of the fitted values, on ``df``

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.core.numerics import FloatArray, norm
-from lmfast.report.plots import GUIDE, MAIN, VARIANCE, as_text, finish, new_axes, scatter
+from lmfast.report.plots import GUIDE, MAIN, VARIANCE, as_text, finish, new_axes, row_namer, scatter
 from lmfast.report.text import one_line
 
 _MOST_NAMED = 30
@@ -60,7 +60,7 @@ def scores(values: FloatArray, explained: FloatArray, title: str, ax: Any) -> An
         x = values[:, 0]
         ax.axvline(0, linestyle="--", color=GUIDE, linewidth=1)
     ax.axhline(0, linestyle="--", color=GUIDE, linewidth=1)
-    scatter(ax, x, values[:, -1], [rows], distance)
+    scatter(ax, x, values[:, -1], row_namer(rows), distance)
     return finish(ax, title, labels[0], labels[1])
 
 
@@ -80,5 +80,5 @@ def against_measured(
         linewidth=1,
         label=f"equality; unweighted RMS error {rmse:.3g}",
     )
-    scatter(ax, x, y, [rows], abs(x - y))
+    scatter(ax, x, y, row_namer(rows), abs(x - y))
     return finish(ax, title, f"measured {one_line(response)}", f"{what} {one_line(response)}")

@@ -144,7 +144,7 @@ def _take(values: AnyArray, places: IntArray) -> AnyArray:
     count = values.shape[-1]
     if places[-1] < count and places[-1] - places[0] < len(places) and (np.diff(places) == 1).all():
         return values[..., places[0] : places[-1] + 1]
-    return values.take(places % count, axis=-1)
+    return np.asarray(values.take(places % count, axis=-1))
 
 
 def _numbered(levels: IntArray, owners: IntArray) -> IntArray:

@@ -1,6 +1,6 @@
 """For each function, the checks of its result against the reference. Each takes a trial."""
 
-from crossing.checks import batches, calibration, fits, honesty, others, paths
+from crossing.checks import assumptions, batches, calibration, fits, honesty, others, paths
 
 _COMMON = [others.counts_and_keys, others.printouts, batches.smaller_batches]
 _FIT = [
@@ -13,6 +13,9 @@ _FIT = [
     fits.predictions,
     fits.intervals,
     fits.absorbed_effects,
+    assumptions.inflation,
+    assumptions.design_matrix,
+    assumptions.residual_tests,
     batches.adjusted_pvalues,
     batches.moderation,
 ]
