@@ -106,7 +106,8 @@ class FitChecks(FitStatistics):
 
         The rows are taken in the order given. Dropped rows and rows of weight 0 leave no gap. If
         ``freq`` repeats a row, the two tests of serial correlation are NaN. With an absorbed factor
-        ``durbin_watson`` has no p-value, and with several the last three tests are NaN.
+        ``durbin_watson`` has no p-value, and with several the last three tests are NaN. The rows
+        and weights must be those that were fitted.
 
         Args:
             X: The predictors that were fitted, or the frame if the fit had a formula.
@@ -120,9 +121,6 @@ class FitChecks(FitStatistics):
         Returns:
             A ``Table`` of ``test``, ``statistic``, ``df`` and ``pvalue``, with those five rows for
             each member of a batch. A test that is not defined, as for an exact fit, is NaN.
-
-        Raises:
-            ValueError: If these are not the rows and weights that were fitted.
         """
         lags = check_count("lags", lags, 1)
         fit = self._with_prior(None)
@@ -148,7 +146,8 @@ class FitChecks(FitStatistics):
         - ``dffits`` is ``studentized sqrt(h / (1 - h))``;
         - ``loo_residual`` is ``e / (1 - h)``, its residual from the fit that leaves it out.
 
-        A fit that absorbs must have only one factor.
+        The rows and weights must be those that were fitted. A fit that absorbs must have only one
+        factor.
 
         Args:
             X: The predictors that were fitted, or the frame if the fit had a formula.
@@ -163,9 +162,6 @@ class FitChecks(FitStatistics):
             each row of ``X``. Dropped rows are NaN. With several responses it has all the rows for
             each in turn, and starts with ``response`` and ``row``. Its ``plot()`` draws the four
             usual plots.
-
-        Raises:
-            ValueError: If these are not the rows and weights that were fitted.
         """
         return Influence(self._with_prior(None), X, y, weights, freq, by, absorb).table()
 
