@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +95,27 @@ def test_offsets_and_units_cost_no_digits(unit):
     moved = (X + 2.0**36) / unit, (y + 2.0**36) * unit
     assert_allclose(checked(*moved, weights=w * unit), checked(X, y, weights=w), rtol=1e-9)
     assert_allclose(lmfast.ols(*moved).vif()["vif"], lmfast.ols(X, y).vif()["vif"], rtol=1e-10)
+
+
+def exact_residuals(columns, y):
+    """By Gram-Schmidt, of arrays of fractions."""
+    left = [*columns, y]
+    while len(left) > 1:
+        first, *rest = left
+        left = [column - first * (column @ first / (first @ first)) for column in rest]
+    return left[0]
+
+
+@pytest.mark.parametrize(("x_offset", "y_offset"), [(2**24, 0), (2**24, 2**25), (0, 2**30)])
+def test_powers_keep_their_digits_without_an_intercept(x_offset, y_offset):
+    _, X, y = draw(20, 2)
+    X, y = np.round(64 * X) + x_offset, np.round(64 * y) + y_offset
+    *columns, response = np.vectorize(Fraction)(np.vstack([X.T, y]))
+    before = exact_residuals(columns, response)
+    fitted = response - before
+    after = exact_residuals([*columns, fitted**2, fitted**3], response)
+    expected = (before @ before / (after @ after) - 1) * 16 / 2
+    assert_allclose(checked(X, y, intercept=False)[4, 0], float(expected), rtol=1e-7)
 
 
 def test_a_constant_among_the_columns_serves_as_the_intercept():

@@ -141,7 +141,7 @@ def test_a_batch_checks_each_members_rows(twelve):
     fits = lmfast.ols("y + z ~ x", data=frame, by="shop")
     table = fits.diagnostics(frame)
     assert table["response"].tolist() == ["y"] * 12 + ["z"] * 12
-    assert table.plot().ravel()[0].texts[0].get_text()[:2] in ("y ", "z ")
+    assert table.plot().ravel()[0].texts[0].get_text()[:2] in ("y:", "z:")
     for other in frame[:11], frame[::2], frame.assign(y=frame.y + (frame.shop == "b")):
         with pytest.raises(ValueError, match=r"fitted, for the member \('b', 'y'\)"):
             fits.diagnostics(other)
