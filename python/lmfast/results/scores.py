@@ -82,7 +82,7 @@ class Scores:
 
     @lazy
     def names(self) -> AnyArray:
-        """Of the coefficients."""
+        """The names of the coefficients, with any intercept first."""
         return self._stats._design.coef_names(self._problem.intercept)
 
     @property
@@ -109,8 +109,11 @@ class Scores:
 
     @lazy
     def status(self) -> PerMember:
-        """Of the full least-squares model: the first that holds of ``"empty"``, ``"saturated"`` (no
-        residual degrees of freedom), ``"aliased"``, ``"exact"`` and ``"ok"``."""
+        """A word for the state of the least-squares fit on every column.
+
+        It is the first that holds of ``"empty"`` (no rows), ``"saturated"`` (no residual degrees of
+        freedom), ``"aliased"`` (dependent columns), ``"exact"`` (no residual) and ``"ok"``.
+        """
         return status_of(self._problem)
 
     @quiet_lazy
@@ -120,7 +123,10 @@ class Scores:
 
     @quiet_lazy
     def r2(self) -> PerMember:
-        """``1 - rss / tss``, about the mean if the columns span a constant, else about zero."""
+        """R², the share of the total sum of squares that is explained: ``1 - rss / tss``.
+
+        ``tss`` is taken about the mean if the columns span a constant, and otherwise about zero.
+        """
         return self._share_explained(self._total)
 
     @quiet_lazy
@@ -135,8 +141,10 @@ class Scores:
 
     @quiet_lazy
     def adj_r2(self) -> PerMember:
-        """``1 - (rss / (n - df)) / (tss / (n - 1))``; with ``n`` in place of ``n - 1`` if R² is
-        about zero."""
+        """Adjusted R², ``1 - (rss / (n - df)) / (tss / (n - 1))``.
+
+        If the columns span no constant, ``tss`` is taken about zero and divided by ``n``.
+        """
         total_df = self._n - self._per_model(self._spans_constant)
         return np.where(
             self._n > self._df,
@@ -154,10 +162,13 @@ class Scores:
 
     @quiet_lazy
     def aic(self) -> PerMember:
-        """``2 df - 2 loglik``. As in statsmodels, the variance is not counted in ``df``."""
+        """Akaike's information criterion, ``2 df - 2 loglik``. Lower is better.
+
+        As in statsmodels, the variance is not counted in ``df``.
+        """
         return 2 * self._df - 2 * self.loglik
 
     @quiet_lazy
     def bic(self) -> PerMember:
-        """``log(n) df - 2 loglik``."""
+        """The Bayesian information criterion, ``log(n) df - 2 loglik``. Lower is better."""
         return np.log(self._n) * self._df - 2 * self.loglik
