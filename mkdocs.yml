@@ -6,7 +6,12 @@ exclude_docs: |
   __pycache__/
 nav:
   - index.md
-  - Guides: [data.md, formulas.md, fitting.md, hypotheses.md, robust.md, diagnostics.md, rolling.md, panels.md, selection.md, spectra.md, subsets.md
+  - tutorial.md
+  - migrating.md
+  - One model: [data.md, formulas.md, fitting.md, hypotheses.md, robust.md, diagnostics.md, prediction.md, panels.md]
+  - Choosing a model: [selection.md, cross_validation.md, subsets.md, honest.md, shrinkage.md, components.md, spectra.md, theory.md]
+  - Many models: [batches.md, rolling.md, screening.md, many_tests.md, large_data.md]
+  - Using the results: [reporting.md, saving.md, sklearn.md]
   - Reference: [api.md, accuracy.md, benchmarks.md, limits.md, format.md]
   - Project: [architecture.md, development.md]
 plugins:
