@@ -147,7 +147,8 @@ def _name_points(ax: Any, x: FloatArray, y: FloatArray, names: dict[int, str]) -
     """Each name points towards the middle, and moves down a line if it would cover another."""
     from matplotlib.patheffects import withStroke
 
-    ax.scatter(x[[*names]], y[[*names]], 22, facecolors="none", edgecolors=MAIN, linewidths=0.7)
+    rings = {"facecolors": "none", "edgecolors": MAIN, "linewidths": 0.7}
+    ax.scatter(x[[*names]], y[[*names]], 22, zorder=4, **rings)  # above a neighbour's name
     across, up, taken = _shares(x), _shares(y), list[tuple[float, float, float]]()
     for i in sorted(names, key=lambda i: -up[i]):
         side, height = (1 if across[i] < 0.6 else -1), up[i]
