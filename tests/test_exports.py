@@ -101,7 +101,7 @@ def test_names_stay_text_in_html():
 def test_names_stay_text_in_latex(name, escaped):
     lines = awkward_table(name).to_latex().splitlines()
     assert lines.count(rf"{escaped} & {escaped} \\") == 2
-    assert rf"\caption{{{escaped}}}" in lines
+    assert rf"\caption{{{escaped}}}\smallskip" in lines
     assert escaped in lines
 
 

@@ -84,7 +84,8 @@ def as_markdown(layout: Layout) -> str:
 
 
 def _latex(text: str) -> str:
-    return _LIGATURE.sub(r"\1{}", text.translate(_LATEX))
+    escaped = _LIGATURE.sub(r"\1{}", text.translate(_LATEX))
+    return escaped.replace(r" \textasciitilde{} ", r" $\sim$ ")  # as a formula is usually set
 
 
 def _latex_cells(column: Column) -> list[str]:
@@ -112,7 +113,8 @@ def as_latex(layout: Layout, label: str | None) -> str:
     if notes:
         notes = [r"\par\smallskip{\footnotesize\noindent", *notes, r"\par}"]
     if len(rows) <= _ROWS_ON_A_PAGE:
-        lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}[htbp]", r"\centering", caption]
+        lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}[htbp]", r"\centering"]
+        lines += [caption and caption + r"\smallskip"]
         lines += [rf"\begin{{tabular}}{{{sides}}}", *head, *rows, r"\bottomrule", r"\end{tabular}"]
         lines += [*notes, r"\end{table}"]
     else:

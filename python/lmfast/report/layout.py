@@ -134,8 +134,8 @@ def _side_by_side(
     for j, name in enumerate(fits):
         estimates = _in_parentheses(written(numbers[:end, j], style), np.arange(end) % 2)
         cells = ["" if blank else cell for cell, blank in zip(estimates, absent[:, j], strict=True)]
-        for value, (_, own_style) in zip(numbers[end:, j], summaries, strict=True):
-            cells.append("" if np.isnan(value) else format(value, "z" + own_style))
+        for row, (_, own_style) in enumerate(summaries, end):
+            cells += written(numbers[row, [j]], own_style)
         cells += [one_line(words[j]) for words in footer.values()]
         columns.append(Column(one_line(name), cells, is_numeric=True))
     return columns, end

@@ -133,15 +133,18 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         return as_latex(self._layout(whole=True), label)
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw a table from ``compare`` or ``Model.distances`` on Matplotlib axes, or one from
-        ``Fit.diagnostics`` on four.
+        """Draw a table from ``Fit.diagnostics``, ``Model.distances``, or ``compare`` of paths.
 
-        Returns the axes, which are new unless ``ax`` is given.
+        Args:
+            ax: Matplotlib axes to draw on; four of them for diagnostics. Default: a new figure's.
+
+        Returns:
+            The axes.
         """
         if self._figure is None:
             raise TypeError(
-                "Only the tables from Fit.diagnostics, Model.distances and lmfast.compare have a "
-                "plot."
+                "Only the tables from Fit.diagnostics, Model.distances and lmfast.compare of paths "
+                "have a plot."
             )
         from lmfast.report import diagnostic_plots, plots
 
