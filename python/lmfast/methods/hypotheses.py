@@ -259,9 +259,11 @@ def read_combinations(L: Any, names: AnyArray, argument: str = "L") -> FloatArra
 
 
 def describe_combination(row: FloatArray, names: AnyArray, less: float = 0) -> str:
+    used = np.flatnonzero(row).tolist()
+    lead = next((j for j in used if row[j] > 0), None)  # "b - a", not "- a + b"
     parts = (
         f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):g} '}{names[j]}"
-        for j in np.flatnonzero(row)
+        for j in sorted(used, key=lambda j: j != lead)
     )
     constant = f" {'+' if less < 0 else '-'} {abs(less):g}" if less else ""
     return (" ".join(parts).removeprefix("+ ") or "0") + constant
