@@ -26,11 +26,15 @@ def ols(
 ) -> Fit:
     """Fit a linear model by least squares.
 
-    Column order is kept. A column of which only rounding is left, after the earlier ones, is
-    aliased: its coefficient is NaN, and a ``RankWarning`` names it.
+    The coefficients minimise ``sum(weights * (y - intercept - X @ slopes) ** 2)``. The predictors
+    come first and the response second, and the intercept is added for you.
+
+    Column order is kept. A column that is a linear combination of the earlier ones, to within
+    rounding, is aliased: its coefficient is NaN, and a ``RankWarning`` names it.
 
     Args:
-        X: The predictors, a formula, an iterable of chunks, or statistics.
+        X: The predictors, as an array or a frame; or a formula such as ``"y ~ a + b"``, with
+            ``data=``; or an iterable of chunks of rows; or statistics from ``accumulate``.
         y: The response. With two dimensions, the result is a batch with a member for each column.
         cov: ``"classical"``, ``"HC0"`` to ``"HC3"``, ``"cluster"`` (CR1) or ``"HAC"`` (Newey-West).
             Standard errors, tests and intervals all use it.
@@ -43,7 +47,23 @@ def ols(
         tol: A column is also aliased if no more than this share of its centred length is left.
         by: Keys, or the name of their column, for a batch with a member for each group. A tuple is
             a compound key.
-        **options: See ``DataOptions``.
+        **options: ``data``, ``intercept``, ``names``, ``terms``, ``weights``, ``freq``, ``absorb``,
+            ``missing`` and ``threads``, which ``DataOptions`` describes.
+
+    Returns:
+        A ``Fit``. With ``by``, or with several responses, it is a batch of fits.
+
+    Examples:
+        >>> import lmfast
+        >>> from statsmodels.datasets import stackloss
+        >>> data = stackloss.load().data
+        >>> fit = lmfast.ols("STACKLOSS ~ AIRFLOW + WATERTEMP", data=data)
+        >>> fit.names.tolist()
+        ['Intercept', 'AIRFLOW', 'WATERTEMP']
+        >>> fit.coef.round(3).tolist()
+        [-50.359, 0.671, 1.295]
+        >>> lmfast.ols([[1], [2], [3], [4]], [3, 5, 8, 9]).coef.round(3).tolist()
+        [1.0, 2.1]
     """
     request = make_request("ols", X, y, options, by)
     tolerance = 0 if tol is None else check_number("tol", tol, below=1, zero=True)

@@ -26,7 +26,8 @@ class TStatistics:
 
     @lazy
     def tvalues(self) -> FloatArray:
-        """``coef / stderr``. NaN for an exact fit, whose errors are 0."""
+        """The t statistics, ``coef / stderr``. They are NaN for an exact fit, whose errors are
+        0."""
         stderr = self.stderr
         if np.count_nonzero(stderr) < stderr.size:
             stderr = np.where(stderr == 0, np.nan, stderr)
@@ -35,18 +36,26 @@ class TStatistics:
 
     @lazy
     def pvalues(self) -> FloatArray:
-        """Two-sided, from the t distribution."""
+        """The two-sided p-values of the hypotheses that each ``coef`` is 0, from Student's t."""
         return t_pvalue(self.tvalues, self._t_df)
 
     @lazy
     def log10_pvalues(self) -> FloatArray:
-        """Their logarithms, which stay finite where they underflow."""
+        """The base-10 logarithms of ``pvalues``, which stay finite where those underflow to 0."""
         logs: FloatArray = t_log10_pvalue(self.tvalues, self._t_df, self.pvalues)
         return logs
 
     @advises_on_keywords
     def conf_int(self, level: float = 0.95) -> FloatArray:
-        """The lower and upper confidence limits, along a last axis of length 2."""
+        """Compute the confidence intervals ``coef ± t * stderr``, with t from Student's quantiles.
+
+        Args:
+            level: The coverage, such as 0.95. It is not statsmodels' ``alpha``.
+
+        Returns:
+            An array of the shape of ``coef`` with one more axis, which holds the lower limit and
+            then the upper.
+        """
         reach = t_multiple(level, self._t_df) * self.stderr
         return np.stack([self.coef - reach, self.coef + reach], axis=-1)
 
@@ -63,24 +72,27 @@ class TStatistics:
 
 
 class Estimates(TStatistics, Tests, Signposted, ways=OF_ESTIMATES):
-    """Contrasts from ``Fit.contrast``, each column's slope from ``screen``, or a chosen model's
-    coefficients from ``ModelPath.select_and_test``.
+    """Estimates with their standard errors, t tests and confidence intervals.
+
+    They are contrasts from ``Fit.contrast``, each column's slope from ``screen``, or a chosen
+    model's coefficients from ``ModelPath.select_and_test``.
 
     For a batch the arrays have a leading axis, which ``keys`` labels. A screen that holds only its
     hits has one axis, with an entry for each hit.
 
     Attributes:
-        names: Of the estimates.
-        coef: Their values.
-        stderr: Their standard errors.
-        df: The degrees of freedom of their t statistics.
-        nobs: The number of rows behind each.
-        status: That of the fit behind each, as for ``Fit``.
+        names: The name of each estimate.
+        coef: The value of each estimate.
+        stderr: The standard error of each estimate.
+        df: The degrees of freedom of the t statistics.
+        nobs: The number of rows in the fit behind each estimate.
+        status: The ``Fit.status`` of the fit behind each estimate.
         n_tests: For a screen of many responses, the number of tests made, held here or not.
             Otherwise None.
-        column: For a screen that holds only its hits, each one's place among the columns tested.
+        column: For a screen that holds only its hits, each hit's position among the columns tested.
             Otherwise None.
-        response: Likewise, each one's place among the responses, which ``keys`` names.
+        response: For a screen that holds only its hits, each hit's position among the responses,
+            which ``keys`` names. Otherwise None.
         terms: From ``select_and_test``, the names of the chosen terms. Otherwise None.
     """
 
@@ -130,7 +142,13 @@ class Estimates(TStatistics, Tests, Signposted, ways=OF_ESTIMATES):
         return self._at(places).log10_pvalues
 
     def table(self) -> Table:
-        """A row for each estimate, with 95% limits."""
+        """Tabulate the estimates, with their t tests and 95% confidence limits.
+
+        Returns:
+            A ``Table`` with a row for each estimate: ``term``, ``coef``, ``stderr``, ``tvalue``,
+            ``pvalue``, ``lower`` and ``upper``. A batch's starts with its keys. Where the rows come
+            from several fits, it ends with ``nobs`` and ``status``.
+        """
         columns: dict[str, Any] = {"term": self.names, **self._t_columns()}
         if np.ndim(self.status):
             columns |= {"nobs": self._along(self.nobs), "status": self._along(self.status)}

@@ -40,7 +40,7 @@ class Tests(Result):
         return None if self._keys is None else self._keys.labels
 
     def adjusted(self, method: Adjustment = "BH") -> FloatArray:
-        """The p-values adjusted for the number of tests, as by R's ``p.adjust``.
+        """Adjust the p-values for the number of tests, as by R's ``p.adjust``.
 
         The family is a batch's members, for each contrast on its own; or all that a screen tested;
         or a single fit's contrasts. NaN stays NaN, and is not counted. Where a screen holds only
@@ -50,18 +50,24 @@ class Tests(Result):
             method: ``"BH"`` (Benjamini-Hochberg) or ``"BY"`` (Benjamini-Yekutieli, for any
                 dependence) control the false discovery rate; ``"holm"`` or ``"bonferroni"``, the
                 chance of any false rejection.
+
+        Returns:
+            An array of the same shape as the p-values.
         """
         pvalues, n_tests = self._family
         return multiplicity.adjust(pvalues, method, n_tests)
 
     def top(self, k: int = 10, method: Adjustment = "BH") -> Table:
-        """The rows of ``table()`` with the k least p-values, in order, and a column ``adjusted``.
+        """List the tests that have the k least p-values, starting with the least.
 
-        Those that underflow to 0 are still in order, and a NaN is never among them.
+        P-values that underflow to 0 are still put in order, and a NaN is never listed.
 
         Args:
             k: The most rows to give.
-            method: As for ``adjusted``.
+            method: How to adjust the p-values: ``"BH"``, ``"BY"``, ``"holm"`` or ``"bonferroni"``.
+
+        Returns:
+            A ``Table`` with the columns of ``table()``, and ``adjusted`` after ``pvalue``.
         """
         pvalues, n_tests = self._family
         adjusted = np.ravel(self.adjusted(method))

@@ -24,7 +24,10 @@ from lmfast.results.ftest import FTest
 
 
 class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
-    """The result of ``ols`` or ``rolling``.
+    """A least-squares fit, or a batch of them, as returned by ``ols`` and ``rolling``.
+
+    ``print(fit)`` shows its summary. It cannot be changed, and it keeps none of the rows, so
+    methods such as ``residuals`` take the data again.
 
     Per-coefficient attributes have length k, with the intercept first. In a batch, every attribute
     but ``names`` has one more leading axis, labelled by ``keys``; ``len(fits)``, ``fits[i]`` and
@@ -99,8 +102,10 @@ class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
         )
 
     def moderate(self, trend: bool | Data = False) -> "Fit":
-        """The batch with each variance shrunk towards a prior that is fitted to them all, as by
-        limma's ``eBayes`` (Smyth 2004). With few rows in each fit, its tests are far more powerful.
+        """Shrink each variance in a batch towards a prior that is fitted to them all.
+
+        This is limma's ``eBayes`` (Smyth 2004). With few rows in each fit, the moderated tests are
+        far more powerful.
 
         ``sigma2``, ``stderr``, t, F, intervals and contrasts follow, on ``df_resid + prior_df``
         degrees of freedom; for t and intervals, at most the sum of all the ``df_resid``. Constant,
@@ -110,6 +115,10 @@ class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
             trend: Let the prior's scale vary smoothly with each response's mean, which is weighted
                 if the fit is; or, given a number for each member, with those. A pandas Series
                 is matched to the keys by its index.
+
+        Returns:
+            A new batch with the same coefficients, which also has ``prior_df`` and
+            ``prior_sigma2``.
         """
         if self._keys is None:
             raise ValueError(
@@ -143,18 +152,37 @@ class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
 
     @advises_on_keywords
     def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
-        """The analysis of variance: ``term``, ``df``, ``ss``, ``ms``, ``fvalue`` and ``pvalue``.
+        """Compute the analysis of variance, which has an F test for each term.
 
-        Type 1 tests each term after those before it, type 2 after all that do not contain it, and
-        type 3 after all the others, which needs contrasts that sum to zero, as in ``C(g, Sum)``.
+        The tests follow the fit's weights and ``cov``. The types are those of R's car package (Fox
+        and Weisberg 2019, An R Companion to Applied Regression).
+
+        Args:
+            type: 1 tests each term after the terms before it. 2 tests it after all the terms that
+                do not contain it. 3 tests it after all the others, and needs the factors in
+                interactions to have contrasts that sum to zero, as in ``C(g, Sum)``.
+
+        Returns:
+            A ``Table`` of ``term``, ``df``, ``ss``, ``ms``, ``fvalue`` and ``pvalue``, with a row
+            for each term and then one named ``Residual``. A batch has those rows for each member.
         """
         return anova(self, type)
 
     # Tables
 
     def table(self, wide: bool = False) -> Table:
-        """A row for each coefficient of each member, with 95% limits; or, if ``wide``, a row for
-        each member."""
+        """Tabulate the coefficients, with their t tests and 95% confidence limits.
+
+        Args:
+            wide: Give a row for each member of a batch, with columns for each coefficient.
+
+        Returns:
+            A ``Table`` with a row for each coefficient of each member. After a batch's keys, it has
+            ``term``, ``coef``, ``stderr``, ``tvalue``, ``pvalue``, ``lower``, ``upper`` and
+            ``estimable``, and a batch adds ``nobs`` and ``status``. The wide table has columns such
+            as ``x``, ``x_stderr`` and ``x_pvalue``, and then the statistics of the whole fit, such
+            as ``nobs`` and ``r2``.
+        """
         return fit_tables.wide_table(self) if wide else fit_tables.long_table(self)
 
     def _printout(self) -> Table:

@@ -91,12 +91,13 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @lazy
     def df_model(self) -> PerMember:
-        """The rank, less 1 if the coefficients' own columns span a constant."""
+        """The degrees of freedom of the overall F test: ``rank``, less 1 if the coefficients' own
+        columns span a constant."""
         return counted(self._df_model)
 
     @lazy
     def df_resid(self) -> PerMember:
-        """``nobs - rank - df_absorbed``."""
+        """The residual degrees of freedom, ``nobs - rank - df_absorbed``."""
         return counted(self._problem.df_resid)
 
     @property
@@ -132,7 +133,7 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @lazy
     def coef(self) -> FloatArray:
-        """NaN where a column is aliased."""
+        """The estimated coefficients, in the order of ``names``. An aliased column's is NaN."""
         return self._problem.coef
 
     @lazy
@@ -181,8 +182,11 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @lazy
     def stderr(self) -> FloatArray:
-        """The standard errors, under the fit's ``cov``. 0 for an exact fit; NaN if saturated, and
-        under a robust ``cov`` if one row or one cluster alone helps to decide the coefficient."""
+        """The standard errors of the coefficients, under the fit's ``cov``.
+
+        They are 0 for an exact fit, and NaN for a saturated one. Under a robust ``cov``, one is NaN
+        if a row of leverage 1, or a single cluster, helps to decide that coefficient.
+        """
         spreads = self._problem.spreads
         if self._robust is not None:
             spreads = self._spreads(self._problem.coef_coordinates)
@@ -192,7 +196,11 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @quiet_lazy
     def vcov(self) -> FloatArray:
-        """The k × k covariance of the coefficients, with NaN for those whose ``stderr`` is."""
+        """The k × k covariance matrix of the coefficients, under the fit's ``cov``.
+
+        The classical one is ``sigma2 * inv(X'WX)``. A coefficient whose ``stderr`` is NaN has NaN
+        in its row and column.
+        """
         check_memory(2 * self.coef.size * len(self.names), "vcov")
         root = self._problem.coef_coordinates * along(along(self._sigma))
         if self._robust is not None:
@@ -202,7 +210,8 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @lazy
     def aliased(self) -> BoolArray:
-        """Whether only rounding is left of each column, after the earlier ones."""
+        """Whether each coefficient's column is a linear combination of the earlier columns, to
+        within rounding. Such a column is left out, and its coefficient is NaN."""
         return np.isnan(self.coef)
 
     @lazy
@@ -212,8 +221,11 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @quiet_lazy
     def condition_number(self) -> PerMember:
-        """Of the centred, unit-length columns (not centred without an intercept). Infinite if any
-        is aliased."""
+        """The ratio of the largest singular value of the predictors to the smallest.
+
+        The columns are first centred, if there is an intercept, and scaled to length 1, so units
+        do not matter. It is infinite if any column is aliased.
+        """
         problem = self._problem
         moments = problem.moments
         if not moments.predictors:
@@ -265,8 +277,10 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @quiet_lazy
     def sigma2(self) -> PerMember:
-        """``rss / df_resid``; after ``moderate``, ``(rss + prior_df * prior_sigma2) / (df_resid +
-        prior_df)``."""
+        """The estimated variance of the errors, ``rss / df_resid``.
+
+        After ``moderate`` it is ``(rss + prior_df * prior_sigma2) / (df_resid + prior_df)``.
+        """
         return self._sigma**2
 
     def _fitted_prior(self) -> Prior:
@@ -276,14 +290,14 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @property
     def prior_df(self) -> float:
-        """After ``moderate``: the degrees of freedom that the prior is worth. Infinite if the
-        variances differ by no more than chance."""
+        """The degrees of freedom that a moderated batch's prior is worth. It is infinite if the
+        variances differ by no more than chance. Only the result of ``moderate`` has it."""
         return self._fitted_prior().df
 
     @quiet_lazy
     def prior_sigma2(self) -> PerMember:
-        """After ``moderate``: the variance that each is shrunk towards. One number, or with a
-        trend one for each member."""
+        """The variance towards which a moderated batch's variances are shrunk: one number, or with
+        a trend one for each member. Only the result of ``moderate`` has it."""
         return self._fitted_prior().sigma ** 2
 
     @lazy
@@ -295,37 +309,42 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @lazy
     def multiple_r(self) -> PerMember:
-        """The root of ``r2``."""
+        """The multiple correlation coefficient, which is the square root of ``r2``."""
         return self.r2**0.5
 
     @lazy
     def r2(self) -> PerMember:
-        """``ss_reg / tss``."""
+        """R², the share of the response's variation that the fit explains: ``ss_reg / tss``."""
         # A path has only its residuals, and 1 - rss / tss loses the digits of a small R².
         return ratio(self._explained, self._total) ** 2
 
     @lazy
     def r2_within(self) -> PerMember:
-        """The share that the slopes explain of what the absorbed effects leave of the response.
-        With no such effects it is ``r2``."""
+        """The within R²: the share that the slopes explain of the variation that the absorbed
+        effects leave in the response. With no absorbed factors it equals ``r2``."""
         return ratio(self._explained_within, hypot(self._explained_within, self._residual)) ** 2
 
     @lazy
     def fvalue(self) -> PerMember:
-        """The F statistic that all the slopes are 0; infinite for an exact fit. Absorbed effects
-        stay in the model, and are not tested."""
+        """The F statistic of the hypothesis that all the slopes are 0.
+
+        With classical errors it is ``(ss_reg / df_model) / sigma2``, and under a robust ``cov`` it
+        is Wald's statistic over ``df_model``. It is infinite for an exact fit. Absorbed effects are
+        not tested, and what they explain is then left out of ``ss_reg``.
+        """
         if self._robust is not None:
             return self._f_test(hypotheses.slopes_vanish(self._problem, self._df_model)).fvalue
         return ratio(ratio(self._explained_within, self._sigma) ** 2, self._df_model)
 
     @lazy
     def f_pvalue(self) -> PerMember:
-        """The p-value of ``fvalue``."""
+        """The p-value of the F test that all the slopes are 0, whose statistic is ``fvalue``."""
         return f_pvalue(self.fvalue, self._df_model, self._df_tests)
 
     @property
     def last_residual(self) -> PerMember:
-        """For a rolling fit: the residual of the row at which each window ends."""
+        """The residual of the row at which each window ends, from that window's own fit, which
+        includes the row. Only a rolling fit has it."""
         if self._last_residual is None:
             raise AttributeError("Only a rolling fit has last_residual.")
         return self._last_residual

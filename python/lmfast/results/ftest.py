@@ -19,8 +19,9 @@ class FTest(Tests, Signposted, ways=OF_F_TEST):
     """An F test, from ``Fit.test`` or ``f_test``. For a batch, each attribute is an array.
 
     Attributes:
-        fvalue: The statistic. Under a robust covariance it is Wald's, over ``df_num``.
-        df_num: The number of restrictions.
+        fvalue: The F statistic, ``(ss / df_num) / sigma2``. Under a robust covariance it is Wald's
+            statistic over ``df_num``.
+        df_num: The number of independent restrictions.
         df_den: The residual degrees of freedom, or the clusters less one. A moderated fit adds
             its ``prior_df``.
         ss: What the restrictions add to the residual sum of squares.
@@ -51,12 +52,13 @@ class FTest(Tests, Signposted, ways=OF_F_TEST):
 
     @lazy
     def pvalue(self) -> PerMember:
-        """The chance of so large an F if the restrictions hold."""
+        """The p-value: the chance of an F at least as large as ``fvalue`` if the hypothesis
+        holds."""
         return f_pvalue(self.fvalue, self.df_num, self.df_den)
 
     @lazy
     def log10_pvalue(self) -> PerMember:
-        """Its logarithm, which stays finite where it underflows."""
+        """The base-10 logarithm of ``pvalue``, which stays finite where that underflows to 0."""
         return f_log10_pvalue(self.fvalue, self.df_num, self.df_den, self.pvalue)
 
     @property
@@ -74,7 +76,14 @@ class FTest(Tests, Signposted, ways=OF_F_TEST):
         return logs
 
     def reject(self, alpha: float = 0.05) -> PerMember:
-        """Whether the p-value is under ``alpha``."""
+        """Say whether the test rejects its hypothesis.
+
+        Args:
+            alpha: The chance of a false rejection that is accepted. It must be at most 0.5.
+
+        Returns:
+            ``pvalue < alpha``: a bool, or for a batch an array of them. A NaN gives False.
+        """
         if check_number("alpha", alpha, below=1) > 0.5:
             raise ValueError(
                 f"alpha is {alpha:g}, but it is the chance of a false rejection, not a confidence "
@@ -84,7 +93,12 @@ class FTest(Tests, Signposted, ways=OF_F_TEST):
         return bool(rejected) if self._keys is None else rejected
 
     def table(self) -> Table:
-        """The test as one row, or a row for each member."""
+        """Tabulate the test.
+
+        Returns:
+            A ``Table`` of ``df_num``, ``df_den``, ``ss``, ``fvalue`` and ``pvalue``. It has one
+            row, or for a batch a row for each member, which starts with the member's key.
+        """
         columns = {
             name: getattr(self, name) for name in ("df_num", "df_den", "ss", "fvalue", "pvalue")
         }

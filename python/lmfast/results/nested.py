@@ -151,18 +151,32 @@ def _match(small: Fit, large: Fit) -> list[int] | None:
 def f_test(fit_a: Fit, fit_b: Fit, *, assume_nested: bool = False) -> FTest:
     """Test a fit against a larger one that contains it. They may come in either order.
 
-    The fits must be on the same rows and weights. Columns are matched by their moments, never by
-    name. The test uses the larger fit's ``cov``.
+    The fits must be on the same rows and weights. Columns are matched by their means, variances
+    and correlations, never by name. The test uses the larger fit's ``cov``. With classical errors,
+    ``F = ((small.rss - large.rss) / (small.df_resid - large.df_resid)) / large.sigma2``.
 
     The larger fit must absorb each factor that the smaller does. If it absorbs more, their effects
     are tested too, which needs classical errors.
 
     Args:
         fit_a: One fit, or a batch.
-        fit_b: The other.
+        fit_b: The other fit, or a batch with the same members.
         assume_nested: Go on although the smaller fit's columns are not among the larger's, as when
             one is the sum of two of them; or its absorbed factors are not, as when one is a
             grouping of another's levels.
+
+    Returns:
+        An ``FTest`` of the hypothesis that the smaller model is enough.
+
+    Examples:
+        >>> import lmfast
+        >>> from statsmodels.datasets import stackloss
+        >>> data = stackloss.load().data
+        >>> small = lmfast.ols("STACKLOSS ~ AIRFLOW", data=data)
+        >>> large = lmfast.ols("STACKLOSS ~ AIRFLOW + WATERTEMP + ACIDCONC", data=data)
+        >>> test = lmfast.f_test(small, large)
+        >>> print(f"F = {test.fvalue:.2f} on {test.df_num} and {test.df_den} df")
+        F = 6.67 on 2 and 17 df
     """
     if not isinstance(fit_a, Fit) or not isinstance(fit_b, Fit):
         raise TypeError("fit_a and fit_b must both be results of lmfast.ols.")

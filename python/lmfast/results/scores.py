@@ -82,12 +82,13 @@ class Scores:
 
     @lazy
     def names(self) -> AnyArray:
-        """The names of the coefficients, with any intercept first."""
+        """The names of the coefficients, as an array. ``Intercept`` is first, if there is one."""
         return self._stats._design.coef_names(self._problem.intercept)
 
     @property
     def nobs(self) -> PerMember:
-        """The number of rows that count: repeats included, rows of weight 0 not."""
+        """The number of rows in the fit. A row counts ``freq`` times, and not at all if it was
+        dropped or has the weight 0."""
         return self._stats.nobs
 
     @property
@@ -109,21 +110,22 @@ class Scores:
 
     @lazy
     def status(self) -> PerMember:
-        """A word for the state of the least-squares fit on every column.
+        """The state of the full least-squares model, as a word.
 
         It is the first that holds of ``"empty"`` (no rows), ``"saturated"`` (no residual degrees of
-        freedom), ``"aliased"`` (dependent columns), ``"exact"`` (no residual) and ``"ok"``.
+        freedom), ``"aliased"`` (a column repeats others), ``"exact"`` (no residuals) and ``"ok"``.
         """
         return status_of(self._problem)
 
     @quiet_lazy
     def rss(self) -> PerMember:
-        """The weighted residual sum of squares. It is 0 if only rounding is left."""
+        """The residual sum of squares, ``sum(weights * residuals ** 2)``. It is exactly 0 if the
+        residuals are only rounding."""
         return self._residual**2
 
     @quiet_lazy
     def r2(self) -> PerMember:
-        """R², the share of the total sum of squares that is explained: ``1 - rss / tss``.
+        """R², the share of the response's variation that is explained: ``1 - rss / tss``.
 
         ``tss`` is taken about the mean if the columns span a constant, and otherwise about zero.
         """
@@ -131,8 +133,8 @@ class Scores:
 
     @quiet_lazy
     def r2_within(self) -> PerMember:
-        """The share that the slopes explain of what the absorbed effects leave of the response.
-        With no such effects it is ``r2``."""
+        """The within R²: the share that the slopes explain of the variation that the absorbed
+        effects leave in the response. With no absorbed factors it equals ``r2``."""
         return self._share_explained(self._per_model(self._problem.baseline))
 
     def _share_explained(self, total: Any) -> PerMember:
@@ -141,9 +143,10 @@ class Scores:
 
     @quiet_lazy
     def adj_r2(self) -> PerMember:
-        """Adjusted R², ``1 - (rss / (n - df)) / (tss / (n - 1))``.
+        """R² adjusted for the model's size: ``1 - (rss / (n - df)) / (tss / (n - 1))``.
 
-        If the columns span no constant, ``tss`` is taken about zero and divided by ``n``.
+        Here n is ``nobs``, and df counts the fitted parameters, with the intercept and any absorbed
+        effects. If R² is taken about zero, n stands in place of n - 1.
         """
         total_df = self._n - self._per_model(self._spans_constant)
         return np.where(
@@ -154,7 +157,10 @@ class Scores:
 
     @quiet_lazy
     def loglik(self) -> PerMember:
-        """The Gaussian log-likelihood, at its maximum over the variance."""
+        """The Gaussian log-likelihood, at its maximum over the variance.
+
+        It is ``(sum(log(weights)) - n * (log(2 * pi * rss / n) + 1)) / 2``, where n is ``nobs``.
+        """
         log_weights = self._per_model(self._problem.centred.data[LOG_WEIGHT])
         return (
             log_weights - self._n * (np.log(2 * np.pi / self._n) + 2 * np.log(self._residual) + 1)
@@ -162,13 +168,16 @@ class Scores:
 
     @quiet_lazy
     def aic(self) -> PerMember:
-        """Akaike's information criterion, ``2 df - 2 loglik``. Lower is better.
+        """Akaike's information criterion, ``2 * df - 2 * loglik``. Lower is better.
 
-        As in statsmodels, the variance is not counted in ``df``.
+        df counts the fitted parameters. As in statsmodels, the variance is not one of them.
         """
         return 2 * self._df - 2 * self.loglik
 
     @quiet_lazy
     def bic(self) -> PerMember:
-        """The Bayesian information criterion, ``log(n) df - 2 loglik``. Lower is better."""
+        """The Bayesian information criterion, ``log(nobs) * df - 2 * loglik``. Lower is better.
+
+        df counts the fitted parameters. As in statsmodels, the variance is not one of them.
+        """
         return np.log(self._n) * self._df - 2 * self.loglik
