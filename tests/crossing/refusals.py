@@ -194,7 +194,7 @@ REFUSALS = {
         "is an error that names the first such row",
         lambda case: case.sample.has_gaps and "missing" not in case.options,
     ),
-    "no rows": Refusal("no rows", "For a single fit that is an error", _has_no_rows),
+    "no rows": Refusal("no rows", "For a single fit, having no rows is an error", _has_no_rows),
     "an iterator read twice": Refusal("can be read only once", "Refused", _reads_an_iterator_twice),
     "leaving out rows of chunks": Refusal(
         "afresh for each row",
@@ -325,7 +325,7 @@ REFUSALS = {
         "single fit|cannot be moderated|does not use", "has nothing to moderate"
     ),
     "too few variances": Refusal("at least 2 members|exact fits", "too few variances"),
-    "type 3": Refusal("Type 3 sums of squares", "otherwise it refuses"),
+    "type 3": Refusal("Type 3 sums of squares", "Type 3 is refused unless"),
     "fits of one rank": Refusal("same rank", "fits of the same rank"),
     "no model by the rule": Refusal("cannot be trusted", "are refused for all"),
     "no Cp under its df": Refusal("No model has Cp", "is refused if there is none"),
