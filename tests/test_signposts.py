@@ -82,12 +82,17 @@ def test_the_package():
         (lambda: lmfast.ridge(X, Y, alpha=1), "penalties="),
         (lambda: FIT.conf_int(alpha=0.05), "level=1 - alpha"),
         (lambda: FIT.contrast("x0").conf_int(alpha=0.05), "level=1 - alpha"),
+        (lambda: FIT.predict_interval(X, alpha=0.05), "level=1 - alpha"),
         (lambda: FIT.anova(typ=2), "type="),
         (lambda: lmfast.ols(Y, sm.add_constant(X)), "predictors come first"),
         (lambda: lmfast.ols(Y, sm.add_constant(X, prepend=False)), "predictors come first"),
-        (lambda: lmfast.ols(Y[:, None], sm.add_constant(X)), "predictors come first"),
     ],
 )
 def test_their_arguments(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_constant_response_can_still_be_fitted():
+    fits = lmfast.ols(Y[:, None], sm.add_constant(X, prepend=False))
+    assert list(fits.status) == ["ok", "ok", "exact"]

@@ -50,7 +50,7 @@ def _read_arrays(X: Data, y: Data, aside: Sequence[str]) -> Rows:
     block = read_block(X, "X", aside)
     rows = block.rows(block.design())
     add_response(rows, y)
-    if len(rows.design.names) == 1 and rows.responses is not None:
+    if block.flat and rows.responses is not None:
         _refuse_swapped(rows)
     return rows
 
@@ -61,8 +61,9 @@ def _refuse_swapped(rows: Rows) -> None:
     ends = (0, count - 1) if count > 1 and rows.count > 2 else ()
     if any((as_floats(rows.response(j).arrays[-1]) == 1).all() for j in ends):
         raise ValueError(
-            "X has one column, and y has several that start or end with a constant, as in "
-            "statsmodels' OLS(y, X). Here the predictors come first, and the intercept is added."
+            "X has one dimension, and y has columns that start or end with a constant, as in "
+            "statsmodels' OLS(y, X). Here the predictors come first, and the intercept is added. "
+            "If y does hold the responses, give X two dimensions."
         )
 
 

@@ -10,6 +10,7 @@ from lmfast.core.numerics import (
     FloatArray,
     quietly,
 )
+from lmfast.core.signposts import advises_on_keywords
 from lmfast.data.request import Data, Missing
 from lmfast.data.weights import gaps_in, new_weights
 from lmfast.report.table import Table
@@ -92,6 +93,7 @@ class FitRows(FitStatistics):
         residuals[gaps] = np.nan
         return residuals
 
+    @advises_on_keywords
     def predict_interval(
         self,
         X: Data,
