@@ -100,7 +100,7 @@ CAUSES = {
     r"^A training set has too few rows": lambda case: (
         case.least_training_rows() <= case.design.shape[1]
     ),
-    r"^The rule '(?:cp|bic|gcv)' cannot be trusted here: .* is saturated": Case.saturated,
+    r"^The rule '(?:cp|search_cp|bic|gcv)' cannot be trusted here: .* is saturated": Case.saturated,
     r'^direction="backward" starts from the full model': lambda case: (
         case.nobs <= case.design.shape[1]
     ),
