@@ -14,7 +14,17 @@ from tabulate import tabulate
 
 import lmfast
 
-PEERS = ["numpy", "scipy", "statsmodels", "scikit-learn", "ikpls", "polars", "polars-ds", "fereg"]
+PEERS = [
+    "numpy",
+    "scipy",
+    "statsmodels",
+    "scikit-learn",
+    "ikpls",
+    "polars",
+    "polars-ds",
+    "polars-ols",
+    "fereg",
+]
 YARDSTICKS = "lmfast", "the ", "import", "reading"
 
 

@@ -17,6 +17,14 @@ fits = lmfast.rolling(
 )
 panel["beta"] = fits.coef[:, 1]
 panel["stderr"] = fits.stderr[:, 1]
-panel["surprise"] = fits.last_residual
+# With lag=1, each day's return is compared with what the day before's beta would expect of it.
+panel["expected"] = fits.predict(panel, lag=1)
+panel["surprise"] = fits.residuals(panel, lag=1)
 print(panel.tail())
 print(f"\nCorrelation with the true betas: {panel['beta'].corr(panel['truth']):.3f}")
+
+fading = lmfast.rolling(
+    "excess ~ market", data=panel, by="stock", times="day", half_life="60D", min_obs=120
+)
+panel["fading"] = fading.coef[:, 1]
+print(f"With a half-life of 60 days instead: {panel['fading'].corr(panel['truth']):.3f}")

@@ -59,7 +59,7 @@ def use_everything():
     lmfast.ols(X, y, by=g).diagnostics(X, y, by=g)
     assert lmfast.ols(X, Y[:, 4:], cov="HC3").test(["x0", "x1"]).fvalue.size
     lmfast.ols(X, Y, missing="drop")
-    lmfast.rolling(X, y, window=9, by=g)
+    lmfast.rolling(X, y, window=9, half_life=5, by=g)
     assert lmfast.ols(X, np.tile(Y, 10), missing="drop").pvalues.size
     lmfast.cp_sweep(X, y, by=g, cv=3)
     lmfast.ridge(X, y, cv="loo")

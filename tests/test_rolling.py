@@ -148,7 +148,8 @@ def test_each_response_rolls_as_it_would_alone(rng, reach, tmp_path):
     lmfast.rolling("v + u ~ x", **options).save(tmp_path / "fits")
     fits = lmfast.load(tmp_path / "fits")
     assert fits.keys[:3].tolist() == [(0, "v"), (0, "u"), (1, "v")]
-    assert list(fits.table())[:3] == ["row", "response", "term"]
+    leading = ["row", "g", *["t"] * ("times" in reach), "response", "term"]
+    assert list(fits.table())[: len(leading)] == leading
     for j, name in enumerate("vu"):
         alone = lmfast.rolling(f"{name} ~ x", **options)
         for attribute in "coef", "stderr", "nobs", "n_dropped", "last_residual":

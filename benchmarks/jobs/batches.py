@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import polars_ds as pds
+import polars_ols
 import scipy.linalg
 import scipy.special
 
@@ -230,6 +231,29 @@ def second_passes_on_groups(kind):
         return {"errors": [errors(X[keys == key], y[keys == key])[1] for key in range(9)]}
 
     return {"lmfast": ours, "the classical fit": classical, "reference": each_alone}
+
+
+@job(("rolling, half-life 100, 1,000,000 x 5", {"polars-ols": 3}))
+def rolling_with_decay():
+    _, X, y = draw(10**6, 5)
+    frame = polars_frame(X, y)
+    settled = slice(5000, None)  # once the peer's recursion has forgotten its prior
+
+    def theirs():
+        fits = polars_ols.compute_recursive_least_squares(
+            "y",
+            *"abcde",
+            add_intercept=True,
+            mode="coefficients",
+            rls_kwargs=polars_ols.RLSKwargs(half_life=100.0),
+        )
+        found = frame.select(fits).to_series()
+        return {"coef": lambda: np.roll(found[settled].struct.unnest().to_numpy(), 1, axis=1)}
+
+    return {
+        "lmfast": lambda: {"coef": lmfast.rolling(X, y, half_life=100).coef[settled]},
+        "polars-ols": theirs,
+    }
 
 
 @job(("rolling, window 250, 1,000,000 x 5", {"polars-ds": 8}))

@@ -195,10 +195,24 @@ lm_status lm_add_levels(const lm_batch *within, const lm_level_means *levels, co
 lm_status lm_accumulate_cells(const lm_rows *rows, const lm_cells *cells, const lm_batch *out,
                               const lm_exec *exec);
 
+/* Weights that halve with each `half_life` of age. The rows' times are `ticks`, or else `times`. */
+typedef struct {
+    const int64_t *ticks;
+    const double *times;
+    double half_life;
+} lm_decay;
+
+/* In half-lives, the longest that a window may be. An older row would weigh under 6e-20. */
+enum { LM_HORIZON = 64 };
+
 /* The square moments of rows starts[i] .. ends[i], for each row i, as member index[i]. Neither
- * bound ever decreases. No row is subtracted, so none leaves a trace once it is out. */
+ * bound ever decreases. No row is subtracted, so none leaves a trace once it is out.
+ *
+ * `decay` may be NULL. If not, each repeat of a row counts as a share d of a row, where d halves
+ * with age and is scaled so that sum d = sum d^2. That sum, the effective number of rows, is
+ * LM_NOBS. */
 lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, const int64_t *ends,
-                                const lm_batch *out, const lm_exec *exec);
+                                const lm_decay *decay, const lm_batch *out, const lm_exec *exec);
 
 /* One record that is right for the first depth - 1 columns together with any one of the rest. Needs
  * at least `depth` rows, and fewer than 2^31. A later column that is not finite, or whose result

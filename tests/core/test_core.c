@@ -135,7 +135,7 @@ static lm_status windows(double *out, const lm_exec *exec, bool verify) {
     lm_rows rows = rows_of(&array, N);
     lm_problem problem = {{SMALL, SMALL, N, out}, SMALL - 1, true, roundoff, 0};
     double *solutions = out + N * (LM_COUNTS + SMALL * (SMALL + 2));
-    lm_status status = lm_accumulate_windows(&rows, starts, ramp + 1, &problem.batch, exec);
+    lm_status status = lm_accumulate_windows(&rows, starts, ramp + 1, NULL, &problem.batch, exec);
     if (status == LM_OK) status = lm_solve(&problem, solutions, NULL, exec);
     if (verify)
         CHECK(gap(problem.batch, 9001, starts[9001], 9002, SMALL) < 1e-13 &&

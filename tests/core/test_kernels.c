@@ -423,6 +423,25 @@ static void fill_lanes(int m) {
     CHECK(agree(batch, expected));
 }
 
+static void rescale_lanes(int m) {
+    int lanes = lm_kernel->lanes, size = record_size(m);
+    lm_panel batch = random_panel(size * lanes, 1);
+    EACH (l, lanes) {
+        batch.data[LM_NOBS * lanes + l] = 3 * l;
+        batch.data[LM_SQUARED_SHARES * lanes + l] = l * l;
+    }
+    lm_panel expected = copy_of(batch);
+    EACH (l, lanes) {
+        double scale = l ? 3.0 / l : 0, *lane = expected.data + l;
+        EACH (c, LM_COUNTS) lane[c * lanes] *= c == LM_DROPPED ? 1 : scale;
+        lane[LM_SQUARED_SHARES * lanes] = 0;
+        EACH (j, m)
+            EACH (i, j + 1) lane[(LM_COUNTS + (2 + j) * m + i) * lanes] *= sqrt(scale);
+    }
+    lm_kernel->rescale_lanes(batch.data, m);
+    CHECK(agree(batch, expected));
+}
+
 static void store_lanes(int m) {
     enum { MEMBERS = 11, FIRST = 3 };
     int lanes = lm_kernel->lanes, size = record_size(m), count = 1 + (m - 1) % lanes;
@@ -1265,6 +1284,7 @@ static void (*const TESTS[])(int size) = {
     update_qr,
     fill_lanes,
     add_fringes,
+    rescale_lanes,
     reduce_lanes,
     merge_lanes,
     score_nested,

@@ -73,14 +73,46 @@ class Case:
     def places(self, member):
         """The positions of a member's rows, whether or not they are usable."""
         if self.batch == "windows":
-            return self._window(member // self.sample.Y.shape[1])
+            places = self._window(member // self.sample.Y.shape[1])
+            return self._within_horizon(places, member) if "half_life" in self.options else places
         if self.batch in ("groups", "pairs"):
             group = self.groups[member // self.sample.Y.shape[1]]
             return np.flatnonzero(self.sample.sides["by"] == group)
         return np.arange(len(self.sample))
 
+    def earlier(self, row, lag):
+        """The row whose window predicts this one, or None."""
+        if not lag:
+            return row
+        by = self.sample.side("by")
+        times = self.sample.sides.get("times", np.arange(len(by)))
+        before = np.unique(times[(by == by[row]) & (times < times[row])])
+        if len(before) < lag:
+            return None
+        return np.flatnonzero((by == by[row]) & (times == before[-lag]))[-1]
+
+    def _decayed(self, rows, places):
+        times = self._times(places)[rows.origin]
+        return rows.decayed((times.max() - times) / self.options["half_life"])
+
+    def _times(self, places):
+        """Of a window's rows, which are consecutive in their group."""
+        times = self.sample.sides.get("times")
+        return np.arange(len(places), dtype=float) if times is None else times[places]
+
+    def _within_horizon(self, places, member):
+        """From the first row that counts and is under 64 half-lives older than the last."""
+        sample, response = self.sample, self.response(member)
+        values = np.column_stack([sample.design.X[places], sample.Y[places, response]])
+        counts = ~np.isnan(values).any(axis=1) & (sample.shares[places, response] > 0)
+        times = self._times(places)
+        recent = times[counts].max(initial=-np.inf) - times < 64 * self.options["half_life"]
+        return places if recent.all() else places[(recent & counts).argmax() :]
+
     def _window(self, row):
         by, places = self.sample.side("by"), np.arange(len(self.sample))
+        if "half_life" in self.options and "times" in self.sample.sides:
+            by = np.where(np.isnan(self.sample.sides["times"]), np.nan, by)
         if "span" in self.options:
             ago = self.sample.sides["times"][row] - self.sample.sides["times"]
             return places[(by == by[row]) & (ago >= 0) & (ago < self.options["span"])]
@@ -115,8 +147,10 @@ class Case:
             sample.fits_intercept,
             sample.roundoff,
         )
-        if self.batch == "windows" and self._too_short(rows, places):
+        if self.batch == "windows" and self._too_short(rows, member):
             return rows.take(slice(0))
+        if "half_life" in self.options:
+            return self._decayed(rows, places)
         return rows.absorbing(self.largest) if sample.absorbed and rows.n else rows
 
     @cached_property
@@ -172,7 +206,8 @@ class Case:
         options = {name: value for name, value in self.options.items() if name != "intercept"}
         return Case(self.function, options, sample, Form())
 
-    def _too_short(self, rows, places):
+    def _too_short(self, rows, member):
         if "min_obs" in self.options:
             return rows.n < self.options["min_obs"]
+        places = self._window(member // self.sample.Y.shape[1])
         return rows.n <= rows.X.shape[1] or len(places) < self.options.get("window", 0)

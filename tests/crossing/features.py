@@ -100,7 +100,7 @@ OF_CASES = set().union(
     _crossed("{} with penalties", ["ridge", *SPARSE_PATHS]),
     {"elastic_net with l1_ratio"},
     _crossed("best_subsets with {}", ["keep", "best_by", "min_size"]),
-    _crossed("rolling with {}", ["window", "span", "min_obs", "by", "responses"]),
+    _crossed("rolling with {}", ["window", "span", "half_life", "min_obs", "by", "responses"]),
     _crossed("screen with {}", ["missing_value", "responses"]),
     _crossed("cp_sweep with {}", ["sigma2_at"]),
     _crossed("{} with interactions of {} contrasts", ["ols", "rolling"], ["sum", "treatment"]),

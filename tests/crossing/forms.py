@@ -249,7 +249,7 @@ def _statistics(sample, form, options):
 
 
 def call(function, sample, form, options):
-    """Here the option ``covariates`` is a number of leading columns, and ``span`` one of days."""
+    """Here the option ``covariates`` is a number of leading columns, and lengths of time are in days."""
     options, fit = dict(options), getattr(lmfast, function)
     if form.delivery == "statistics":
         early = {name: options[name] for name in ("missing", "threads") if name in options}
@@ -260,8 +260,8 @@ def call(function, sample, form, options):
     covariates = options.pop("covariates", 0)
     y_in_X = form.delivery in ("memory", "lazy") and function != "estimator_mse"
     X, y, keywords = rows_of(sample, form, covariates, options.pop("missing_value", None), y_in_X)
-    if "span" in options and form.keys == "dates":
-        options["span"] = f"{options['span']}D"
+    if "times" in sample.sides and form.keys == "dates":
+        options |= {name: f"{options[name]}D" for name in options.keys() & {"span", "half_life"}}
     pieces = form.pieces(len(sample))
     if form.delivery in ("stream", "list", "function"):
         parts = (rows_of(sample.take(piece), form, y_in_X=False)[:2] for piece in pieces)

@@ -68,7 +68,7 @@ def members_equal_single_fits(trial):
             count = len(trial.result[member.index])
             ours = {name: own[:count] if np.ndim(own) else own for name, own in ours.items()}
         _same(member, ours, _outputs(trial.result[member.index]))
-        if trial.case.options.get("joint"):
+        if trial.case.options.get("joint") or "half_life" in trial.case.options:
             continue
         if trial.case.sample.absorbed and refusals.is_validated(trial.case):
             continue  # the levels are dealt to all the members together

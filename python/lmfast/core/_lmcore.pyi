@@ -32,6 +32,7 @@ EXACT_CAP: float
 TAIL_BEND: float
 TAIL_TERMS: int
 TAIL_FIELDS: int
+HORIZON: int
 NOBS: int
 DROPPED: int
 WEIGHT: int
@@ -58,7 +59,14 @@ def add_levels(within: Moments, means: Any, out: Moments) -> None: ...
 def accumulate_responses(rows: Rows, out: Moments, until_gap: bool = False) -> bool: ...
 def accumulate_each(rows: Rows, out: Moments) -> None: ...
 def accumulate_cells(cells: Cells, out: Moments) -> None: ...
-def accumulate_windows(rows: Rows, starts: IntArray, ends: IntArray, out: Moments) -> None: ...
+def accumulate_windows(
+    rows: Rows,
+    starts: IntArray,
+    ends: IntArray,
+    out: Moments,
+    clock: IntArray | FloatArray | None = None,
+    half_life: float = 0,
+) -> None: ...
 def merge(a: Moments, b: Moments, out: Moments, threads: int | None) -> None: ...
 def select(
     moments: Moments, picks: IntArray, uncentre: bool, out: Moments, threads: int | None

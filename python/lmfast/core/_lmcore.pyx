@@ -20,6 +20,7 @@ EPSILON, SAFE_SQUARE = LM_EPSILON, LM_SAFE_SQUARE
 ABSORBED, PAD = LM_ABSORBED, LM_PAD
 STORED_MARGIN, EXACT_CAP = LM_STORED_MARGIN, LM_EXACT_CAP
 NOBS, DROPPED, WEIGHT, LOG_WEIGHT, COUNTS = LM_NOBS, LM_DROPPED, LM_WEIGHT, LM_LOG_WEIGHT, LM_COUNTS
+HORIZON = LM_HORIZON
 RANK, RESIDUAL, EXPLAINED, COEF = LM_RANK, LM_RESIDUAL, LM_EXPLAINED, LM_COEF
 TAIL_BEND, TAIL_TERMS, TAIL_FIELDS = LM_TAIL_BEND, LM_TAIL_TERMS, LM_TAIL_FIELDS
 STRIP, SQUAT_ASPECT = LM_STRIP, LM_SQUAT_ASPECT
@@ -261,7 +262,7 @@ def accumulate_cells(cells, out):
     call.finish(status)
 
 
-def accumulate_windows(rows, starts, ends, out):
+def accumulate_windows(rows, starts, ends, out, clock=None, double half_life=0):
     cdef Pass call = row_call("reading rows", rows)
     cdef lm_batch batch = batch_out(out)
     cdef int64_t i, signs = 0, count = call.rows.count
@@ -270,11 +271,20 @@ def accumulate_windows(rows, starts, ends, out):
     cdef const int64_t *firsts = bounds(starts, count, count)
     cdef const int64_t *lasts = bounds(ends, count, count)
     for i in range(count):
-        signs |= lasts[i] - firsts[i]
-    need(signs >= 0, "a window must not end before it starts")
+        signs |= lasts[i] - firsts[i] - 1
+    need(signs >= 0, "a window must end after it starts")
+    cdef lm_decay decay = lm_decay(NULL, NULL, half_life)
+    cdef const lm_decay *decays = NULL
+    if clock is not None:
+        need(half_life > 0, "a half-life must be positive")
+        decays = &decay
+        if clock.dtype == FLOAT64:
+            decay.times = doubles(clock, count)
+        else:
+            decay.ticks = <int64_t *>address(clock, INT64, count, 0)
     cdef lm_status status
     with nogil:
-        status = lm_accumulate_windows(&call.rows, firsts, lasts, &batch, &call.exec)
+        status = lm_accumulate_windows(&call.rows, firsts, lasts, decays, &batch, &call.exec)
     call.finish(status)
 
 

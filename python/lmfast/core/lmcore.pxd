@@ -12,7 +12,7 @@ cdef extern from "lmcore.h" nogil:
     ctypedef enum lm_direction:
         LM_FORWARD, LM_BACKWARD, LM_BOTH
     enum:
-        LM_NOBS, LM_DROPPED, LM_WEIGHT, LM_LOG_WEIGHT, LM_ABSORBED, LM_COUNTS, LM_PAD
+        LM_NOBS, LM_DROPPED, LM_WEIGHT, LM_LOG_WEIGHT, LM_ABSORBED, LM_COUNTS, LM_PAD, LM_HORIZON
     enum:
         LM_RANK, LM_RESIDUAL, LM_EXPLAINED, LM_COEF
     const double LM_TAIL_BEND
@@ -234,7 +234,11 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_accumulate(const lm_rows *, const lm_batch *, const lm_exec *)
     lm_status lm_add_levels(const lm_batch *, const lm_level_means *, const lm_batch *, const lm_exec *)
     lm_status lm_accumulate_cells(const lm_rows *, const lm_cells *, const lm_batch *, const lm_exec *)
-    lm_status lm_accumulate_windows(const lm_rows *, const int64_t *, const int64_t *, const lm_batch *, const lm_exec *)
+    ctypedef struct lm_decay:
+        const int64_t *ticks
+        const double *times
+        double half_life
+    lm_status lm_accumulate_windows(const lm_rows *, const int64_t *, const int64_t *, const lm_decay *, const lm_batch *, const lm_exec *)
     lm_status lm_accumulate_responses(const lm_rows *, const lm_batch *, c_bool *, const lm_exec *)
     lm_status lm_accumulate_each(const lm_rows *, const lm_batch *, const lm_exec *)
     lm_status lm_merge(const lm_batch *, const lm_batch *, const lm_batch *, const lm_exec *)

@@ -22,6 +22,7 @@ class Moments:
     """
 
     threads: int | None = None  # for the moments that are made from these
+    effective: PerMember = None  # the number of rows that they are worth, if their weights decay
 
     def __init__(
         self,
@@ -156,6 +157,7 @@ class Moments:
         shared = self.responses if responses is None else None
         part = Moments(len(predictors), depth, self.members, shared, threads or self.threads)
         _lmcore.select(self, picks, uncentre, part, part.threads)
+        part.effective = self.effective
         return part
 
     def member(self, index: int) -> "Moments":
@@ -163,7 +165,11 @@ class Moments:
             return self.select(range(self.predictors), [self.predictors + index])
         one = Moments(self.predictors, self.depth, threads=self.threads)
         one.data[:] = self.data[:, index]
+        one.effective = self._effective_at(index)
         return one
+
+    def _effective_at(self, members: int | IntArray) -> PerMember:
+        return None if self.effective is None else self.effective[members]
 
     def take(self, members: IntArray) -> "Moments":
         """A batch of these members."""
@@ -175,7 +181,9 @@ class Moments:
             some = Moments(self.predictors, depth, None, len(members), self.threads)
             _lmcore.select(self, integers(picks), False, some, self.threads)
             return some
-        return self._holding(self.data.take(members, axis=1))
+        some = self._holding(self.data.take(members, axis=1))
+        some.effective = self._effective_at(members)
+        return some
 
     def as_batch(self) -> "Moments":
         """A lone record, as a batch of one."""
@@ -191,6 +199,8 @@ class Moments:
         root = COUNTS + 2 * self.columns
         upper = root + np.flatnonzero(np.tri(self.columns, dtype=bool))
         self.data[np.r_[NOBS, WEIGHT:root, upper][:, None], members] = 0
+        if self.effective is not None:
+            self.effective[members] = 0
 
     def spread(self, places: IntArray, members: int) -> "Moments":
         """A larger batch, with these members at ``places`` and no rows elsewhere."""

@@ -156,15 +156,21 @@ class Problem:
         """Of the predictors alone."""
         return self.solution[RANK]
 
+    @property
+    def effective_nobs(self) -> PerMember:
+        """What the rows count for in errors and tests: less than their number if weights decay."""
+        effective = self.centred.effective
+        return self.centred.data[NOBS] if effective is None else effective
+
     @lazy
     def df_resid(self) -> PerMember:
-        nobs = self.centred.data[NOBS]
-        return nobs - self.solution[RANK] - (nobs > 0 if self.intercept else self.fixed_df)
+        left = self.effective_nobs - self.df
+        return left if self.centred.effective is None else np.maximum(left, 0)
 
     @property
     def df(self) -> PerMember:
         """The rank, with the intercept or the absorbed effects."""
-        return self.nobs - self.df_resid
+        return self.rank + (self.centred.data[NOBS] > 0 if self.intercept else self.fixed_df)
 
     @property
     def residual(self) -> PerMember:

@@ -14,6 +14,7 @@ from lmfast.core.frozen import Frozen, lazy, seal
 from lmfast.core.numerics import AnyArray, IntArray, integers
 from lmfast.data.columns import is_null, to_array
 from lmfast.data.frames import as_series, decoded, pandas_index
+from lmfast.data.timeline import Timeline
 
 _UNNAMED = re.compile(r"key\d*")
 _FIRST_HALVES = {"pair": "key", "row_pair": "row"}
@@ -205,10 +206,32 @@ class Keys(Frozen):
     kind: str
     names: tuple[str, ...]
     columns: tuple[AnyArray, ...]
+    timeline: Timeline | None = None  # of rows, unless they come from version 0.1.0
     _crossed = False  # whether they are known to be every pair, in turn
 
-    def __init__(self, kind: str, names: tuple[str, ...], columns: tuple[AnyArray, ...]) -> None:
-        self._set(kind=kind, names=names, columns=tuple(map(seal, columns)))
+    def __init__(
+        self,
+        kind: str,
+        names: tuple[str, ...],
+        columns: tuple[AnyArray, ...],
+        timeline: Timeline | None = None,
+    ) -> None:
+        self._set(kind=kind, names=names, columns=tuple(map(seal, columns)), timeline=timeline)
+
+    @lazy
+    def shown(self) -> list[tuple[str, AnyArray]]:
+        """The columns that lead a table. A row's group and time follow its number."""
+        first, *rest = zip(self.names, self.columns, strict=True)
+        return [first, *(() if self.timeline is None else self.timeline.columns(first[1])), *rest]
+
+    @property
+    def row_labels(self) -> Any:
+        """Of a rolling fit's members: their rows' pandas index, if they had one."""
+        labels = None if self.timeline is None else self.timeline.labels
+        return None if labels is None else labels.take(self.columns[0])
+
+    def without_timeline(self) -> "Keys":
+        return self if self.timeline is None else Keys(self.kind, self.names, self.columns)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -232,7 +255,7 @@ class Keys(Frozen):
             )
         columns = [np.repeat(column, len(responses)) for column in self.columns]
         kind = "row_pair" if self.kind == "row" else "pair"
-        pairs = Keys(kind, names, (*columns, np.tile(responses.labels, len(self))))
+        pairs = Keys(kind, names, (*columns, np.tile(responses.labels, len(self))), self.timeline)
         pairs._set(halves=(self, responses), _crossed=True)
         return pairs
 
@@ -281,16 +304,19 @@ class Keys(Frozen):
         return str(self.columns[-1][member]) if self.kind == "response" or self.are_pairs else None
 
     def take(self, index: IntArray | slice) -> "Keys":
-        return Keys(self.kind, self.names, tuple(column[index] for column in self.columns))
+        return Keys(
+            self.kind, self.names, tuple(column[index] for column in self.columns), self.timeline
+        )
 
     def describe(self, member: int) -> tuple[str, ...]:
         """Each part of a member's key, after its name."""
-        parts = (column[member] for column in self.columns)
+        shown = self.take(slice(member, member + 1)).shown
+        names, parts = [name for name, _ in shown], [column[0] for _, column in shown]
         texts = (
             np.datetime_as_string(part, unit="auto") if isinstance(part, np.datetime64) else part
             for part in parts
         )
-        return tuple(f"{name} = {text!s}" for name, text in zip(self.names, texts, strict=True))
+        return tuple(f"{name} = {text!s}" for name, text in zip(names, texts, strict=True))
 
     def are_distinct(self) -> bool:
         return len(as_they_appear(_numbered(self.columns)).values) == len(self)

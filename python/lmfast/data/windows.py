@@ -1,44 +1,25 @@
-"""Which rows each rolling window holds."""
+"""Which rows each rolling window holds, and which window comes before each row."""
 
-import contextlib
-import datetime
 import math
-import re
-from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.errors import check_number
-from lmfast.core.numerics import AnyArray, BoolArray, IntArray, integers
-from lmfast.data.columns import is_null, to_array
-from lmfast.data.frames import as_series
-from lmfast.data.keys import find_levels, sort_runs
+from lmfast.core._lmcore import HORIZON
+from lmfast.core.numerics import AnyArray, BoolArray, IntArray, integers, quietly
+from lmfast.data.columns import as_floats
+from lmfast.data.keys import Keys, find_levels, recode, sort_runs
 from lmfast.data.request import Data
-from lmfast.data.rows import DROP_ADVICE, Rows
+from lmfast.data.rows import Rows
+from lmfast.data.timeline import Timeline
+from lmfast.data.times import Span, as_clock, read_length, read_times
 
-Span = float | datetime.timedelta | np.timedelta64 | str
 
-_SECONDS = {"W": 604_800, "D": 86_400, "h": 3600, "m": 60, "s": 1}
-_NANOSECONDS = {unit: size * 10**9 for unit, size in _SECONDS.items()} | {
-    "ms": 10**6,
-    "us": 1000,
-    "ns": 1,
-}
-_MONTHS = {"Y": 12, "M": 1}
-_SPELLINGS = {
-    "w": "W",
-    "d": "D",
-    "day": "D",
-    "days": "D",
-    "H": "h",
-    "hour": "h",
-    "hours": "h",
-    "min": "m",
-    "S": "s",
-}
-_LENGTH = rf" ?(\d+(?:\.\d+)?) ?({'|'.join([*_NANOSECONDS, *_SPELLINGS])})(?![A-Za-z])"
+class Decay(NamedTuple):
+    half_life: float | Fraction
+    clock: AnyArray | None  # None if age is in rows
+    firsts: IntArray  # where each row's group starts
 
 
 class Windows(NamedTuple):
@@ -47,116 +28,169 @@ class Windows(NamedTuple):
     order: IntArray | None
     starts: IntArray
     ends: IntArray
-    cut_short: BoolArray | None = None  # by the start of the group
+    cut_short: BoolArray | None  # by the start of the group
+    decay: Decay | None
+
+
+def read_timeline(rows: Rows, times: Data, by: Data) -> Timeline:
+    timeline = Timeline(rows.count)
+    if times is not None:
+        values, untimed = read_times(rows, times)
+        name = times if isinstance(times, str) else getattr(times, "name", None)
+        timeline = timeline._replace(
+            time_name=name if isinstance(name, str) and name else "time",
+            times=values.copy(),
+            untimed=untimed,
+            named=("times",) * isinstance(times, str),
+        )
+    if by is not None:
+        codes, keys = rows.key_codes(by)
+        parts = by if isinstance(by, tuple | list) and len(by) == len(keys.names) else [by]
+        timeline = timeline._replace(
+            key_names=keys.names,
+            key_columns=keys.columns,
+            groups=np.array(codes, np.int64),
+            named=timeline.named + ("by",) * all(isinstance(part, str) for part in parts),
+        )
+    return timeline._replace(labels=None if rows.labels is None else rows.labels.view())
+
+
+def _by_group(timeline: Timeline, timed: bool) -> tuple[IntArray | None, IntArray]:
+    """The order that puts each group's rows together, and where in it each row's group starts.
+    It leaves out the rows with no group and, if ``timed``, those with no time."""
+    codes = timeline.groups
+    if timed and timeline.untimed is not None:
+        codes = np.where(timeline.untimed, -1, 0 if codes is None else codes)
+    if codes is None:
+        return None, np.zeros(timeline.length, np.int64)
+    bounds, order, _ = sort_runs(codes)
+    return order, np.repeat(bounds[:-1], np.diff(bounds))
+
+
+def _sorted_clock(times: AnyArray, order: IntArray | None, firsts: IntArray) -> AnyArray:
+    clock = as_clock(times if order is None else times[order])
+    if (falls := (clock[1:] < clock[:-1]) & (firsts[1:] == firsts[:-1])).any():
+        row = falls.argmax() + 1 if order is None else order[falls.argmax() + 1]
+        raise ValueError(
+            f"times are not sorted: row {row} is earlier than the one before it in its group. "
+            "Sort the rows by time."
+        )
+    return clock
 
 
 def find_windows(
-    rows: Rows, window: int | None, span: Span | None, times: Data, by: Data
+    timeline: Timeline, window: int | None, span: Span | None, half_life: Span | None
 ) -> Windows:
-    clock, absent = (None, None) if times is None else _read_times(rows, times)
-    codes = None if by is None else rows.key_codes(by)[0]
-    if span is not None and absent is not None:
-        codes = np.where(absent, -1, 0 if codes is None else codes)
-    order, starts = None, np.zeros(rows.count, np.int64)
-    if codes is not None:
-        bounds, order, _ = sort_runs(codes)
-        starts = np.repeat(bounds[:-1], np.diff(bounds))
-    ends = np.arange(1, len(starts) + 1, dtype=np.int64)
+    order, firsts = _by_group(timeline, timed=True)
+    times = timeline.times
+    clock = None if times is None else _sorted_clock(times, order, firsts)
+    if timeline.untimed is not None and span is None and half_life is None:
+        order, firsts = _by_group(timeline, timed=False)  # these windows need no times
 
-    if clock is not None:
-        clock = clock if order is None else clock[order]
-        if (falls := (clock[1:] < clock[:-1]) & (starts[1:] == starts[:-1])).any():
-            row = falls.argmax() + 1 if order is None else order[falls.argmax() + 1]
-            raise ValueError(
-                f"times are not sorted: row {row} is earlier than the one before it in its group. "
-                "Sort the rows by time."
-            )
-        if span is not None and len(clock):
-            return Windows(order, *_time_bounds(clock, span, starts))
-    if window is None:
-        return Windows(order, starts, ends)
-    reached = ends - min(window, rows.count + 1)
-    cut_short = reached < starts
-    return Windows(order, np.maximum(reached, starts, out=reached), ends, cut_short)
+    starts, ends, cut_short = firsts, np.arange(1, len(firsts) + 1, dtype=np.int64), None
+    if span is not None and clock is not None:
+        keys, earliest = _reach(clock, read_length("span", span, times), firsts)
+        starts, ends = keys.searchsorted(earliest), keys.searchsorted(keys, "right")
+    elif window is not None:
+        reached = ends - min(window, timeline.length + 1)
+        cut_short = reached < firsts
+        starts = np.maximum(reached, firsts, out=reached)
+    if half_life is None:
+        return Windows(order, starts, ends, cut_short, None)
+    decay = Decay(read_length("half_life", half_life, times), clock, firsts)
+    return Windows(order, starts, ends, cut_short, decay)
 
 
-def _as_datetime(time: Any) -> Any:
-    if is_null(time):
-        return np.datetime64("NaT")
-    if hasattr(time, "start_time"):  # a pandas period
-        time = time.start_time
-    if getattr(time, "tzinfo", None) is not None:
-        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
-    if not isinstance(time, datetime.date | np.datetime64):
-        raise TypeError(f"times must be numbers or dates, not {time!r}.")
-    return time.to_numpy() if hasattr(time, "to_numpy") else np.datetime64(time)
-
-
-def _read_times(rows: Rows, times: Data) -> tuple[AnyArray, BoolArray | None]:
-    """The times, and which are missing if any is."""
-    values = rows.side(times, "times")
-    if (series := as_series(values)) is not None:
-        values = series.to_numpy()
-        if series.dtype.is_integer() and series.null_count():  # which made doubles of the others
-            values = np.ma.array(series.fill_null(0).to_numpy(), mask=series.is_null().to_numpy())
-    given = to_array(values, "times")
-    clock = np.array(list(map(_as_datetime, given))) if given.dtype == object else np.asarray(given)
-    if clock.ndim != 1 or clock.dtype.kind not in "iufmM":
-        raise TypeError("times must be numbers or dates, one for each row.")
-    if (infinite := np.isinf(clock)).any():
-        raise ValueError(f"times has an infinite value at row {infinite.argmax()}.")
-    absent = np.ma.getmaskarray(given) | np.isnan(clock)
-    if absent.any() and not rows.drop:
-        raise ValueError(f"times has a missing value at row {absent.argmax()}. {DROP_ADVICE}")
-    return clock, absent if absent.any() else None
-
-
-def _span_in_ticks(span: Any, clock: np.dtype[Any]) -> Fraction:
-    """Exactly, since converting either to the other's unit could overflow."""
-    if isinstance(span, str) and re.fullmatch(f"(?:{_LENGTH})+", span):
-        parts = re.findall(_LENGTH, span)
-        nanoseconds = sum(
-            Fraction(size) * _NANOSECONDS[_SPELLINGS.get(unit, unit)] for size, unit in parts
-        )
-        return _ticks(nanoseconds, clock, span)
-    if hasattr(span, "freqstr"):  # a pandas offset, which has a length only if it is fixed
-        with contextlib.suppress(ValueError):
-            return _ticks(span.nanos, clock, span)
-    if isinstance(span, datetime.timedelta):
-        span = span.to_timedelta64() if hasattr(span, "to_timedelta64") else np.timedelta64(span)
-    unit, steps = np.datetime_data(span.dtype) if isinstance(span, np.timedelta64) else ("", 0)
-    sizes = _MONTHS if unit in _MONTHS else _NANOSECONDS if unit in _NANOSECONDS else {}
-    return _ticks(sizes and int(span.astype(np.int64)) * steps * sizes[unit], clock, span, sizes)
-
-
-def _ticks(
-    length: Any, clock: np.dtype[Any], span: Any, sizes: Mapping[str, int] = _NANOSECONDS
-) -> Fraction:
-    tick, steps = np.datetime_data(clock)
-    if tick not in sizes:
-        raise TypeError(
-            f"With times of type {clock}, span must be a timedelta or text such as '30D', not "
-            f"{span!r}. Months and years have no fixed length in days."
-        )
-    return Fraction(length) / (steps * sizes[tick])
-
-
-def _time_bounds(clock: AnyArray, span: Any, firsts: IntArray) -> tuple[IntArray, IntArray]:
-    """``firsts`` is where each row's group starts."""
-    if clock.dtype.kind in "mM":
-        span, clock = _span_in_ticks(span, clock.dtype), clock.astype(np.int64)
-    elif isinstance(span, np.timedelta64):
-        raise TypeError("span must be a number, since the times are numbers.")
-    check_number("span", span)
+def _reach(clock: AnyArray, span: float | Fraction, firsts: IntArray) -> tuple[AnyArray, AnyArray]:
+    """Sorted keys for the rows, and for each the least key that is under ``span`` before it."""
+    if not len(clock):
+        return clock, clock
     if clock.dtype.kind == "f":
-        clock = clock.astype(np.float64)
-        earliest = np.minimum(np.nextafter(clock - span, np.inf), clock)
+        with quietly():
+            earliest = np.minimum(np.nextafter(clock - span, np.inf), clock)
     else:  # whole times, counted from the first so that nothing can wrap round
         clock = clock.astype(np.uint64) - clock.min(keepdims=True).astype(np.uint64)
-        earliest = clock - np.minimum(clock, np.uint64(min(math.ceil(span) - 1, 2**64 - 1)))
-    if firsts[-1] > 0:
-        # One sorted key for all the groups: the group, and then the time's place among all times.
-        places, distinct = find_levels(clock, "times")
-        base = firsts * len(distinct)
-        clock, earliest = base + places, base + distinct.searchsorted(earliest)
-    return integers(clock.searchsorted(earliest)), integers(clock.searchsorted(clock, "right"))
+        earliest = clock - np.minimum(clock, np.uint64(math.ceil(min(span, 2**64)) - 1))
+    if firsts[-1] == 0:
+        return clock, earliest
+    # One key for all the groups: the group, and then the time's place among all times.
+    places, distinct = find_levels(clock, "times")
+    base = firsts * len(distinct)
+    return base + places, base + distinct.searchsorted(earliest)
+
+
+def within_horizon(
+    rows: Rows, windows: Windows, decay: Decay
+) -> tuple[IntArray, AnyArray, IntArray]:
+    """The starts of windows that reach back no further than the horizon, the rows' times, and how
+    many rows count in each window. The rows are in order, and have one response.
+
+    A row that does not count takes the time of the last that does, so that the horizon is measured
+    from that, and a long run of gaps leaves the fit as it was.
+    """
+    places, ends = np.arange(rows.count, dtype=np.int64), windows.ends
+    clock, horizon = places if decay.clock is None else decay.clock, HORIZON * decay.half_life
+    repeats = None
+    if rows.drop or rows.weighting:
+        counts = rows.counts()
+        clock = clock[np.maximum.accumulate(np.where(counts, places, decay.firsts))]
+        freq = 1 if rows.freq is None else rows.own(as_floats(rows.freq))
+        repeats = np.where(counts, freq, 0).astype(np.int64)
+
+    if clock is places:
+        oldest = ends - math.ceil(min(horizon, rows.count))
+    else:
+        keys, earliest = _reach(clock, horizon, decay.firsts)
+        oldest = keys.searchsorted(earliest[ends - 1])
+    starts = integers(np.maximum(windows.starts, oldest))
+    if repeats is None:
+        return starts, clock, ends - starts
+    before = np.append(0, repeats.cumsum())
+    return starts, clock, before[ends] - before[starts]
+
+
+def earlier_rows(timeline: Timeline, lag: int) -> IntArray:
+    """For each row, the last in its group that is ``lag`` rows or distinct times earlier, or -1."""
+    order, firsts = _by_group(timeline, timed=True)
+    places, lag = np.arange(len(firsts)), min(lag, timeline.length)
+    if timeline.times is None:
+        found = places - lag
+    else:
+        clock = _sorted_clock(timeline.times, order, firsts)
+        opens = places == firsts
+        opens[1:] |= clock[1:] != clock[:-1]
+        # The row before the first of the time that follows the one wanted.
+        found = np.flatnonzero(opens)[np.maximum(opens.cumsum() - lag, 0)] - 1
+    found[found < firsts] = -1
+    if order is None:
+        return np.append(found, np.full(timeline.length - len(found), -1))
+    earlier = np.full(timeline.length, -1)
+    earlier[order] = np.where(found < 0, -1, order[found])
+    return earlier
+
+
+def check_order(rows: Rows, timeline: Timeline, own: IntArray) -> None:
+    """Refuses rows that show that they are not the timeline's rows ``own``, in that order."""
+    rows, frame, sign = rows.but(drop=True), rows.frame or (), None
+    if rows.labels is not None and timeline.labels is not None:
+        ours, theirs = timeline.labels.take(own), rows.labels
+        same_kind = ours.nlevels == theirs.nlevels
+        if same_kind and not theirs.equals(ours) and theirs.isin(ours).all():
+            sign = "its pandas index is in another order"
+    names = timeline.key_names
+    if timeline.groups is not None and "by" in timeline.named and all(x in frame for x in names):
+        codes, keys = rows.key_codes(names)
+        places = Keys("key", names, timeline.key_columns).places_of(keys)
+        if not np.array_equal(recode(codes, places), timeline.groups[own]):
+            sign = "its groups differ"
+    if timeline.times is not None and "times" in timeline.named and timeline.time_name in frame:
+        known = slice(None) if timeline.untimed is None else ~timeline.untimed[own]
+        times = read_times(rows, timeline.time_name)[0]
+        if not np.array_equal(times[known], timeline.times[own][known]):
+            sign = "its times differ"
+    if sign is not None:
+        raise ValueError(
+            f"With lag, X must have the rolling fit's own rows in the same order, but {sign}. "
+            "Put the rows in the order in which they were fitted. To forecast new rows, use the "
+            "last window, as in fits[-1].predict(X)."
+        )

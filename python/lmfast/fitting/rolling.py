@@ -8,13 +8,14 @@ from lmfast.core import _lmcore
 from lmfast.core.errors import check_count
 from lmfast.core.frozen import seal
 from lmfast.core.moments import NOBS, Moments
-from lmfast.core.numerics import FloatArray, IntArray
+from lmfast.core.numerics import FloatArray
 from lmfast.core.problem import Problem
 from lmfast.data.columns import as_floats
 from lmfast.data.keys import Keys
 from lmfast.data.request import Data, DataOptions, Reading, make_request
 from lmfast.data.rows import Rows
-from lmfast.data.windows import Span, find_windows
+from lmfast.data.times import Span
+from lmfast.data.windows import Windows, find_windows, read_timeline
 from lmfast.fitting.opening import pose, rows_in_memory
 from lmfast.methods.rank import warn_of_aliasing
 from lmfast.results.fit import Fit
@@ -29,6 +30,7 @@ def rolling(
     *,
     window: int | None = None,
     span: Span | None = None,
+    half_life: Span | None = None,
     times: Data = None,
     min_obs: int | None = None,
     by: Data = None,
@@ -68,14 +70,15 @@ def rolling(
             "Use a longer window, or a smaller min_obs."
         )
 
-    order, starts, ends, cut_short = find_windows(rows, window, span, times, by)
-    moments = _moments(rows.take(order), starts, ends)
+    timeline = read_timeline(rows, times, by)
+    windows = find_windows(timeline, window, span, half_life)
+    moments = _moments(rows, windows)
     short = moments.data[NOBS].reshape(rows.count, len(rows.responses or (None,))) < least
-    if cut_short is not None and min_obs is None:
-        short[slice(None) if order is None else order] |= cut_short[:, None]
+    if windows.cut_short is not None and min_obs is None:
+        short[slice(None) if windows.order is None else windows.order] |= windows.cut_short[:, None]
     moments.empty(np.flatnonzero(short))
 
-    keys = Keys("row", ("row",), (np.arange(rows.count),))
+    keys = Keys("row", ("row",), (np.arange(rows.count),), timeline)
     if rows.responses is not None:
         keys = keys.crossed_with(rows.responses)
     stats = Summary(moments, rows.design, rows.weighting, keys)
@@ -94,15 +97,19 @@ def _each_response(rows: Rows) -> list[Rows]:
     ]
 
 
-def _moments(rows: Rows, starts: IntArray, ends: IntArray) -> Moments:
+def _moments(rows: Rows, windows: Windows) -> Moments:
     """Each response has windows of its own, since it has its own gaps."""
     if rows.responses is None:
-        return moments_of_windows(rows, starts, ends)
-    rows.check_own_weights()
+        return moments_of_windows(rows, windows)
+    rows.take(windows.order).check_own_weights()
     p, count = len(rows.design.names), len(rows.responses)
     batch = Moments(p, p + 1, rows.length * count, threads=rows.threads)
+    batch.effective = None if windows.decay is None else np.empty(batch.size)
     for j, own in enumerate(_each_response(rows)):
-        batch.data[:, j::count] = moments_of_windows(own, starts, ends).data
+        part = moments_of_windows(own, windows)
+        batch.data[:, j::count] = part.data
+        if batch.effective is not None:
+            batch.effective[j::count] = part.effective
     return batch
 
 

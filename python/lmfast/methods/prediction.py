@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.core import _lmcore
-from lmfast.core.errors import check_choice
+from lmfast.core.errors import check_choice, check_count
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import (
     AnyArray,
@@ -30,6 +30,7 @@ from lmfast.data.keys import Keys, Levels, Runs, recode, sort_runs
 from lmfast.data.read import read_new
 from lmfast.data.request import Data, Missing
 from lmfast.data.rows import Rows
+from lmfast.data.windows import check_order, earlier_rows
 from lmfast.methods.lookup import Lookup, Placed
 from lmfast.methods.maps import centred_maps
 from lmfast.sources.chunk import Chunk
@@ -62,6 +63,7 @@ class Application:
         missing: Missing,
         lookup: Lookup | None = None,
         absorb: Data = None,
+        lag: int = 0,
     ) -> None:
         check_choice("missing", missing, ("raise", "drop"))
         if keys is not None and not len(keys):
@@ -72,19 +74,15 @@ class Application:
         self.rows.drop, self.rows.threads = missing == "drop", problem.threads
         self.by_row = keys is not None and keys.kind != "response"
         self.rolls = keys is not None and keys.roll
+        if check_count("lag", lag) and not self.rolls:
+            raise ValueError("lag= is for a batch that was fitted by rolling.")
         self.owners: IntArray | None = None
         if keys is not None and keys.groups is not None:
             self.owners = self._find_owners(keys.groups, by)
         elif by is not None:
             raise ValueError("by= is for a batch that was fitted with by=.")
         elif keys is not None and keys.roll:
-            windows = len(keys.halves[0] if keys.are_pairs else keys)
-            if self.rows.count != windows:
-                raise ValueError(
-                    f"X has {self.rows.count} rows, but a rolling fit needs one for each of its "
-                    f"{windows} windows."
-                )
-            self.owners = np.arange(windows) if keys.are_pairs else None
+            self.owners = self._find_windows(keys, int(lag))
         if lookup is not None:
             self._place(lookup, None if keys is None else keys.groups, absorb)
         elif absorb is not None:
@@ -148,6 +146,27 @@ class Application:
                 f"by has the key {key!r} at row {row}, which no member of the fit has."
             )
         return owners
+
+    def _find_windows(self, keys: Keys, lag: int) -> IntArray | None:
+        """Each row's place among the batch's windows, or -1. None if those are its members."""
+        own = (keys.halves[0] if keys.are_pairs else keys).columns[0]
+        if self.rows.count != len(own):
+            raise ValueError(
+                f"X has {self.rows.count} rows, but a rolling fit needs one for each of its "
+                f"{len(own)} windows. To forecast new rows, use the last window, as in "
+                "fits[-1].predict(X)."
+            )
+        if not lag:
+            return np.arange(len(own)) if keys.are_pairs else None
+        if (timeline := keys.timeline) is None:
+            raise ValueError(
+                "lag= needs the rows' groups and times, which a rolling fit from lmfast 0.1.0 "
+                "does not hold. Call rolling again."
+            )
+        check_order(self.rows, timeline, own)
+        places = np.full(timeline.length, -1)
+        places[own] = np.arange(len(own))
+        return recode(earlier_rows(timeline, lag)[own], places)
 
     def each(self, value: PerMember) -> Any:
         """A per-member value, shaped to broadcast against the outputs."""

@@ -208,7 +208,7 @@ def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray
         return flat
     each = arrays[0].shape[1] if arrays[0].ndim > 1 else 1
     return joined(
-        ((name, np.repeat(key, each)) for name, key in zip(keys.names, keys.columns, strict=True)),
+        ((name, np.repeat(key, each)) for name, key in keys.shown),
         flat,
     )
 
@@ -260,7 +260,7 @@ def coefficient_table(
     parentheses."""
     columns, first = (
         widened(keys, names, parts, overall),
-        len(keys.names) if keys is not None else 0,
+        len(keys.shown) if keys is not None else 0,
     )
     flags = dict(zip(list(columns)[first:], np.atleast_2d(estimable).T, strict=False))
     if any((~flags[name] & ~np.isnan(columns[name])).any() for name in flags):
@@ -268,7 +268,8 @@ def coefficient_table(
             *notes,
             "In parentheses: not estimable, since it depends on which aliased column was left out.",
         ]
-    return Table(columns, title, notes, estimable=flags)
+    index = None if keys is None else keys.row_labels
+    return Table(columns, title, notes, estimable=flags, index=index)
 
 
 def joined(

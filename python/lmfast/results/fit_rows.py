@@ -23,7 +23,13 @@ from lmfast.results.predictor import Predictor, make_predictor
 
 class FitRows(FitStatistics):
     def predict(
-        self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
+        self,
+        X: Data,
+        *,
+        lag: int = 0,
+        by: Data = None,
+        absorb: Data = None,
+        missing: Missing | None = None,
     ) -> FloatArray:
         """The fitted mean for each row of ``X``.
 
@@ -36,7 +42,7 @@ class FitRows(FitStatistics):
         which is given as it was to the fit. A new level is an error. A combination of levels that
         the fitted rows do not determine gives NaN, with a ``RankWarning``.
         """
-        applied = self._apply(X, by=by, absorb=absorb, missing=missing)
+        applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
         return applied.fitted(applied.estimable_deviations())
 
     def effects(self, factor: str | None = None) -> Table:
@@ -70,6 +76,7 @@ class FitRows(FitStatistics):
         X: Data,
         y: Data = None,
         *,
+        lag: int = 0,
         weights: Data = None,
         freq: Data = None,
         by: Data = None,
@@ -81,7 +88,7 @@ class FitRows(FitStatistics):
         A row whose entry in ``weights`` or ``freq`` is missing counts as missing; with a matrix of
         weights, for that response alone.
         """
-        applied = self._apply(X, y, response=True, by=by, absorb=absorb, missing=missing)
+        applied = self._apply(X, y, response=True, by=by, absorb=absorb, missing=missing, lag=lag)
         columns = () if applied.responses is None else (len(applied.responses),)
         gaps = np.zeros((applied.rows.count, *columns), bool)
         sides = {"weights": weights, "freq": freq} | dict.fromkeys(self._reading.labels)
@@ -100,6 +107,7 @@ class FitRows(FitStatistics):
         level: float = 0.95,
         kind: Literal["prediction", "confidence"] = "prediction",
         *,
+        lag: int = 0,
         weights: Data = None,
         by: Data = None,
         absorb: Data = None,
@@ -120,7 +128,7 @@ class FitRows(FitStatistics):
                 'not estimate. Fit with cov="classical", or put the factor among the terms.'
             )
         multiple = t_multiple(level, self._df_t)
-        applied = self._apply(X, by=by, absorb=absorb, missing=missing)
+        applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
         mean = applied.fitted(applied.estimable_deviations())
         notes = fit_tables.notes(self)
         with quietly():

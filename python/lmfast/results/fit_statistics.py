@@ -98,7 +98,19 @@ class FitStatistics(TStatistics, Scores, Batchable):
     @lazy
     def df_resid(self) -> PerMember:
         """The residual degrees of freedom, ``nobs - rank - df_absorbed``."""
-        return counted(self._problem.df_resid)
+        df = self._problem.df_resid
+        return df if self._decays else counted(df)
+
+    @lazy
+    def effective_nobs(self) -> PerMember:
+        """The number of rows that errors and tests count. It is ``nobs``, except after ``rolling``
+        with a ``half_life``, where it is (sum w)² / sum w² for the decaying weights w. It then
+        takes the place of ``nobs`` in ``df_resid``, ``adj_r2``, ``loglik``, ``aic`` and ``bic``."""
+        return self._problem.effective_nobs if self._decays else self.nobs
+
+    @property
+    def _decays(self) -> bool:
+        return self._problem.centred.effective is not None
 
     @property
     def _df(self) -> PerMember:
@@ -123,7 +135,7 @@ class FitStatistics(TStatistics, Scores, Batchable):
         return self._df_tests if prior is None else np.minimum(self._df_tests, prior.pooled_df)
 
     def _reported(self, df: PerMember) -> PerMember:
-        return counted(df) if self._prior is None else df
+        return counted(df) if self._prior is None and not self._decays else df
 
     @property
     def _t_df(self) -> Any:
@@ -140,7 +152,10 @@ class FitStatistics(TStatistics, Scores, Batchable):
     def _sigma(self) -> PerMember:
         if self._prior is not None:
             return self._prior.posterior(self._problem)
-        return ratio(self._problem.residual, self._problem.df_resid**0.5)
+        df = self._problem.df_resid
+        if self._decays:  # which can leave residuals, and yet no degrees of freedom
+            df = where(df > 0, df, np.nan)
+        return ratio(self._problem.residual, df**0.5)
 
     @lazy
     def _sandwich(self) -> Sandwich:

@@ -22,7 +22,8 @@ _LONGEST_FORMULA = 200  # that is written for a title
 
 
 def _overall(fit: FitStatistics) -> list[str]:
-    return ["nobs", "status", "r2", *["r2_within"] * (fit._stats._effects is not None), "f_pvalue"]
+    within = ["r2_within"] * (fit._stats._effects is not None)
+    return ["nobs", *["effective_nobs"] * fit._decays, "status", "r2", *within, "f_pvalue"]
 
 
 def _model(fit: FitStatistics) -> str:
@@ -58,6 +59,9 @@ def _moderation(fit: FitStatistics) -> str:
 def notes(fit: FitStatistics, covariance: bool = True) -> list[str]:
     """What a reader of any of the fit's tables must know."""
     lines = fit._stats._absorbed_notes()
+    if fit._decays:
+        count = "" if fit._keys is not None else f", {fit.effective_nobs:,.2f}"
+        lines.append(f"The weights decay, so tests count the effective number of rows{count}.")
     if covariance and fit._prior is not None:
         lines.append(_moderation(fit))
     elif covariance:

@@ -285,7 +285,7 @@ def make_predictor(
         design = design._replace(intercept=bool(problem.intercept))
     return Predictor(
         design if design.coding is None else formulas().pared(design),
-        stats._keys,
+        None if stats._keys is None else stats._keys.without_timeline(),
         used,
         coef[..., np.append(np.ones(int(problem.intercept), bool), used)],
         Plane(centre[..., used], level, slopes[..., used]),

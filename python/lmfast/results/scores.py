@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.core.frozen import lazy, quiet_lazy
-from lmfast.core.moments import LOG_WEIGHT, NOBS
+from lmfast.core.moments import LOG_WEIGHT
 from lmfast.core.numerics import AnyArray, PerMember
 from lmfast.core.problem import Problem
 from lmfast.data.keys import Keys
@@ -31,7 +31,7 @@ class Scores:
 
     @property
     def _n(self) -> Any:
-        return self._per_model(self._problem.centred.data[NOBS])
+        return self._per_model(self._problem.effective_nobs)
 
     @property
     def _spans_constant(self) -> PerMember:
@@ -53,6 +53,7 @@ class Scores:
         by: Data = None,
         absorb: Data = None,
         missing: Missing | None = None,
+        lag: int = 0,
     ) -> Application:
         """With a ``response``, the caller decides which rows may have a new level."""
         applied = Application(
@@ -66,6 +67,7 @@ class Scores:
             missing=missing or self._reading.missing,
             lookup=self._stats._lookup,
             absorb=absorb,
+            lag=lag,
         )
         if not response:
             applied.refuse_new_levels()

@@ -3,11 +3,12 @@
 import numpy as np
 
 from lmfast.core import _lmcore
-from lmfast.core.moments import DROPPED, Moments
+from lmfast.core.moments import DROPPED, NOBS, Moments
 from lmfast.core.numerics import IntArray, integers
 from lmfast.core.runtime import affordable_threads, check_memory
 from lmfast.data.cells import Cells
 from lmfast.data.rows import Rows
+from lmfast.data.windows import Windows, within_horizon
 from lmfast.sources.dummies import fill_by_levels, largest_dummies
 
 # Beside the root, Cholesky QR holds this many matrices of its size, and one for each thread.
@@ -166,9 +167,19 @@ def moments_of_groups(groups: Cells) -> Moments:
     return batch
 
 
-def moments_of_windows(rows: Rows, starts: IntArray, ends: IntArray) -> Moments:
+def moments_of_windows(rows: Rows, windows: Windows) -> Moments:
     """Moments for each row of the arrays: those of its window, or of no rows if it has none."""
-    p = len(rows.design.names)
+    p, rows = len(rows.design.names), rows.take(windows.order)
     batch = Moments(p, p + 1, rows.length, threads=rows.threads)
-    _lmcore.accumulate_windows(rows, integers(starts), integers(ends), batch)
+    if windows.decay is None:
+        _lmcore.accumulate_windows(rows, integers(windows.starts), integers(windows.ends), batch)
+        return batch
+    starts, clock, nobs = within_horizon(rows, windows, windows.decay)
+    _lmcore.accumulate_windows(
+        rows, starts, integers(windows.ends), batch, clock, float(windows.decay.half_life)
+    )
+    # The core gave the effective number, which rounding may have taken past its bounds.
+    batch.effective = batch.data[NOBS].copy()
+    batch.data[NOBS, slice(None) if windows.order is None else windows.order] = nobs
+    np.clip(batch.effective, np.sign(batch.data[NOBS]), batch.data[NOBS], out=batch.effective)
     return batch

@@ -84,6 +84,10 @@ typedef struct {
     int count;
 } lm_fringe;
 
+/* Windows absorb nothing, so while their weights decay, that count is the sum of the squares of the
+ * shares that LM_NOBS sums. */
+enum { LM_SQUARED_SHARES = LM_ABSORBED };
+
 /* Columns that share each load of a vector. */
 enum { LM_ABREAST = 4 };
 
@@ -295,6 +299,8 @@ typedef struct {
     void (*fill_lanes)(const double *record, int columns, double *batch);
     void (*add_fringes)(const lm_fringe fringes[2], const int64_t *starts, const int64_t *ends,
                         double *batch, double *scratch);
+    /* Multiplies each lane's weights by LM_NOBS / LM_SQUARED_SHARES, and clears the latter. */
+    void (*rescale_lanes)(double *batch, int columns);
     /* Completes a vector of records whose counts are set. `data` has LM_LANE_ROWS vectors for the
      * roots of the weights, and as many for each of the m columns. It is destroyed. */
     void (*reduce_lanes)(double *data, const int *lengths, int longest, int m, double *records);

@@ -139,6 +139,21 @@ static void add_fringes(const lm_fringe fringes[2], const int64_t *starts, const
     update_qr_lanes(lo + m, m, rows, count + 1, count + 1);
 }
 
+static void rescale_lanes(double *batch, int columns) {
+    ptrdiff_t m = columns;
+    vec *counts = (vec *)batch, *root = counts + LM_COUNTS + 2 * m;
+    vec squares = counts[LM_SQUARED_SHARES];
+    vec scale = choose((mask)(squares > 0), counts[LM_NOBS] / squares, splat(0));
+    counts[LM_NOBS] *= scale;
+    counts[LM_WEIGHT] *= scale;
+    counts[LM_LOG_WEIGHT] *= scale;
+    counts[LM_SQUARED_SHARES] = splat(0);
+    scale = root_of(scale);
+    for (ptrdiff_t j = 0; j < m; j++) {
+        for (ptrdiff_t i = 0; i <= j; i++) root[j * m + i] *= scale;
+    }
+}
+
 static void reduce_lanes(double *data, const int *lengths, int longest, int m, double *records) {
     const ptrdiff_t stride = LM_LANE_ROWS;
     vec *roots = (vec *)data, *rows = roots + stride, shares[LM_LANE_ROWS];

@@ -47,6 +47,7 @@ const lm_kernels LM_TABLE = {
     .reflect = reflect,
     .update_qr = update_qr,
     .fill_lanes = fill_lanes,
+    .rescale_lanes = rescale_lanes,
     .add_fringes = add_fringes,
     .reduce_lanes = reduce_lanes,
     .merge_lanes = merge_lanes,

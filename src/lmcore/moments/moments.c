@@ -76,26 +76,30 @@ void lm_merge_means(lm_moments self, const double *counts, const double *hi, con
     }
 }
 
+void lm_moments_add_block(lm_moments self, lm_workspace *space) {
+    lm_block *block = &space->block;
+    double weight = block->counts[LM_WEIGHT];
+    if (weight == 0) {
+        self.counts[LM_DROPPED] += block->counts[LM_DROPPED];
+        return;
+    }
+    lm_panel data = lm_block_data(block);
+    lm_kernel->centre(data, block->padded, block->panel.data, weight, space->hi, space->lo);
+    int padded = block->padded;
+    if (block->count == padded && self.counts[LM_WEIGHT] > 0) {
+        for (int j = 0; j < data.columns; j++) lm_zero(lm_column(data, j) + padded, LM_PAD);
+        padded += LM_PAD;
+    }
+    lm_merge_means(self, block->counts, space->hi, space->lo, lm_below(data, block->count));
+    lm_kernel->update_qr(self.root, data, padded);
+}
+
 lm_status lm_moments_add_rows(lm_moments self, const lm_rows *rows, int64_t first, int64_t end,
                               lm_workspace *space, const lm_exec *exec) {
-    lm_block *block = &space->block;
-    for (int64_t row = first; row < end; row += block->count) {
+    for (int64_t row = first; row < end; row += space->block.count) {
         if (row > first) LM_TRY(lm_check(exec));
-        LM_TRY(lm_block_load(block, rows, row, end, NULL, true));
-        double weight = block->counts[LM_WEIGHT];
-        if (weight == 0) {
-            self.counts[LM_DROPPED] += block->counts[LM_DROPPED];
-            continue;
-        }
-        lm_panel data = lm_block_data(block);
-        lm_kernel->centre(data, block->padded, block->panel.data, weight, space->hi, space->lo);
-        int padded = block->padded;
-        if (block->count == padded && self.counts[LM_WEIGHT] > 0) {
-            for (int j = 0; j < data.columns; j++) lm_zero(lm_column(data, j) + padded, LM_PAD);
-            padded += LM_PAD;
-        }
-        lm_merge_means(self, block->counts, space->hi, space->lo, lm_below(data, block->count));
-        lm_kernel->update_qr(self.root, data, padded);
+        LM_TRY(lm_block_load(&space->block, rows, row, end, NULL, true));
+        lm_moments_add_block(self, space);
     }
     return LM_OK;
 }

@@ -57,6 +57,9 @@ void lm_merge_means(lm_moments self, const double *counts, const double *hi, con
 lm_status lm_root_add(lm_panel root, lm_panel other, const int64_t *picks, const double *top,
                       lm_workspace *space, const lm_exec *exec);
 
+/* Adds the rows that are loaded in the workspace's block to square moments, and destroys them. */
+void lm_moments_add_block(lm_moments self, lm_workspace *space);
+
 /* Adds rows first .. end to square moments by Householder QR, which suits any data. */
 lm_status lm_moments_add_rows(lm_moments self, const lm_rows *rows, int64_t first, int64_t end,
                               lm_workspace *space, const lm_exec *exec);

@@ -44,7 +44,7 @@ CHECKS = {
     "pcr": [*_COMMON, *_PATH, paths.components, calibration.distances],
     "pls": [*_COMMON, *_PATH, paths.components, calibration.distances],
     "ols": [*_COMMON, *_FIT, fits.diagnostics, fits.nested_fits, others.sklearn_estimator],
-    "rolling": [*_COMMON, *_FIT, fits.diagnostics, fits.last_residuals],
+    "rolling": [*_COMMON, *_FIT, fits.diagnostics, fits.last_residuals, fits.forecasts],
     "accumulate": [*_COMMON, others.moments],
     "screen": [
         others.printouts,

@@ -7,7 +7,7 @@ import numpy as np
 
 import lmfast
 from crossing.agreement import agree
-from crossing.checks.member import from_plain_rows
+from crossing.checks.member import Member, from_plain_rows
 from crossing.reference.fit import Fit, reach, scores, t_statistics
 from crossing.refusals import refused
 
@@ -311,6 +311,23 @@ def nested_fits(trial):
     else:
         with refused(trial, "fits of one rank"):
             lmfast.f_test(*pair)
+
+
+def forecasts(trial):
+    """Each row that a window is the one before is predicted as by that window alone."""
+    case, new, lag = trial.case, trial.new, trial.dice.pick([1, 1, 2, 5])
+    X, m = trial.arguments(new)[0], new.Y.shape[1]
+    predicted = trial.result.predict(X, lag=lag, missing="drop").reshape(-1, m)
+    for member in trial.members:
+        row, response = divmod(member.index, m)
+        earlier = case.earlier(row, lag)
+        source = None if earlier is None else Member(case, earlier * m + response)
+        if source is None or source.status == "empty":
+            assert np.isnan(predicted[row, response]), "A forecast has no window."
+            continue
+        L, whole = member.design_of(new)
+        mean, scale = source.fit.values(L) * whole, _prediction_scale(source.fit, L)
+        source.agree("the forecast", predicted[[row], response], mean, scale)
 
 
 def last_residuals(trial):

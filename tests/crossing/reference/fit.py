@@ -41,8 +41,8 @@ def reach(stderr, df, level):
 
 def scores(full, rss, df):
     """What is said alike of a fit and of each model on a path. ``full`` has all the columns."""
-    n, w = full.nobs, full.rows.w
-    loglik = (np.log(w).sum() - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
+    n = full.rows.effective_n
+    loglik = (full.rows.log_weights - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
     unexplained = rss / full.tss
     return {
         "r2": 1 - unexplained,
@@ -75,14 +75,20 @@ class Fit:
         if self._condition > min(1e7, 0.02 / rows.roundoff):
             raise Borderline("a column is all but aliased")
         self.nobs, self.n_dropped, self.rank = rows.n, rows.n_dropped, span.rank + rows.df_absorbed
-        self.df_resid = self.df = rows.n - self.rank
+        self.df_resid = self.df = max(rows.effective_n - self.rank, 0)
+        if (
+            rows.shares is not None
+            and rows.n > self.rank
+            and abs(rows.effective_n - self.rank) < 0.2
+        ):
+            raise Borderline("the effective rows leave next to no degrees of freedom")
         if self.df_resid < 1 and rows.plain and rows.df_absorbed != absorbed.true_rank(rows.levels):
             raise Borderline("whether the fit is saturated turns on a bound")
         self.effects, self.solution = span.Q.T @ self.y, span.solve(self.y)
         self.aliased = ~np.isin(np.arange(rows.X.shape[1]), span.kept)
         self.coef = np.where(self.aliased, np.nan, self.solution)
         self.rss = span.rss(self.y)
-        self.sigma2 = self.rss / self.df_resid
+        self.sigma2 = self.rss / (self.df_resid or np.nan)
 
         # The length beside which errors are judged, and their greatest relative size.
         self.noise = self.rss**0.5 or self._length or 1.0

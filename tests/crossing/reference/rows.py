@@ -25,6 +25,7 @@ class Rows:
     roundoff: float
     n_dropped: int
     plain: "Rows | None" = None  # the rows before the effects were taken out
+    shares: np.ndarray | None = None  # of a row, that each counts as if weights decay; w has them
 
     @classmethod
     def of(cls, X, y, sides, intercept, roundoff):
@@ -41,6 +42,20 @@ class Rows:
         left = absorbed.within(np.column_stack([self.X, self.y]), self.levels, self.w)
         spent = absorbed.shares_of_rank(self.levels, largest)
         return replace(self, X=left[:, :-1], y=left[:, -1], spent=spent, plain=self)
+
+    def decayed(self, half_lives):
+        shares = 0.5**half_lives
+        shares *= shares.sum() / (shares**2).sum()
+        return replace(self, w=self.w * shares, shares=shares)
+
+    @property
+    def effective_n(self):
+        return self.n if self.shares is None else round(self.shares.sum(), 12)
+
+    @property
+    def log_weights(self):
+        shares = 1 if self.shares is None else self.shares
+        return (shares * np.log(self.w / shares)).sum()
 
     def with_dummies(self):
         """The plain rows, with the absorbed factors' dummies as their first columns."""

@@ -10,6 +10,7 @@ from lmfast.data.design import Coding, Design, Term
 from lmfast.data.keys import Keys
 from lmfast.results.saving.effects import read_effects, write_effects
 from lmfast.results.saving.record import Record, are_names, expect, is_list_of
+from lmfast.results.saving.timeline import read_timeline, write_timeline
 from lmfast.results.stats import SufficientStats
 from lmfast.sources.effects import Effects
 from lmfast.sources.summary import Summary
@@ -93,6 +94,8 @@ def write_keys(record: Record, keys: Keys | None) -> None:
         objects = [record.encode(part) if part.dtype == object else None for part in keys.columns]
         record.header["keys"] = {"kind": keys.kind, "names": list(keys.names), "objects": objects}
         record.arrays |= {f"key_{i}": x for i, x in enumerate(keys.columns) if objects[i] is None}
+        if keys.timeline is not None:
+            write_timeline(record, keys.timeline)
 
 
 def _check_keys(kind: str, names: list[str], columns: list[AnyArray]) -> None:
@@ -140,7 +143,8 @@ def read_keys(record: Record) -> Keys | None:
     )
     if not record.pickled:
         _check_keys(described["kind"], described["names"], columns)
-    return Keys(described["kind"], tuple(described["names"]), tuple(columns))
+    timeline = read_timeline(record, columns[0]) if "timeline" in record.header else None
+    return Keys(described["kind"], tuple(described["names"]), tuple(columns), timeline)
 
 
 def _views(moments: Moments) -> dict[str, AnyArray]:
@@ -184,6 +188,8 @@ def read_threads(record: Record, name: str) -> int | None:
 def _write_moments(record: Record, moments: Moments, prefix: str = "") -> None:
     record.header[f"{prefix}shared"] = moments.shared
     record.arrays |= {prefix + name: values for name, values in _views(moments).items()}
+    if moments.effective is not None:
+        record.arrays["effective_nobs"] = np.asarray(moments.effective)
 
 
 def _read_moments(record: Record, p: int, prefix: str = "") -> Moments:
@@ -236,6 +242,11 @@ def read_statistics(record: Record, base: None) -> SufficientStats:
         record.arrays["counts"] = np.concatenate([counts, np.zeros_like(counts[..., :1])], -1)
     moments = _read_moments(record, len(design.names))
     record.axes["b"] = moments.shape
+    if "effective_nobs" in record.arrays:
+        effective = moments.effective = record.array("effective_nobs", np.float64, "b")
+        nobs = moments.count(NOBS)
+        possible = (np.sign(nobs) <= effective) & (effective <= nobs)
+        expect(possible.all() and not moments.shared, "'effective_nobs' does not match 'counts'")
     keys = record.header["keys"]
     if moments.shared and keys is not None:
         expect(keys["kind"] == "response", f"its keys cannot be of the kind {keys['kind']!r}")
