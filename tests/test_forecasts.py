@@ -115,7 +115,7 @@ def test_rows_in_another_order_are_refused(rng):
 
 def test_a_lag_is_refused_where_it_has_no_meaning(rng):
     X, y = rng.standard_normal((20, 2)), rng.standard_normal(20)
-    fits, old = lmfast.rolling(X, y), unpickled("release_0.1.0")["rolling"]
+    fits, old = lmfast.rolling(X, y), unpickled("release_0.1.0")["rolling"][0]
     with pytest.raises(ValueError, match="lag must be at least 0"):
         fits.predict(X, lag=-1)
     with pytest.raises(TypeError, match="whole number"):
@@ -134,6 +134,7 @@ def test_tables_have_the_group_the_time_and_the_index(rng):
     for name in "g", "t":
         assert wide[name].tolist() == frame[name].tolist()
         assert fits.test(["x"]).table()[name].tolist() == frame[name].tolist()
+    assert fits.to_pandas().index.names == ["row", "g", "t", "term"]
     assert fits[[70, 20]].table(wide=True).to_pandas().index.tolist() == ["r70", "r20"]
     assert f"row = 70, g = {frame['g'].iloc[70]}, t = {frame['t'].iloc[70]}" in repr(fits[70])
     assert {"g", "t"} <= set(repr(fits).split())

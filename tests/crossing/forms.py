@@ -249,7 +249,7 @@ def _statistics(sample, form, options):
 
 
 def call(function, sample, form, options):
-    """Here the option ``covariates`` is a number of leading columns, and lengths of time are in days."""
+    """Here the option ``covariates`` is a number of leading columns, and durations are days."""
     options, fit = dict(options), getattr(lmfast, function)
     if form.delivery == "statistics":
         early = {name: options[name] for name in ("missing", "threads") if name in options}

@@ -36,24 +36,46 @@ def rolling(
     by: Data = None,
     **options: Unpack[DataOptions],
 ) -> Fit:
-    """Fit the window that ends at each row. The batch has a member for each row, in input order.
+    """Fit least squares to the window of rows that ends at each row.
 
-    With neither ``window`` nor ``span``, the window is all the rows so far. No row is ever
-    subtracted, so an outlier leaves no trace once it is out. ``last_residual`` holds each row's
-    residual from its own window's fit.
+    With neither ``window`` nor ``span``, the window is all the rows so far. A row's own window
+    includes it, so ``predict(X)`` and ``last_residual`` are in-sample. To forecast without looking
+    ahead, use ``predict(X, lag=1)``. No row is ever subtracted, so an outlier leaves no trace once
+    it is out of the window.
 
     Args:
         X: The predictors, or a formula.
-        y: The response. With two dimensions, each row has a member for each response in turn, whose
+        y: The response. With two dimensions, each row has a fit for each response in turn, whose
             key is the row and the response's name.
-        window: The number of rows. A dropped row keeps its place.
+        window: The number of rows in a window. A row that is dropped still counts as one of them.
         span: Take the rows whose times lie in (t - span, t], ties with t included. For dates, a
             ``timedelta``, a fixed pandas offset, or text such as ``"30D"`` or ``"1h 30min"``.
-        times: Each row's time, or the name of their column. They must not fall within a group.
-        min_obs: A member with fewer usable rows is ``"empty"``. By default it needs k + 1 and, with
-            ``window``, a whole window of places.
+        half_life: Weigh each row of a window by w = 2 ** (-age / half_life). Age is in rows, or
+            with ``times`` in time, given as for ``span``. For errors and tests the w are rescaled
+            to sum to ``effective_nobs``, which is (sum w)² / sum w² (Kish 1965, Survey Sampling)
+            and sets the degrees of freedom. Those tests are conservative if the half-life is short
+            or a predictor trends. A row is left out once it is 64 half-lives older than the
+            window's newest usable row.
+        times: Each row's time, or the name of their column. They must be in order in each group.
+        min_obs: A window with fewer usable rows is ``"empty"``. By default it needs one more than
+            there are coefficients and, with ``window``, its group must have had that many rows.
         by: Keys, or the name of their column. Windows then stay within each group.
-        **options: See ``DataOptions``.
+        **options: ``data``, ``intercept``, ``names``, ``terms``, ``weights``, ``freq``, ``missing``
+            and ``threads``, which ``DataOptions`` describes.
+
+    Returns:
+        A batch of fits, as one ``Fit`` with an entry for each row in the order given. For n rows
+        and k coefficients, ``coef`` is n × k. Its tables give each row's group and time.
+
+    Examples:
+        >>> import numpy as np
+        >>> import lmfast
+        >>> x, y = np.arange(6.0), np.array([1.0, 3, 2, 5, 4, 7])
+        >>> fits = lmfast.rolling(x, y, window=4)
+        >>> fits.coef[:, 1].round(2).tolist()
+        [nan, nan, nan, 1.1, 0.6, 1.4]
+        >>> fits.predict(x, lag=1).round(2).tolist()
+        [nan, nan, nan, nan, 5.5, 5.0]
     """
     request = make_request("rolling", X, y, options, by)
     if window is not None and span is not None:

@@ -71,7 +71,7 @@ class Result(Saved, Frozen):
 
     def _naming_columns(self, names: list[str]) -> list[str]:
         """Those at the start of its table that say which row is which."""
-        keys = 0 if self._keys is None else len(self._keys.names)
+        keys = 0 if self._keys is None else len(self._keys.shown)
         return names[: names.index("term") + 1 if "term" in names[keys:] else keys]
 
     def _in_full(self) -> Table:

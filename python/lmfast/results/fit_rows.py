@@ -31,40 +31,57 @@ class FitRows(FitStatistics):
         absorb: Data = None,
         missing: Missing | None = None,
     ) -> FloatArray:
-        """The fitted mean for each row of ``X``.
+        """Predict the mean response for each row of ``X``.
 
-        Frames are matched by column name, and arrays by position. A batch of responses gives a
-        column for each. In a batch of groups, ``by`` sends each row to its own group's fit, and in
-        a rolling fit row i goes to window i. ``missing`` defaults to the fit's; a dropped row gets
-        NaN. So, with a ``RankWarning``, does one that depends on which aliased column was left out.
+        After ``rolling``, row i is by default predicted by its own window, which has seen its
+        response. That is in-sample, and no forecast: for a forecast, pass ``lag=1``.
 
-        The levels of absorbed factors are the frame's columns of those names, or else ``absorb``,
-        which is given as it was to the fit. A new level is an error. A combination of levels that
-        the fitted rows do not determine gives NaN, with a ``RankWarning``.
+        Args:
+            X: The rows. A frame's columns are matched by name, and an array's by position. A
+                rolling fit needs one row for each window, in the same order.
+            lag: For a rolling fit: use the window that ended this many rows earlier in the row's
+                group or, if the fit had ``times``, this many distinct times earlier.
+            by: For a batch of groups: each row's group, if ``X`` lacks the fit's columns of keys.
+            absorb: The levels of absorbed factors, given as they were to the fit, if ``X`` lacks
+                those columns. A new level is an error.
+            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. The
+                default is the fit's.
+
+        Returns:
+            An array of length n, or n × m for m responses. It is NaN where a row has no fit or no
+            earlier window. It is also NaN, with a ``RankWarning``, where the value depends on which
+            aliased column was left out, or on absorbed effects that the data do not determine.
         """
         applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
         return applied.fitted(applied.estimable_deviations())
 
     def effects(self, factor: str | None = None) -> Table:
-        """The effects of an absorbed factor: a ``Table`` of ``level``, ``effect`` and ``nobs``.
+        """List the estimated effect of each level of an absorbed factor.
 
-        The factor that was named first takes the intercept. The levels are sorted by value, even
-        a categorical's, and each other factor's first has the effect 0.
-        If the rows link that factor and the first only within
-        separate sets of levels, so has the first level of each set. The notes say when still more
+        The factor that was named first takes the intercept, and each other factor's first level
+        has the effect 0. If the rows link that factor and the first only within separate sets of
+        levels, the first level of each set has the effect 0. The table's notes say when still more
         is not identified.
 
         Args:
-            factor: Its name, which may be left out if there is only one. A factor that was given
-                as an array is called ``"factor"``, or ``"factor0"``, ``"factor1"``, ...
+            factor: The factor's name, which may be left out if there is only one. A factor that was
+                given as an array is called ``"factor"``, or ``"factor0"``, ``"factor1"``, ...
+
+        Returns:
+            A ``Table`` of ``level``, ``effect`` and ``nobs``. The levels are sorted by value, even
+            those of a categorical.
         """
         problem = self._problem
         slopes = np.where(np.isnan(problem.slopes), 0, problem.slopes)
         return effects_table(self._stats, factor, slopes, problem.any_aliased)
 
     def predictor(self) -> Predictor:
-        """The coefficients, any absorbed effects and the coding alone, to predict with where the
-        rows may not go."""
+        """Make a small object that only predicts, for use where the data may not go.
+
+        Returns:
+            A ``Predictor``, with ``names``, ``coef`` and ``predict``. It holds the coefficients,
+            any absorbed effects and the formula's coding, and it can be saved.
+        """
         problem, used = self._problem, np.ones(len(self._design.names), bool)
         deficient = [(problem.has_aliased, np.flatnonzero(used))] * problem.any_aliased
         return make_predictor(
@@ -83,10 +100,25 @@ class FitRows(FitStatistics):
         absorb: Data = None,
         missing: Missing | None = None,
     ) -> FloatArray:
-        """``y - predict(X)``, not multiplied by any weight. If a formula names y, leave it out.
+        """Compute ``y - predict(X)`` for each row, not multiplied by any weight.
 
-        A row whose entry in ``weights`` or ``freq`` is missing counts as missing; with a matrix of
-        weights, for that response alone.
+        After ``rolling`` these are in-sample by default. With ``lag=1`` they are forecast errors.
+
+        Args:
+            X: The rows. A frame's columns are matched by name, and an array's by position.
+            y: The response. Leave it out if the fit's formula names it.
+            lag: For a rolling fit: use the window that ended this many rows earlier in the row's
+                group or, if the fit had ``times``, this many distinct times earlier.
+            weights: Used only for its gaps: a row whose weight is missing counts as missing. With
+                a matrix of weights, that holds for each response apart.
+            freq: Used only for its gaps: a row whose repeat count is missing counts as missing.
+            by: For a batch of groups: each row's group, if ``X`` lacks the fit's columns of keys.
+            absorb: The levels of absorbed factors, if ``X`` lacks those columns.
+            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. The
+                default is the fit's.
+
+        Returns:
+            An array of length n, or n × m for m responses. It is NaN wherever ``predict`` is.
         """
         applied = self._apply(X, y, response=True, by=by, absorb=absorb, missing=missing, lag=lag)
         columns = () if applied.responses is None else (len(applied.responses),)
@@ -113,12 +145,29 @@ class FitRows(FitStatistics):
         absorb: Data = None,
         missing: Missing | None = None,
     ) -> Table:
-        """Intervals for a new observation, or with ``kind="confidence"`` for its mean.
+        """Give each row of ``X`` an interval for a new observation, or for its mean.
 
-        The ``Table`` has ``mean``, the ``stderr`` that the interval uses, ``lower`` and ``upper``.
-        A new observation's variance is ``sigma2 / weights``, with a default weight of 1. For
-        several responses, ``weights`` may have a column for each. A fit that absorbs has
-        intervals only with one factor and classical errors.
+        The limits are ``mean ± t * stderr``. For the mean at a row x, ``stderr ** 2`` is
+        ``x @ vcov @ x``. For a new observation, ``sigma2 / weight`` is added to that. A fit that
+        absorbs factors has intervals only with one factor and classical errors.
+
+        Args:
+            X: The rows. A frame's columns are matched by name, and an array's by position.
+            level: The intervals' coverage.
+            kind: ``"prediction"`` for a new observation, or ``"confidence"`` for its mean.
+            lag: For a rolling fit: use the window that ended this many rows earlier in the row's
+                group or, if the fit had ``times``, this many distinct times earlier. The default
+                is the row's own window, which is in-sample.
+            weights: The new observations' weights, with a column for each response if they differ.
+                The default is the column that the fit's weights named, if ``X`` has it, or else 1.
+            by: For a batch of groups: each row's group, if ``X`` lacks the fit's columns of keys.
+            absorb: The levels of an absorbed factor, if ``X`` lacks that column.
+            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. The
+                default is the fit's.
+
+        Returns:
+            A ``Table`` of ``mean``, ``stderr``, ``lower`` and ``upper``, with the pandas index of
+            ``X``. Several responses follow one another, led by ``response`` and ``row``.
         """
         check_choice("kind", kind, ("prediction", "confidence"))
         self._need_one_factor("Intervals")
