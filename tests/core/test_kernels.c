@@ -425,7 +425,7 @@ static void fill_lanes(int m) {
 
 static void rescale_lanes(int m) {
     int lanes = lm_kernel->lanes, size = record_size(m);
-    lm_panel batch = random_panel(size * lanes, 1);
+    lm_panel batch = copy_of(random_panel(size * lanes, 1)); /* which is aligned */
     EACH (l, lanes) {
         batch.data[LM_NOBS * lanes + l] = 3 * l;
         batch.data[LM_SQUARED_SHARES * lanes + l] = l * l;
