@@ -227,3 +227,21 @@ def test_any_text_is_read_or_refused_clearly():
             errors.append(str(error))
     assert all(error.endswith("^") for error in errors)
     assert read > 100
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e-14, 1e6, 1e13, 1e200])
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_units_do_not_make_equations_look_alike(rng, unit, cov):
+    X, y = rng.standard_normal((50, 3)), rng.standard_normal(50)
+    expected, fit = lmfast.ols(X, y, cov=cov), lmfast.ols(X * [1, unit, 1], y, cov=cov)
+    for text in "x0 = x1, x0 = 0", "x0 + x1 = 0, x0 - x1 = 0, x1 = 0":
+        assert fit.test(text).df_num == 2
+        assert fit.test(text).fvalue == pytest.approx(expected.test("x0, x1").fvalue, 1e-10)
+    with pytest.raises(ValueError, match="contradict"):
+        fit.test("x0 = 1e-20, x0 = 2e-20")
+
+
+def test_a_contrasts_name_keeps_the_digits_that_were_typed(rng):
+    fit = lmfast.ols(rng.standard_normal((9, 2)), rng.standard_normal(9))
+    names = fit.contrast("x0 + 1700003600 x1 = 1234567, x0 / 3").names.tolist()
+    assert names == ["x0 + 1700003600 x1 - 1234567", "0.333333 x0"]

@@ -157,3 +157,13 @@ def test_a_fit_is_exported_as_it_is_printed(data):
 def test_an_empty_table_is_exported(columns):
     table = lmfast.Table(columns, "Nothing")
     assert all("Nothing" in text for text in (repr(table), table.to_markdown(), table.to_latex()))
+
+
+def test_rounding_neither_renames_a_group_nor_hides_an_interval(rng):
+    x, noise, quarter = rng.standard_normal(80), rng.standard_normal(80), np.arange(80) % 8 / 4
+    assert "2020.75" in repr(lmfast.ols(x, noise, by=2020 + quarter))
+    assert "2020.75" in repr(lmfast.ols(x, noise, absorb=2020 + quarter).effects())
+    fit = lmfast.ols(1e9 * x, 123456 + noise)
+    cells = next(line for line in repr(fit).splitlines() if "Intercept" in line).split()
+    assert abs(float(cells[1]) - fit.coef[0]) < fit.stderr[0] / 5
+    assert float(cells[-2]) < float(cells[1]) < float(cells[-1])

@@ -306,3 +306,13 @@ def test_a_large_result_prints_its_strongest():
         assert "y150" in result._repr_html_()
     assert repr(lmfast.screen(many[:, 1:], X[:, 0])).splitlines()[4].startswith("x149 ")
     assert "20 of 120 rows" in repr(lmfast.rolling(X, Y[:, 0], window=10))
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("places", [[1, 0], [1]])
+def test_a_smaller_batch_of_a_formulas_responses_keeps_them_in_its_order(by, places):
+    frame = pd.DataFrame(rng.standard_normal((40, 3)), columns=[*"ayz"]).assign(g=0)
+    some = lmfast.ols("y + np.exp(z) ~ a", data=frame, by=by)[places]
+    expected = np.column_stack([frame.y, np.exp(frame.z)])[:, places] - some.predict(frame)
+    assert_allclose(some.residuals(frame), expected)
+    assert_allclose(some.diagnostics(frame)["residual"], expected.T.ravel())

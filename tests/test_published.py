@@ -26,7 +26,7 @@ def test_hald(classic):
     subsets = [s for size in range(1, 5) for s in itertools.combinations(hald.columns[:4], size)]
     close([path.cp[path.terms.index(subset)] for subset in subsets], HALD_CP, atol=1e-6)
     close(path.sigma2, 5.982954919)
-    assert path.select().terms == ("x1", "x2")
+    assert path.select("cp").terms == ("x1", "x2")
     close(
         lmfast.cp_sweep(hald.iloc[:, :4], hald.y).cp[1:],
         [202.548769, 2.678242, 3.041280, 5],

@@ -179,6 +179,15 @@ def test_components_show_a_bar_and_answer_ctrl_c(rng, monkeypatch, name):
             call(X, Y)
     finally:
         signal.signal(signal.SIGINT, before)
+    assert_no_lock_is_held(X[:9, :2], Y[:9, 0])
+
+
+def assert_no_lock_is_held(X, y):
+    """Another thread's fit would wait on it."""
+    other = threading.Thread(target=lmfast.ols, args=[iter([(X, y)] * 3)], daemon=True)
+    other.start()
+    other.join(30)
+    assert not other.is_alive()
 
 
 class Logger:
@@ -225,12 +234,7 @@ def test_progress_never_fails_a_fit(rng, monkeypatch, stream):
         assert lmfast.ols(iter([(X, y)] * 3)).nobs == 600
         with pytest.warns(lmfast.SelectionWarning):  # here the core calls back
             lmfast.best_subsets(rng.standard_normal((200, 120)), y, time_limit=0.25)
-
-    # Nor does it leave a lock held, for another thread's fit to wait on.
-    other = threading.Thread(target=lmfast.ols, args=[iter([(X, y)] * 3)], daemon=True)
-    other.start()
-    other.join(30)
-    assert not other.is_alive()
+    assert_no_lock_is_held(X, y)
 
 
 @pytest.mark.usefixtures("prompt_progress")

@@ -4,6 +4,7 @@ import io
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from helpers import close
@@ -83,3 +84,10 @@ def test_refusals():
         lmfast.compare({"a": fit}, "cp")
     with pytest.raises(ValueError, match="empty"):
         lmfast.compare({})
+
+
+def test_another_baseline_is_noted(rng):
+    rows = pd.DataFrame({"g": [*"pqr"] * 9, "y": rng.standard_normal(27)})
+    fits = {level: lmfast.ols("y ~ g", data=rows[rows.g != level]) for level in "pq"}
+    fits["all"] = lmfast.ols("y ~ g", data=rows)
+    assert "different columns for 'g'" in " ".join(lmfast.compare(fits).notes)

@@ -104,10 +104,11 @@ def _bar_type() -> Any:
     from tqdm.auto import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]
-        def display(self, *arguments: Any, **options: Any) -> Any:
-            # tqdm keeps its lock if this raises, and then a bar in another thread waits for ever.
-            with contextlib.suppress(Exception):
-                return super().display(*arguments, **options)
+        def refresh(self, nolock: bool = False, lock_args: Any = None) -> None:
+            # tqdm's own keeps its lock after an error or Ctrl-C, and then a bar in another thread
+            # waits for ever.
+            with self.get_lock(), contextlib.suppress(Exception):  # type: ignore[no-untyped-call]
+                super().refresh(nolock=True)
 
         def close(self) -> None:
             # Also called by __del__, perhaps on a bar whose __init__ failed.

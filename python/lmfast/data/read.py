@@ -127,7 +127,7 @@ def read_new(
                 f"y is missing. The formula {design.coding.formula[:200]!r} has no response, "
                 "so pass y after the frame."
             )
-        rows: Rows = formulas().read_new(design, X, response and y is None)
+        rows: Rows = formulas().read_new(design, X, response and y is None, keys)
     elif (frame := _by_name(X, "X", design.names, design.named)) is not None:
         rows = Block(frame.arrays(design.names), design.names, False, frame.native, frame).rows(
             design

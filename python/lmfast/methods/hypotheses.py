@@ -29,6 +29,10 @@ from lmfast.data.design import Design, as_list
 from lmfast.data.frames import as_frame, pandas_index
 from lmfast.methods.equations import Equations, read_equations
 
+# Shares of a size: that is only rounding; that costs a restriction digits; and by which the values
+# of dependent restrictions may disagree.
+_CANCELLED, _ALIKE, _CONSISTENT = 1e-13, 1e-4, 1e-6
+
 
 class Hypothesis(NamedTuple):
     """The fit lies at ``coordinates`` from where it would hold, along ``df`` of the columns of a
@@ -133,18 +137,48 @@ def combine(problem: Problem, matrix: FloatArray) -> Combinations:
     return Combinations(values, coordinates)
 
 
-def restrictions_hold(problem: Problem, matrix: FloatArray, target: FloatArray) -> Hypothesis:
+def _contradiction() -> ValueError:
+    return ValueError(
+        "The restrictions depend on one another, and their values contradict each other."
+    )
+
+
+def _eliminated(
+    matrix: FloatArray, target: FloatArray, spreads: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The same restrictions, less any that the others imply, by Gaussian elimination. Each pivot is
+    the entry that adds most to its row's error, which then hides no smaller one in the rest."""
+    rows = np.column_stack([matrix, target])
+    sizes, kept = abs(rows), []  # of the parts that each entry was summed from
+    while (weights := abs(rows[:, :-1]) * spreads).any():
+        i, j = np.unravel_index(weights.argmax(), weights.shape)
+        kept.append(rows[i])
+        multiples = rows[:, [j]] / rows[i, j]
+        rows, sizes = rows - multiples * rows[i], sizes + abs(multiples) * sizes[i]
+        rows[abs(rows) <= _CANCELLED * sizes] = 0
+    if (abs(rows[:, -1]) > _CONSISTENT * sizes[:, -1]).any():
+        raise _contradiction()
+    return np.array(kept)[:, :-1], np.array(kept)[:, -1]
+
+
+def restrictions_hold(
+    problem: Problem, matrix: FloatArray, target: FloatArray, may_eliminate: bool = True
+) -> Hypothesis:
     values, coordinates = combine(problem, matrix)
     lengths = unit_of(norm(coordinates))
     gaps = (values - target) / lengths
     left, singular, right = np.linalg.svd(coordinates / lengths[..., None], full_matrices=False)
-    independent = singular > 1e-13
+    # Rows can look alike only because one coefficient's units swamp the others'.
+    doubtful = (singular[..., -1] < _ALIKE) | (len(matrix) > singular.shape[-1])
+    if may_eliminate and (doubtful & np.isfinite(values).all(axis=-1)).any():
+        spreads = unit_of(np.fmax.reduce(np.atleast_2d(problem.spreads), initial=0))
+        rows = _eliminated(matrix, np.broadcast_to(target, len(matrix)), spreads)
+        return restrictions_hold(problem, *rows, may_eliminate=False)
+    independent = singular > _CANCELLED
     along_left = times(transposed(left), gaps) * independent
     sizes = norm((abs(values) + abs(target)) / lengths)
-    if (norm(gaps - times(left, along_left)) > 1e-6 * sizes).any():
-        raise ValueError(
-            "The restrictions depend on one another, and their values contradict each other."
-        )
+    if (norm(gaps - times(left, along_left)) > _CONSISTENT * sizes).any():
+        raise _contradiction()
     df = np.broadcast_to(independent.sum(axis=-1), problem.moments.shape)[()]
     return Hypothesis(
         along_left / where(independent, singular, 1),
@@ -258,12 +292,18 @@ def read_combinations(L: Any, names: AnyArray, argument: str = "L") -> FloatArra
     return matrix
 
 
+def _written(number: float) -> str:
+    """Its size, with all the digits that a user could have typed."""
+    text = f"{abs(number):.14g}"
+    return text if float(text) == abs(number) else f"{abs(number):g}"
+
+
 def describe_combination(row: FloatArray, names: AnyArray, less: float = 0) -> str:
     used = np.flatnonzero(row).tolist()
     lead = next((j for j in used if row[j] > 0), None)  # "b - a", not "- a + b"
     parts = (
-        f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):g} '}{names[j]}"
+        ("- " if row[j] < 0 else "+ ") + f"{_written(row[j])} {names[j]}".removeprefix("1 ")
         for j in sorted(used, key=lambda j: j != lead)
     )
-    constant = f" {'+' if less < 0 else '-'} {abs(less):g}" if less else ""
+    constant = f" {'+' if less < 0 else '-'} {_written(less)}" if less else ""
     return (" ".join(parts).removeprefix("+ ") or "0") + constant

@@ -8,6 +8,7 @@ import numpy as np
 from lmfast.core.numerics import AnyArray, FloatArray
 
 _DIGITS = 4
+_MOST_DIGITS = 12
 _SCIENTIFIC = f".{_DIGITS - 1}e"
 _LEAST_IN_DECIMALS = 1e-4  # p-value
 # Statistics without units, whose small digits mean nothing.
@@ -60,7 +61,26 @@ def style_of(values: FloatArray, finest: FloatArray | None = None) -> str:
 def style_of_estimates(estimates: FloatArray, errors: FloatArray, *limits: FloatArray) -> str:
     """One for all, since they have the same units. Digits far below an error mean nothing."""
     values = np.concatenate([estimates, errors, *limits])
-    return style_of(values, np.where(errors > 0, errors, estimates))
+    style = style_of(values, np.where(errors > 0, errors, estimates))
+    if style != _SCIENTIFIC:
+        return style
+    ratio = _sizes(estimates[errors > 0] / errors[errors > 0]).max(initial=1)
+    return f".{min(max(_DIGITS - 1, math.ceil(math.log10(ratio)) + 1), _MOST_DIGITS)}e"
+
+
+def _style_apart(values: FloatArray) -> str:
+    """As ``style_of``, but such that values with an offset, such as the quarters 2020.25 and
+    2020.5, are not rounded into others."""
+    style, finite = style_of(values), values[np.isfinite(values)]
+    if style == _SCIENTIFIC or not len(finite):
+        return style
+    decimals = int(style[1:-1])
+    exact = (d for d in range(decimals, _DIGITS + 1) if (finite.round(d) == finite).all())
+    if (enough := next(exact, None)) is not None:
+        return f".{enough}f"
+    if (spread := np.ptp(finite)) > 10.0**-_DIGITS * abs(finite).max():
+        decimals = max(decimals, 1 - math.floor(math.log10(spread)))
+    return f".{decimals}f"
 
 
 def cells_of(name: str, values: AnyArray, ranked: bool = False) -> list[str]:
@@ -74,7 +94,7 @@ def cells_of(name: str, values: AnyArray, ranked: bool = False) -> list[str]:
     if name in _DECIMALS:
         is_huge = _sizes(values).max(initial=0) >= 1e9
         return written(values, _SCIENTIFIC if is_huge else f".{_DECIMALS[name]}f")
-    return written(values, style_of(values))
+    return written(values, _style_apart(values))
 
 
 def _coarsest_unit(times: AnyArray) -> Any:

@@ -61,6 +61,17 @@ def _footer(fits: list[Fit]) -> dict[str, list[str]]:
     return {label: words for label, words in rows.items() if any(words)}
 
 
+def _recoded(fits: Iterable[Fit]) -> list[str]:
+    """A note on the terms whose columns differ between fits, as with another baseline level."""
+    codings = defaultdict[str, set[tuple[str, ...]]](set)
+    for design in (fit._design for fit in fits):
+        for term in design.terms:
+            codings[term.name].add(tuple(design.names[j] for j in term.columns))
+    terms = [name for name, columns in codings.items() if len(columns) > 1]
+    note = f"The fits have different columns for {listed(terms)}, so a row may not be comparable."
+    return [note] if terms else []
+
+
 def _notes(fits: Mapping[str, Fit]) -> list[str]:
     """Each once, after the names of the fits that it is about."""
     whose = defaultdict[str, list[str]](list)
@@ -71,7 +82,7 @@ def _notes(fits: Mapping[str, Fit]) -> list[str]:
                 whose[note].append(name)
         if not fit.centered:
             whose["R-squared is uncentered: against zero, since there is no constant."].append(name)
-    return ["Standard errors are in parentheses."] + [
+    return ["Standard errors are in parentheses.", *_recoded(fits.values())] + [
         note if len(names) == len(fits) else f"For {listed(names)}. {note}"
         for note, names in whose.items()
     ]

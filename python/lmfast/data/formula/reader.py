@@ -25,7 +25,7 @@ from lmfast.data.formula.series import as_pandas
 from lmfast.data.formula.syntax import parse_responses, parse_terms, term_name
 from lmfast.data.formula.values import Numbers, Value, as_numbers, of_column
 from lmfast.data.frames import Frame, as_frame
-from lmfast.data.keys import response_keys
+from lmfast.data.keys import Keys, response_keys
 from lmfast.data.request import Request
 from lmfast.data.rows import Rows
 from lmfast.data.weights import is_matrix, read_weights
@@ -277,21 +277,28 @@ def read(request: Request, coding: Coding | None) -> Rows:
     return rows if reader.apart is None else rows.with_responses_of(reader.apart)
 
 
-def read_new(design: Design, data: Any, response: bool) -> Rows:
-    """Only what the design's own terms need is evaluated."""
+def read_new(design: Design, data: Any, response: bool, keys: Keys | None) -> Rows:
+    """Only what the design's own terms need is evaluated. ``keys`` are the responses of a batch,
+    which may be only some of the formula's, in any order."""
     assert design.coding is not None
     reader = _Reader(frame_of(data, "X"), design.coding, design.intercept, None)
     left = parse_responses(design.coding.formula) if response else ()
-    reader.responses = reader.evaluate([one for one in left if one.text == design.y_name] or left)
+    names: list[Any] = [design.y_name] if keys is None else keys.labels.tolist()
+    by_text = {one.text: one for one in left}
+    known = all(name in by_text for name in names)
+    reader.responses = reader.evaluate([by_text[name] for name in names] if known else left)
     wanted = {term.name for term in design.terms}
     terms = (term for term in reader.syntax.terms if term_name(term) in wanted)
     reader.predictors = reader.evaluate(itertools.chain(*terms))
     predictors, responses, _ = reader.columns(fresh=False)
     if lacking := [name for name in design.names if name not in predictors]:
         raise FormulaError(f"X does not give the model's column {listed(lacking)}.")
-    if design.y_name in responses:  # perhaps a member of a batch
-        responses = {design.response: responses[design.response]}
-    return reader.rows({name: predictors[name] for name in design.names}, responses, design)
+    if all(name in responses for name in names):
+        responses = {name: responses[name] for name in names}
+    rows = reader.rows({name: predictors[name] for name in design.names}, responses, design)
+    if response and keys is not None:
+        rows.responses = keys
+    return rows
 
 
 def levels_in(coding: Coding, request: Request) -> dict[str, Any]:

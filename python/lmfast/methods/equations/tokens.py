@@ -133,7 +133,9 @@ class Vocabulary:
             cause = f"Parentheses can be nested at most {_DEEPEST} deep."
         elif last.kind not in _OPERANDS:
             cause = "A coefficient's name or a number is missing here."
-        elif reading.depth and found.kind in ("=", ",", END):
+        elif reading.depth and found.kind == "=":
+            cause = "A parenthesis is still open here. Write equations bare, as in a = 0, b = 1."
+        elif reading.depth and found.kind in (",", END):
             cause = "A parenthesis is still open here."
         elif found.kind == ")":
             cause = "This parenthesis was not opened."
