@@ -136,3 +136,27 @@ def test_ten_million_rows_do_not_drift(rng):
     for end in 50_000, 5_000_001, 10**7:
         rows = slice(end - 50_000, end)
         np.testing.assert_allclose(coef[end - 1], weighted(x[rows], y[rows], ages), rtol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 4}, {"window": 4, "half_life": 1e12}])
+def test_a_row_with_no_time_is_in_no_window(rng, options):
+    x, y, times = *rng.standard_normal((2, 12)), np.r_[:5, np.nan, 6:12]
+    fits, kept = lmfast.rolling(x, y, times=times, missing="drop", **options), times == times
+    assert fits.nobs[5] == 0
+    expected = lmfast.rolling(x[kept], y[kept], times=times[kept], **options).coef
+    np.testing.assert_allclose(fits.coef[kept], expected)
+
+
+def test_a_part_of_the_batch_refuses_to_forecast_other_rows(rng):
+    days = pd.date_range("2020-01-01", periods=12, name="day")
+    frame = pd.DataFrame(rng.standard_normal((12, 2)), days, ["x", "y"])
+    fits = lmfast.rolling("y ~ x", data=frame, times=days, half_life="3D")
+    with pytest.raises(ValueError, match="other rows"):
+        fits[1:].predict(frame[:-1], lag=1)
+    assert fits.table(wide=True).to_pandas().sort_values("day").index.equals(days)
+
+
+def test_too_few_effective_rows_have_no_aic(rng):
+    fits = lmfast.rolling(*rng.standard_normal((2, 12)), times=np.r_[:8, 40:44], half_life=2)
+    assert "saturated" in fits.status
+    assert np.array_equal(np.isnan(fits.aic[3:]), fits.status[3:] == "saturated")

@@ -47,6 +47,8 @@ def _as_datetime(time: Any) -> Any:
     if getattr(time, "tzinfo", None) is not None:
         time = time.astimezone(datetime.UTC).replace(tzinfo=None)
     if not isinstance(time, datetime.date | np.datetime64):
+        if isinstance(time, int | float):
+            raise TypeError("times has numbers among other objects. Give a missing one as NaN.")
         raise TypeError(f"times must be numbers or dates, not {time!r}.")
     return time.to_numpy() if hasattr(time, "to_numpy") else np.datetime64(time)
 

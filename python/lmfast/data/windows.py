@@ -55,11 +55,11 @@ def read_timeline(rows: Rows, times: Data, by: Data) -> Timeline:
     return timeline._replace(labels=None if rows.labels is None else rows.labels.view())
 
 
-def _by_group(timeline: Timeline, timed: bool) -> tuple[IntArray | None, IntArray]:
+def _by_group(timeline: Timeline) -> tuple[IntArray | None, IntArray]:
     """The order that puts each group's rows together, and where in it each row's group starts.
-    It leaves out the rows with no group and, if ``timed``, those with no time."""
+    It leaves out the rows with no group or no time."""
     codes = timeline.groups
-    if timed and timeline.untimed is not None:
+    if timeline.untimed is not None:
         codes = np.where(timeline.untimed, -1, 0 if codes is None else codes)
     if codes is None:
         return None, np.zeros(timeline.length, np.int64)
@@ -81,11 +81,9 @@ def _sorted_clock(times: AnyArray, order: IntArray | None, firsts: IntArray) -> 
 def find_windows(
     timeline: Timeline, window: int | None, span: Span | None, half_life: Span | None
 ) -> Windows:
-    order, firsts = _by_group(timeline, timed=True)
+    order, firsts = _by_group(timeline)
     times = timeline.times
     clock = None if times is None else _sorted_clock(times, order, firsts)
-    if timeline.untimed is not None and span is None and half_life is None:
-        order, firsts = _by_group(timeline, timed=False)  # these windows need no times
 
     starts, ends, cut_short = firsts, np.arange(1, len(firsts) + 1, dtype=np.int64), None
     if span is not None and clock is not None:
@@ -151,7 +149,7 @@ def within_horizon(
 
 def earlier_rows(timeline: Timeline, lag: int) -> IntArray:
     """For each row, the last in its group that is ``lag`` rows or distinct times earlier, or -1."""
-    order, firsts = _by_group(timeline, timed=True)
+    order, firsts = _by_group(timeline)
     places, lag = np.arange(len(firsts)), min(lag, timeline.length)
     if timeline.times is None:
         found = places - lag
@@ -175,8 +173,8 @@ def check_order(rows: Rows, timeline: Timeline, own: IntArray) -> None:
     if rows.labels is not None and timeline.labels is not None:
         ours, theirs = timeline.labels.take(own), rows.labels
         same_kind = ours.nlevels == theirs.nlevels
-        if same_kind and not theirs.equals(ours) and theirs.isin(ours).all():
-            sign = "its pandas index is in another order"
+        if same_kind and not theirs.equals(ours) and theirs.isin(timeline.labels).all():
+            sign = "its pandas index is in another order, or is that of other rows"
     names = timeline.key_names
     if timeline.groups is not None and "by" in timeline.named and all(x in frame for x in names):
         codes, keys = rows.key_codes(names)

@@ -79,6 +79,8 @@ class Application:
         self.owners: IntArray | None = None
         if keys is not None and keys.groups is not None:
             self.owners = self._find_owners(keys.groups, by)
+        elif by is not None and self.rolls:
+            raise ValueError("A rolling fit knows each row's group. Leave out by=.")
         elif by is not None:
             raise ValueError("by= is for a batch that was fitted with by=.")
         elif keys is not None and keys.roll:

@@ -92,6 +92,8 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         import pandas as pd
 
         index = None if self.index is None else self.index.view()
+        if index is not None:  # pandas finds a name ambiguous if a column has it too
+            index = index.set_names([None if name in self else name for name in index.names])
         return pd.DataFrame(dict(self), index=index, copy=True)
 
     def to_polars(self) -> Any:

@@ -187,10 +187,10 @@ def f_test(fit_a: Fit, fit_b: Fit, *, assume_nested: bool = False) -> FTest:
             if fit_a._keys is fit_b._keys is None
             else ""
         )
-        raise ValueError(
-            f"The fits are on different rows, weights or responses{counts}. "
-            "Drop the rows that either lacks, and fit both again."
-        )
+        advice = "Drop the rows that either lacks, and fit both again."
+        if fit_a._keys is not None and fit_a._keys.roll:
+            advice += " Rolling fits also need the same min_obs."
+        raise ValueError(f"The fits are on different rows, weights or responses{counts}. {advice}")
     small, large = sorted((fit_a, fit_b), key=lambda fit: np.sum(fit._df))
     problem, matched = large._problem, _match(small, large)
     has_constant = not small._problem.intercept or np.all(

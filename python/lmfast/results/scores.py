@@ -6,7 +6,7 @@ import numpy as np
 
 from lmfast.core.frozen import lazy, quiet_lazy
 from lmfast.core.moments import LOG_WEIGHT
-from lmfast.core.numerics import AnyArray, PerMember
+from lmfast.core.numerics import AnyArray, PerMember, where
 from lmfast.core.problem import Problem
 from lmfast.data.keys import Keys
 from lmfast.data.request import Data, Missing, Reading
@@ -164,9 +164,9 @@ class Scores:
         It is ``(sum(log(weights)) - n * (log(2 * pi * rss / n) + 1)) / 2``, where n is ``nobs``.
         """
         log_weights = self._per_model(self._problem.centred.data[LOG_WEIGHT])
-        return (
-            log_weights - self._n * (np.log(2 * np.pi / self._n) + 2 * np.log(self._residual) + 1)
-        ) / 2
+        misfit = self._n * (np.log(2 * np.pi / self._n) + 2 * np.log(self._residual) + 1)
+        # Weights that decay can leave a residual, but no effective rows to judge it by.
+        return where((self._n <= self._df) & (self._residual > 0), np.nan, log_weights - misfit) / 2
 
     @quiet_lazy
     def aic(self) -> PerMember:
