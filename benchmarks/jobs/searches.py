@@ -79,12 +79,12 @@ def few_of_many(n, p, min_size):
     X, _ = subset_problem(p, 0.5, n=n)
     true = X[:, :: p // 10]
     y = true.sum(axis=1) + np.sqrt(2) * np.random.default_rng(SEED).standard_normal(n)
-    return {
-        "lmfast": lambda: {
-            "rss": lmfast.best_subsets(X, y, min_size=min_size, max_size=10).rss[-1]
-        },
-        "reference": lambda: {"rss": lstsq(true, y)[1]},
-    }
+
+    def ours():
+        coef = lmfast.best_subsets(X, y, min_size=min_size, max_size=10).coef[-1]
+        return {"coef": coef[coef != 0]}
+
+    return {"lmfast": ours, "reference": lambda: {"coef": lstsq(true, y)[0]}}
 
 
 @job(("forward stepwise, 100,000 x 100", {"leaps": 20}))

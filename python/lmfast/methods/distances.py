@@ -193,7 +193,7 @@ def _splits(
             yield np.delete(rows, slice(start, end), axis=0), rows[start:end]
 
 
-def _normal_root(random: np.random.Generator, rows: int, columns: int) -> FloatArray:
+def _normal_root(random: "np.random.Generator", rows: int, columns: int) -> FloatArray:
     """That of so many standard normal rows. For a tall set it is Bartlett's triangle."""
     values = random.standard_normal((min(rows, columns), columns))
     if rows <= columns:

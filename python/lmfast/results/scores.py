@@ -6,7 +6,7 @@ import numpy as np
 
 from lmfast.core.frozen import lazy, quiet_lazy
 from lmfast.core.moments import LOG_WEIGHT
-from lmfast.core.numerics import AnyArray, PerMember, where
+from lmfast.core.numerics import AnyArray, PerMember, ratio, where
 from lmfast.core.problem import Problem
 from lmfast.data.keys import Keys
 from lmfast.data.request import Data, Missing, Reading
@@ -125,7 +125,7 @@ class Scores:
         residuals are only rounding."""
         return self._residual**2
 
-    @quiet_lazy
+    @lazy
     def r2(self) -> PerMember:
         """R², the share of the response's variation that is explained: ``1 - rss / tss``.
 
@@ -140,8 +140,8 @@ class Scores:
         return self._share_explained(self._per_model(self._problem.baseline))
 
     def _share_explained(self, total: Any) -> PerMember:
-        r2 = 1 - (self._residual / total) ** 2
-        return np.where(abs(r2) < 1e-14, 0, r2)[()]  # the mean explains exactly nothing
+        r2 = 1 - ratio(self._residual, total) ** 2
+        return r2 * (abs(r2) >= 1e-14) + 0  # the mean explains exactly nothing
 
     @quiet_lazy
     def adj_r2(self) -> PerMember:

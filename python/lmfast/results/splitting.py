@@ -52,7 +52,7 @@ def _check(path: PathStatistics, rule: Rule | None) -> None:
         raise ValueError("The fit is exact, so there is no noise to test against. Use select().")
 
 
-def _halves(noise: Noise, random: np.random.Generator) -> tuple[float, float, float]:
+def _halves(noise: Noise, random: "np.random.Generator") -> tuple[float, float, float]:
     """Independent estimates of sigma, to choose by and to test by, and the second's df."""
     if noise.df == np.inf:
         return noise.sigma, noise.sigma, np.inf
