@@ -111,7 +111,7 @@ def _times(ratio):
 
 
 def _in_words(row):
-    if not row.has_rival:
+    if not row.has_rival and row.ratio < 2:
         return f"{_times(1 / row.ratio)}× the time of {row.peer}"
     if row.ratio >= 1:
         return f"{_times(row.ratio)}× faster than {row.peer}"
