@@ -76,11 +76,7 @@ def held_out(
 ) -> FloatArray:
     plan, rows = _validation_of(path), path._apply(X, y, response=True).rows
     weigh(rows, path._side("weights", weights, rows), path._side("freq", freq, rows))
-    if rows.weighting != path._stats._weighting:
-        raise ValueError(
-            f"The path has {path._stats._weighting or 'no weights'}. "
-            "Pass the same weights= and freq= as it had."
-        )
+    path._check_weighting(rows.weighting, "path")
     rows.check_own_weights()
     codes = _labels(plan, rows, cv)
     if codes is not None and codes.min(initial=0) < 0:

@@ -51,11 +51,7 @@ class OwnRows:
         self.applied = fit._apply(X, y, response=True, by=by, absorb=absorb)
         rows = self.applied.rows
         weigh(rows, fit._side("weights", weights, rows), fit._side("freq", freq, rows))
-        if rows.weighting != fit._stats._weighting:
-            raise ValueError(
-                f"The fit has {fit._stats._weighting or 'no weights'}. "
-                "Pass the same weights= and freq= as it had."
-            )
+        fit._check_weighting(rows.weighting, "fit")
         rows.check_own_weights()
         check_memory(16 * rows.count * len(rows.responses or (None,)), "The diagnostics")
         self.weights: FloatArray | float = (

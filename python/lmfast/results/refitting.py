@@ -89,21 +89,14 @@ def _request(
     """Gaps are always dropped. If the path had none, its rows are then found to differ."""
     options = {"threads": path._problem.threads, **path._reading.columns, **given}
     options |= {"missing": "drop", "intercept": chosen.whole.intercept}
-    _check_weighting(path._stats._weighting, options)
+    sides = (name for name in ("weights", "freq") if options.get(name) is not None)
+    path._check_weighting(" and ".join(sides), "path")
     if (coding := chosen.whole.coding) is not None:
         X, options["data"] = coding.formula, X
     request = make_request("refit", X, y, options)._replace(chosen=chosen)
     if isinstance(request.data, SufficientStats):
         raise ValueError("refit needs the rows themselves, which statistics cannot give.")
     return _with_folds(path, _with_factors(path, request))
-
-
-def _check_weighting(weighting: str, options: Mapping[str, Any]) -> None:
-    given = [name for name in ("weights", "freq") if options.get(name) is not None]
-    if " and ".join(given) != weighting:
-        raise ValueError(
-            f"The path has {weighting or 'no weights'}. Pass the same weights= and freq= as it had."
-        )
 
 
 def _may_have(request: Request, name: str) -> bool:

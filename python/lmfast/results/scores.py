@@ -73,6 +73,14 @@ class Scores:
             applied.refuse_new_levels()
         return applied
 
+    def _check_weighting(self, given: str, what: str) -> None:
+        """Of rows that are meant to be those that were fitted. ``what`` names the result."""
+        if given != self._stats._weighting:
+            raise ValueError(
+                f"The {what} has {self._stats._weighting or 'no weights'}. "
+                "Pass the same weights= and freq= as it had."
+            )
+
     def _side(self, name: str, given: Data, rows: Rows) -> Data:
         """An argument, or else the column that it named in the fit, if the rows have that."""
         column = self._reading.columns.get(name)
