@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -28,6 +29,14 @@ def classic(shared):
 def d():
     """The small data set whose answers are known as fractions."""
     return pd.DataFrame({"x": [1.0, 2, 3, 4, 5, 6], "z": [0.0, 1] * 3, "y": [1.0, 3, 2, 5, 4, 6]})
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts a background job with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

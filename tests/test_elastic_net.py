@@ -175,6 +175,7 @@ def test_its_plots_show_its_numbers(shape):
         ), kind
 
 
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("stage", ["fit", "folds", "df"])
 def test_a_long_call_shows_progress_and_answers_ctrl_c(stage, monkeypatch):
     """The user presses it on seeing this stage's bar."""

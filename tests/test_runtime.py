@@ -166,19 +166,14 @@ COMPONENTS = {
 }
 
 
-@pytest.mark.usefixtures("prompt_progress")
+@pytest.mark.usefixtures("prompt_progress", "interruptible")
 @pytest.mark.parametrize("name", COMPONENTS)
 def test_components_show_a_bar_and_answer_ctrl_c(rng, monkeypatch, name):
     label, call = COMPONENTS[name]
     X, Y = rng.standard_normal((1500, 2000)), rng.standard_normal((1500, 24))
     monkeypatch.setattr(sys, "stderr", Impatient(label))
-    # A shell starts a background job with the signal ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            call(X, Y)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        call(X, Y)
     assert_no_lock_is_held(X[:9, :2], Y[:9, 0])
 
 

@@ -43,6 +43,7 @@ def scores(full, rss, df):
     """What is said alike of a fit and of each model on a path. ``full`` has all the columns."""
     n = full.rows.effective_n
     loglik = (full.rows.log_weights - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
+    loglik = np.where((n <= df) & (rss > 0), np.nan, loglik)  # as weights that decay can leave
     unexplained = rss / full.tss
     return {
         "r2": 1 - unexplained,
