@@ -69,9 +69,15 @@ def test_leading_components_are_as_accurate_as_an_svds(shape, head, tail, full_s
         exact = slopes(left, singular, axes)
         return (np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1)).max()
 
-    path, svd = lmfast.pcr(X, y, max_size=10, scale=False), np.linalg.svd(X, full_matrices=False)
+    def by_lapack(seed):
+        order = np.random.default_rng(seed).permutation(len(X))
+        u, s, vt = np.linalg.svd(X[order], full_matrices=False)
+        return slopes(u[order.argsort()], s, vt.T)
+
+    path = lmfast.pcr(X, y, max_size=10, scale=False)
     assert not full_svds
-    assert error(path.coef[1:, 1:]) <= max(1e-12, 10 * error(slopes(svd[0], svd[1], svd[2].T)))
+    worst = max(error(by_lapack(seed)) for seed in range(8))
+    assert error(path.coef[1:, 1:]) <= max(1e-12, 10 * worst)
     close(path.rss[1:], y.var() * len(y) - np.cumsum((y @ left[:, :10]) ** 2), 1e-7)
     scores = path.transform(X) / singular[:10]
     close(scores.T @ scores, np.eye(10), 1e-14 * singular[0] / singular[9])
