@@ -14,11 +14,13 @@ from sklearn.linear_model import (
 import lmfast
 from jobs.harness import SEED, draw, in_r, job, ones_and, shape
 
+SHAPES = [(500, 20_000), (1000, 5000), (5000, 2000)]
+
 
 @job(
     *(
         (f"PCR, 20 components, {shape(n, p)}, {kind}", {"PCA": 2}, n, p, kind)
-        for n, p in [(500, 20_000), (1000, 5000), (5000, 2000)]
+        for n, p in SHAPES
         for kind in ("plain", "correlated")
     )
 )
@@ -66,7 +68,7 @@ def nearly_square(n, p):
 @job(
     *(
         (f"forward, 30 steps, {shape(n, p)}, {kind}", {"OrthogonalMatchingPursuit": 1}, n, p, kind)
-        for n, p in [(500, 20_000), (1_000, 5_000), (5_000, 2_000)]
+        for n, p in SHAPES
         for kind in ("plain", "correlated")
     )
 )

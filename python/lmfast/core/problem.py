@@ -243,20 +243,20 @@ class Problem:
     def _is_wide(self) -> bool:
         return self.moments.depth < self.moments.predictors and self.moments.members is None
 
-    def _kept(self) -> IntArray:
+    def kept(self) -> IntArray:
         """The columns of a lone design that are not aliased."""
         return np.flatnonzero(~np.isnan(np.atleast_2d(self.slopes)[0]))
 
     def _narrowed(self) -> "Problem":
         """If it is wide, without the aliased columns, whose geometry would take two more roots."""
-        return self.subset(self._kept()) if self._is_wide else self
+        return self.subset(self.kept()) if self._is_wide else self
 
     def trimmed(self, least: int = 0) -> "Problem":
         """If it is wide, without the columns after the last that is kept, but with at least so
         many. The others keep their places."""
         if not self._is_wide:
             return self
-        return self.subset(np.arange(max(least, self._kept().max(initial=-1) + 1)))
+        return self.subset(np.arange(max(least, self.kept().max(initial=-1) + 1)))
 
     @lazy
     def centred_twin(self) -> "Problem":

@@ -6,8 +6,8 @@ so
 
     σ² Cp = Σ a (1 - c)² + 2 σ² d c + constant,    1 ≥ c₁ ≥ c₂ ≥ ... ≥ 0.
 
-The least is the decreasing isotonic regression of 1 - σ² d / a, weighted by a and clipped to [0,
-1].
+The least is the decreasing isotonic regression of 1 - σ² d / a, weighted by a and clipped to
+[0, 1].
 """
 
 import numpy as np

@@ -201,9 +201,10 @@ def _in_order(value: Any, restrictions: list[Any]) -> Any:
 
 def _texts(L: Any, argument: str) -> list[str] | None:
     """None if the argument is not text, or a collection of texts."""
-    if hasattr(L, "keys") or not all(isinstance(row, str) for row in as_list(L, argument)):
+    if hasattr(L, "keys"):
         return None
-    return as_list(L, argument)
+    rows = as_list(L, argument)
+    return rows if all(isinstance(row, str) for row in rows) else None
 
 
 def read(problem: Problem, design: Design, terms: Any, value: Any) -> Hypothesis:

@@ -22,7 +22,7 @@ class Perturbations:
     def __init__(self, problem: Problem, sigma: float, seed: int, purpose: int) -> None:
         """Draws for different purposes are independent."""
         self.problem, moments = problem, problem.moments
-        kept = np.flatnonzero(~np.isnan(problem.slopes))
+        kept = problem.kept()
         self._span, self._columns = problem.subset(kept), moments.root[:, kept]
         response = moments.y_part(moments.root)
         self._fitted = self._columns @ problem.slopes[kept]

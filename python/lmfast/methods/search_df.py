@@ -2,9 +2,9 @@
 
 With w ~ N(0, σ²I), the search is repeated on y + √α w and on y - √α w. Half the difference of the
 two fits is their odd part, and their mean the even part. Then w'odd / (√α σ²) is an unbiased
-estimate of the degrees of freedom at the noise (1 + α) σ². For a fixed projection H it is w'Hw /
-σ², whose mean is the rank. So that of the model which was found is subtracted, and what is left is
-the charge for the search: exactly 0 wherever no noise changes the choice.
+estimate of the degrees of freedom at the noise (1 + α) σ². For a fixed projection H it is
+w'Hw / σ², whose mean is the rank. So that of the model which was found is subtracted, and what is
+left is the charge for the search: exactly 0 wherever no noise changes the choice.
 
 The variance of ŷ is half the expected squared distance between its fits to two data sets whose
 noise has the correlation 0. The replicates give that distance at the correlations 1 / (1 + α) and
