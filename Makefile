@@ -52,7 +52,7 @@ bench-docs:
 	$(MAKE) bench ARGS=--publish=docs
 
 survey: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
-	$(PEERS_AT_THEIR_BEST) $(BIN)/python benchmarks/survey.py $(ARGS)
+	PYTHONPATH=benchmarks $(PEERS_AT_THEIR_BEST) $(BIN)/python -m survey $(ARGS)
 
 reach: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
 	$(BIN)/python benchmarks/reach.py $(ARGS)
