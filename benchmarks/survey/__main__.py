@@ -100,6 +100,9 @@ def main():
                 timings.append(timing)
         except (ValueError, np.linalg.LinAlgError) as error:
             print(f"{name}, {case}: {error}")
+        except KeyboardInterrupt:
+            print(f"Stopped in {name}, {case}.")
+            break
 
     print(f"Seed {arguments.seed}, kernel {lmfast.info()['kernel']}: {len(timings)} jobs.")
     for gap, least in [("over_peer", 1), ("cliff", 1.5), ("over_limit", 10)]:

@@ -1,7 +1,7 @@
 """Each public function's call on a case, and its fastest peer's.
 
-A job gives those two calls, the peer's being None if it has none. It gives None if it cannot be done
-on the case. A peer's time includes getting an array from the same source.
+A job gives those two calls, the peer's being None if it has none. It gives None if it cannot be
+done on the case. A peer's time includes getting an array from the same source.
 """
 
 import io
