@@ -1,5 +1,7 @@
 """One fit."""
 
+import timeit
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,7 +12,7 @@ import statsmodels.formula.api as smf
 from statsmodels.stats import diagnostic, stattools
 
 import lmfast
-from jobs.harness import SEED, draw, job, ones_and, our_fit, shape
+from jobs.harness import SEED, Timed, draw, job, ones_and, our_fit, shape
 
 
 def their_fit(model, **options):
@@ -24,39 +26,85 @@ def their_fit(model, **options):
     }
 
 
+FORMS = "Fortran", "float32", "frame", "weights", "correlated"
+
+
 def fresh_fits():
     """Shapes near the published ones, in other forms."""
     rng = np.random.default_rng(SEED)
-    for form in "Fortran", "float32", "frame", "weights":
-        p = int(np.exp(rng.uniform(np.log(10), np.log(100)))) | 1
+    for form in FORMS:
+        p = int(np.exp(rng.uniform(np.log(10), np.log(59)))) | 1
         n = int(rng.uniform(1e7, 2.5e7) / p)
-        yield f"fit, {form}, {shape(n, p)}", {"statsmodels": 50, "normal equations": 2}, n, p, form
+        targets = {"statsmodels": 50, "normal equations": 2, "the limit": 1 / 1.5}
+        yield f"fit, {form}, {shape(n, p)}", targets, n, p, form
+    for form in "C", *FORMS:
+        n, p = int(np.exp(rng.uniform(np.log(5e4), np.log(2.5e5)))), int(rng.integers(60, 101))
+        yield f"fit, {form}, {shape(n, p)}", {"normal equations": 3}, n, p, form
+
+
+def limit(n, p):
+    """The longer of one read of X and y, and n p² operations at the rate of dgemm."""
+    values, (a, b, out) = np.ones(n * (p + 1)), np.ones((3, 1500, 1500))
+    read = min(timeit.repeat(lambda: values @ values, number=1, repeat=10))
+    product = min(timeit.repeat(lambda: np.matmul(a, b, out=out), number=1, repeat=3))
+    return max(read, product * n * p**2 / (2 * len(a) ** 3))
 
 
 @job(
     *(
-        (f"fit, {shape(n, p)}", {"statsmodels": 50, "normal equations": 2}, n, p)
-        for n, p in [(10**6, 10), (10**6, 30), (200_000, 100)]
+        (
+            f"fit, {shape(n, p)}",
+            {"statsmodels": 50, "normal equations": 2, "the limit": 1 / 1.5},
+            n,
+            p,
+        )
+        for n, p in [(10**6, 10), (10**6, 30)]
     ),
+    ("fit, 200,000 x 100", {"statsmodels": 50, "normal equations": 3}, 200_000, 100),
     ("fit, 10,000 x 20", {"normal equations": 2}, 10_000, 20),
-    ("fit, 20,000 x 500", {"statsmodels": 15, "normal equations": 1}, 20_000, 500),
+    ("fit, 20,000 x 500", {"statsmodels": 15, "normal equations": 1.5}, 20_000, 500),
     ("fit, 100 x 5", {"statsmodels": 10}, 100, 5),
     ("fit, 1,000 x 10", {"statsmodels": 10}, 1000, 10),
     *fresh_fits(),
 )
 def fit(n, p, form="C"):
-    rng, X, y = draw(n, p)
+    rng, X, y = draw(n, p, "correlated" if form == "correlated" else "plain")
     X = X.astype(np.float32) if form == "float32" else X
     A, w = ones_and(X), rng.uniform(0.5, 2, n) if form == "weights" else None
     given = {"Fortran": np.asfortranarray, "frame": pl.DataFrame}.get(form, np.asarray)(X)
     options = {} if w is None else {"weights": w}
     # The peer gets rows that are already widened and weighted.
     B, z = (A, y) if w is None else (A * np.sqrt(w)[:, None], y * np.sqrt(w))
+
+    def normal_equations():
+        return {"coef": np.linalg.solve(B.T @ B, B.T @ z)}
+
     return {
         "lmfast": lambda: our_fit(given, y, **options),
         "statsmodels": lambda: their_fit(sm.OLS(y, A) if w is None else sm.WLS(y, A, w)),
-        "normal equations": lambda: {"coef": np.linalg.solve(B.T @ B, B.T @ z)},
+        "normal equations": normal_equations,
+        "the limit": lambda: Timed({"coef": lambda: normal_equations()["coef"]}, limit(n, p)),
     }
+
+
+@job(
+    *(
+        (f"predict, {form}, 1,000,000 x 20", {"X @ coef": 1}, form)
+        for form in ("C", "Fortran", "frame")
+    )
+)
+def predict(form):
+    _, X, y = draw(10**6, 20)
+    X = X if form == "C" else np.asfortranarray(X)
+    given = pd.DataFrame(X) if form == "frame" else X
+    fit = lmfast.ols(given, y)
+    intercept, slopes = fit.coef[0], np.array(fit.coef[1:])
+
+    def theirs():
+        product = X @ slopes
+        return {"predictions": lambda: intercept + product}
+
+    return {"lmfast": lambda: {"predictions": fit.predict(given)}, "X @ coef": theirs}
 
 
 @job(
