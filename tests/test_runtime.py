@@ -476,10 +476,16 @@ def test_the_kernel_can_be_forced():
 
 
 def test_import_loads_no_heavy_package():
-    loaded = run_python("import sys, lmfast; print(*sys.modules)").split()
+    loaded = run_python("import sys; from lmfast import *; print(*sys.modules)").split()
     assert not {"scipy", "narwhals", "tabulate", "tqdm", "pandas", "matplotlib"}.intersection(
         loaded
     )
+
+
+def test_import_lists_every_name_but_loads_none_before_its_use():
+    code = "import sys, lmfast; print(*sys.modules, *set(lmfast.__all__) - set(dir(lmfast)))"
+    loaded = set(run_python(code).split())
+    assert not loaded & {"lmfast.fitting", "lmfast.methods", *lmfast.__all__}
 
 
 def resident_bytes():

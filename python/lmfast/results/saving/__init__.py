@@ -6,7 +6,7 @@ The other modules are imported on first use, since json and zipfile would slow `
 from typing import Any
 
 from lmfast.report.saved import WAYS, File
-from lmfast.results.saving.release_0_1 import forward_old_names
+from lmfast.results.saving.old_names import forward_old_names
 
 
 def _save(result: object, file: File) -> None:

@@ -1,9 +1,5 @@
-"""Pickles from release 0.1.0 hold objects' attributes, and name classes, as they were then."""
+"""Pickles from release 0.1.0 hold objects' attributes as they were then."""
 
-import importlib
-import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,24 +18,6 @@ from lmfast.results.path import ModelPath
 from lmfast.results.risk import FIT_PARTS, Risk
 from lmfast.results.stats import SufficientStats
 
-_HOMES = {
-    "core": "problem",
-    "data": "inputs.design inputs.keys inputs.request",
-    "methods": "inference.robust selection.choice selection.components selection.crossval "
-    "selection.models selection.penalised selection.subsets",
-    "results": "stats inference.estimates inference.fit inference.ftest selection.model "
-    "selection.path selection.risk",
-}
-_MOVED = {"lmfast.factor": "lmfast.core.moments"} | {
-    f"lmfast.{old}": f"lmfast.{layer}.{old.rpartition('.')[2]}"
-    for layer, modules in _HOMES.items()
-    for old in modules.split()
-}
-_SPLIT = {"lmfast.methods.penalised": ("lmfast.methods.lasso", "lmfast.methods.ridge")}
-_PACKAGES = {old.rpartition(".")[0] for old in _MOVED} - {"lmfast"}
-
-
-_OLD_NAMES = {"Moments": "Factor"}
 _NEW_ATTRIBUTES = {"source": "centred", "factor": "moments", "_factor": "_moments"}
 
 
@@ -84,7 +62,7 @@ def _procedure_of(models: Models, rule: str) -> Procedure | None:
     return Procedure.of(recipe, 0)
 
 
-def _upgrading(successor: type) -> type:
+def upgrading(successor: type) -> type:
     """A class whose objects become the successor's when they are given their state."""
 
     def set_state(instance: object, old: Any) -> None:
@@ -113,28 +91,3 @@ def _upgrading(successor: type) -> type:
     if successor not in (Estimates, Fit, ModelPath, Moments, Problem, Risk, SufficientStats):
         return successor
     return type(successor.__name__, (successor,), {"__setstate__": set_state})
-
-
-class _Forwarder:
-    """Gives such a module, with the classes of its successor, when a pickle asks for it."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        known = name in _MOVED or name in _PACKAGES
-        loader: Any = self
-        return ModuleSpec(name, loader, is_package=name in _PACKAGES) if known else None
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        """Python makes an ordinary one."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ not in _MOVED:
-            return
-        home = _MOVED[module.__name__]
-        for successor in _SPLIT.get(home, (home,)):
-            for name, value in vars(importlib.import_module(successor)).items():
-                if isinstance(value, type):
-                    setattr(module, _OLD_NAMES.get(name, name), _upgrading(value))
-
-
-def forward_old_names() -> None:
-    sys.meta_path.append(_Forwarder())
