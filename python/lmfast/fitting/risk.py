@@ -18,7 +18,7 @@ from lmfast.data.frames import as_frame, is_dask
 from lmfast.data.request import Data, make_request
 from lmfast.fitting.opening import pose, source_of
 from lmfast.methods import recipes
-from lmfast.methods.hypotheses import read_combinations
+from lmfast.methods.equations import read_combinations
 from lmfast.methods.models import Models, Smoother
 from lmfast.methods.penalised import GRID_SIZE
 from lmfast.results.risk import Risk

@@ -12,8 +12,8 @@ from lmfast.methods.rules import STATISTICS, Rule
 from lmfast.report.table import Table
 from lmfast.results.choosing import NEED_RESIDUALS, judge
 from lmfast.results.fit import Fit
+from lmfast.results.matching import same_effects, same_rows
 from lmfast.results.model import Model
-from lmfast.results.nested import same_effects, same_rows
 from lmfast.results.path import ModelPath
 from lmfast.results.side_by_side import side_by_side
 

@@ -13,7 +13,7 @@ from lmfast.data.columns import as_floats, numeric
 from lmfast.data.design import labels
 from lmfast.data.keys import in_order_of_keys
 from lmfast.data.request import Data
-from lmfast.methods import hypotheses, moderation
+from lmfast.methods import equations, hypotheses, moderation
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
 from lmfast.results.anova import anova
@@ -55,7 +55,7 @@ class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
         Returns:
             An ``FTest`` of all the equations at once. For a batch, it has a value for each member.
         """
-        hypothesis = hypotheses.read(self._problem, self._design, terms, value)
+        hypothesis = equations.read_hypothesis(self._problem, self._design, terms, value)
         return self._f_test(hypothesis, fit_tables.notes(self))
 
     @advises_on_keywords
@@ -76,7 +76,7 @@ class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
             ``Estimates``, with an entry for each combination. For a lone text, mapping or vector
             that gives one combination, they are numbers. A batch adds a leading axis.
         """
-        matrix, target, _ = hypotheses.read_contrasts(self._problem, self._design, L)
+        matrix, target, _ = equations.read_contrasts(self._problem, self._design, L)
         rows = np.atleast_2d(matrix)
         values, coordinates = hypotheses.combine(self._problem, rows)
         values -= target
@@ -85,7 +85,7 @@ class Fit(FitRows, FitChecks, Signposted, ways=OF_FIT):
             values, stderr = values[..., 0][()], stderr[..., 0][()]
         names = labels(
             [
-                hypotheses.describe_combination(row, self.names, less)
+                equations.describe_combination(row, self.names, less)
                 for row, less in zip(rows, target, strict=True)
             ]
         )

@@ -17,7 +17,7 @@ from lmfast.data.ways import Ways, ways_of
 from lmfast.methods import robust
 from lmfast.methods.rank import warn_of_aliasing
 from lmfast.results.fit import Fit
-from lmfast.results.nested import same_effects
+from lmfast.results.matching import same_effects
 from lmfast.results.path_statistics import PathStatistics
 from lmfast.results.stats import SufficientStats, summary_of
 from lmfast.sources.chunk import Chunk

@@ -1,5 +1,10 @@
-"""Linear equations in the coefficients, written as text. Nothing in them is run as code."""
+"""Reads linear equations in the coefficients. Nothing in their text is run as code."""
 
-from lmfast.methods.equations.linear import Equations, read_equations
+from lmfast.methods.equations.arguments import (
+    describe_combination,
+    read_combinations,
+    read_contrasts,
+    read_hypothesis,
+)
 
-__all__ = ["Equations", "read_equations"]
+__all__ = ["describe_combination", "read_combinations", "read_contrasts", "read_hypothesis"]

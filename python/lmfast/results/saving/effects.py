@@ -8,7 +8,7 @@ import numpy as np
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import IntArray
 from lmfast.data.keys import Keys, combine, find_levels
-from lmfast.results.saving.record import Record, are_names, expect
+from lmfast.results.saving.record import Record, are_names, expect, within
 from lmfast.sources.effects import BY_LEVEL, Absorbed, Effects
 
 
@@ -43,7 +43,7 @@ def _read_labels(record: Record, factors: list[Absorbed], i: int, j: int) -> Int
     record.axes["l"] = (len(factors[i].keys),)
     labels: IntArray = record.array(f"components_{i}_{j}", np.int64, "yl")
     levels = len(factors[i].keys) + len(factors[j].keys)
-    expect(((labels >= -1) & (labels < levels)).all(), "its components' labels are out of range")
+    expect(within(labels, -1, levels), "its components' labels are out of range")
     return labels
 
 
@@ -51,8 +51,7 @@ def _check_factor(factor: Absorbed, groups: int) -> None:
     name, nobs, remaining = factor.name, factor.nobs, factor.remaining
     codes = combine([find_levels(column, name) for column in factor.keys.columns])[0]
     expect((np.diff(codes, prepend=-1) > 0).all(), f"the levels of {name!r} are not in order")
-    within = (factor.groups >= 0) & (factor.groups < groups)
-    expect(within.all(), f"the levels of {name!r} are not of its groups")
+    expect(within(factor.groups, 0, groups), f"the levels of {name!r} are not of its groups")
     finite = all(
         np.isfinite(part).all() for part in (nobs, factor.weights, factor.on_one, factor.table)
     )
@@ -88,6 +87,7 @@ def read_effects(record: Record, plain: Moments, keys: Keys | None) -> Effects:
     record.axes["l"] = plain.size, len(factors)
     between = record.array("absorbed_between", np.float64, "l")
     effects = Effects(plain, tuple(factors), components, responses, between, places)
-    for factor in () if record.pickled else factors:
-        _check_factor(factor, effects.groups)
+    if not record.pickled:
+        for factor in factors:
+            _check_factor(factor, effects.groups)
     return effects

@@ -7,7 +7,7 @@ record. A pickle has one for each link, so that results which share a base store
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lmfast.results.saving import fits, statistics, tables
+from lmfast.results.saving import fits, paths, statistics, tables
 from lmfast.results.saving.record import VERSION, Record, expect
 
 
@@ -22,8 +22,8 @@ _STATISTICS = "lmfast.SufficientStats"
 _KINDS = {
     _STATISTICS: _Kind(statistics.write_statistics, statistics.read_statistics),
     "lmfast.Fit": _Kind(fits.write_fit, fits.read_fit, _STATISTICS, "_stats"),
-    "lmfast.ModelPath": _Kind(fits.write_path, fits.read_path, _STATISTICS, "_stats"),
-    "lmfast.Model": _Kind(fits.write_model, fits.read_model, "lmfast.ModelPath", "_path"),
+    "lmfast.ModelPath": _Kind(paths.write_path, paths.read_path, _STATISTICS, "_stats"),
+    "lmfast.Model": _Kind(paths.write_model, paths.read_model, "lmfast.ModelPath", "_path"),
     "lmfast.Predictor": _Kind(fits.write_predictor, fits.read_predictor),
     "lmfast.Estimates": _Kind(tables.write_estimates, tables.read_estimates),
     "lmfast.FTest": _Kind(tables.write_test, tables.read_test),

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from lmfast.core.numerics import AnyArray
 from lmfast.data.design import Captured, Imported
 
 VERSION = 2
+
+Layout = Mapping[str, str]  # for each of an object's arrays, a letter for each axis
+_NOT_FLOATS: dict[str, type] = {
+    "size": np.int64,
+    "order": np.int64,
+    "lags": np.int64,
+    "columns": np.bool_,
+    "fallback": np.bool_,
+}
 
 
 def check_version(version: int, name: str) -> None:
@@ -36,6 +45,10 @@ def are_names(values: Any) -> bool:
     return is_list_of(str, values) and len(set(values)) == len(values)
 
 
+def within(positions: Any, least: int, end: int) -> bool:
+    return bool(np.all((least <= positions) & (positions < end)))
+
+
 class Record:
     """One that is ``pickled`` may hold any Python object, and is trusted. A file's may not."""
 
@@ -48,6 +61,12 @@ class Record:
         expect(isinstance(value, kind), f"{name!r} is {type(value).__name__}")
         return value
 
+    def choice(self, name: str, choices: Any, optional: bool = False) -> Any:
+        """``choices`` is a ``Literal``."""
+        value = self.header[name]
+        expect(value in get_args(choices) or (optional and value is None), f"{name!r} is unknown")
+        return value
+
     def array(self, name: str, dtype: type, axes: str) -> Any:
         """A copy, or a scalar. Each letter of ``axes`` stands for one length in the record."""
         values, shape = self.arrays[name], list[int]()
@@ -56,6 +75,19 @@ class Record:
             shape += self.axes.setdefault(axis, values.shape[len(shape) :][:1] or (1,))
         expect(values.shape == (*shape,), f"{name!r} has the shape {values.shape}, not {(*shape,)}")
         return np.array(values, dtype, order="K")[()]
+
+    def put_fields(self, part: str, source: object | None, layout: Layout) -> None:
+        if source is None:
+            return
+        for name in layout:
+            dtype = _NOT_FLOATS.get(name, np.float64)
+            self.arrays[f"{part}_{name}"] = np.asarray(getattr(source, name), dtype)
+
+    def fields(self, part: str, layout: Layout) -> dict[str, Any]:
+        return {
+            name: self.array(f"{part}_{name}", _NOT_FLOATS.get(name, np.float64), axes)
+            for name, axes in layout.items()
+        }
 
     def put(self, name: str, values: Any) -> None:
         """Text, or an array of any type. NumPy can store one of objects only by pickling it."""

@@ -45,12 +45,12 @@ def _read_coding(record: Record, described: dict[str, Any]) -> Coding:
 
 def _read_terms(described: list[Any], p: int) -> tuple[Term, ...]:
     expect(are_names([name for name, _, _ in described]), "its terms lack distinct names")
-    for name, columns, batch in described:
-        valid = columns and is_list_of(int, columns) and are_names(batch)
+    for name, columns, factors in described:
+        valid = columns and is_list_of(int, columns) and are_names(factors)
         expect(valid, f"its term {name!r} is malformed")
     taken = sorted(j for _, columns, _ in described for j in columns)
     expect(taken == list(range(p)), "its terms do not match its columns")
-    return tuple(Term(name, tuple(columns), frozenset(batch)) for name, columns, batch in described)
+    return tuple(Term(name, tuple(columns), frozenset(of)) for name, columns, of in described)
 
 
 def write_design(record: Record, design: Design) -> None:
@@ -165,12 +165,9 @@ def _check_moments(arrays: dict[str, AnyArray], p: int, shared: bool) -> None:
         expect(values.dtype.type is np.float64, f"{name!r} holds {values.dtype}, not float64")
         expect(values.shape == shape, f"{name!r} has the shape {values.shape}, not {shape}")
         expect(np.isfinite(values).all(), f"{name!r} is not finite")
-    expect(
-        not np.tril(arrays["root"], -1).any()
-        if depth == columns
-        else depth < columns and not batch,
-        "'root' is not a triangle",
-    )
+    is_triangle = depth == columns and not np.tril(arrays["root"], -1).any()
+    is_wide = depth < columns and not batch
+    expect(is_triangle or is_wide, "'root' is not a triangle")
     rows, weight = arrays["counts"][..., [NOBS, DROPPED]], arrays["counts"][..., WEIGHT]
     expect(
         ((rows >= 0) & (rows == np.floor(rows))).all()

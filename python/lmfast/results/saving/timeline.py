@@ -7,7 +7,7 @@ import numpy as np
 from lmfast.core.numerics import AnyArray
 from lmfast.data.timeline import Timeline
 from lmfast.results.saving.index import read_index, write_index
-from lmfast.results.saving.record import Record, are_names, expect
+from lmfast.results.saving.record import Record, are_names, expect, within
 
 _BY_ROW = {"groups": "i", "times": "iufmM", "untimed": "b"}  # with the kinds of their types
 
@@ -33,7 +33,7 @@ def read_timeline(record: Record, rows: AnyArray) -> Timeline:
     described: dict[str, Any] = record.field("timeline", dict)
     length, names = described["length"], described["key_names"]
     expect(
-        type(length) is int and rows.dtype.kind == "i" and ((rows >= 0) & (rows < length)).all(),
+        type(length) is int and rows.dtype.kind == "i" and within(rows, 0, length),
         "its keys are not rows of its timeline",
     )
     expect(
@@ -49,8 +49,8 @@ def read_timeline(record: Record, rows: AnyArray) -> Timeline:
     columns = tuple(np.array(record.get(f"row_key_{i}")) for i in range(len(names)))
     expect(bool(columns) == ("groups" in by_row), "its timeline's groups and keys do not match")
     for column in columns:
-        known = (by_row["groups"] >= -1) & (by_row["groups"] < column.size)
-        expect(column.shape == (columns[0].size,) and known.all(), "'row_groups' is not places")
+        known = within(by_row["groups"], -1, column.size)
+        expect(column.shape == (columns[0].size,) and known, "'row_groups' is not places")
     labels = None
     if described["index"] is not None:
         labels = read_index(record, described["index"], length, "row_index")
