@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pytest
 from helpers import close, unwarned
+from precise import Precise
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
@@ -39,12 +40,13 @@ def within(values, factors, weights=None):
     summing = D.T if weights is None else D.T.multiply(weights).tocsr()
     gram = summing @ D
     solver = splu(sparse.csc_matrix(gram + sparse.diags(1e-13 * gram.diagonal())))
-    left = values.astype(np.longdouble)
+    left, levels = Precise(values), D.indices.reshape(len(values), len(factors))
     for _ in range(12):
-        change = D @ solver.solve((summing @ left).astype(float)).astype(np.longdouble)
-        left -= change
-    assert abs(change).max() < 1e-14 * abs(values).max(), "The reference has not converged."
-    return left.astype(float)
+        effects = solver.solve(summing @ left.rounded)
+        for level in levels.T:
+            left -= effects[level]
+    assert abs(D @ effects).max() < 1e-13 * abs(values).max(), "The reference has not converged."
+    return left.rounded
 
 
 class Panel(NamedTuple):

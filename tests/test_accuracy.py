@@ -1,86 +1,101 @@
 """The accuracy promise, against extended precision, and NIST's certified values."""
 
 import re
+from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.linalg
 import statsmodels.api as sm
 from helpers import close, conditioned, with_ones
+from precise import Precise
 
 import lmfast
 
-needs_long_double = pytest.mark.skipif(
-    np.finfo(np.longdouble).eps > 1e-18, reason="this platform has no extended precision"
-)
+
+def test_the_reference_arithmetic_has_thirty_digits(rng):
+    def fractions(value):
+        exact = np.vectorize(Fraction, [object])
+        return exact(value.rounded) + exact(value.rest)
+
+    A, B = (Precise(rng.uniform(1, 2, shape)) / 3 for shape in [(3, 7), (7, 2)])
+    a, b = fractions(A), fractions(B)
+    for found, expected in [
+        (fractions(A @ B), a @ b),
+        (fractions(A[0] - B[:, 0] / A[1] * 9), a[0] - b[:, 0] / a[1] * 9),
+        (fractions(B.mean()), b.sum(axis=0) / 7),
+        (fractions(B.sqrt()) ** 2, b),
+    ]:
+        assert abs(found / expected - 1).max() < 1e-30
 
 
-def extended_qr(A):
-    A = A.copy(order="F")
-    for j in range(A.shape[1]):
-        v = A[j:, j].copy()
-        v[0] += np.copysign(np.sqrt((v * v).sum()), v[0])
-        for k in range(j, A.shape[1]):
-            A[j:, k] -= v * (2 * (v * A[j:, k]).sum() / (v * v).sum())
-    return np.triu(A[: A.shape[1]])
+def standardised(X, y, weights):
+    """The centred and weighted columns at unit length, and the lengths that they had."""
+    values = np.vstack([X.T, y]).T
+    sizes = 2.0 ** np.frexp(abs(values).max(axis=0))[1]  # which keep the squares in range
+    A = Precise(values / sizes)
+    if weights is None:
+        A -= A.mean()
+    else:
+        w = Precise(weights)
+        A = (A - w @ A / w.sum()) * w.sqrt()[:, None]
+    lengths = (A * A).sum().sqrt()
+    return A / lengths, lengths.rounded * sizes
+
+
+def precise_triangle(A):
+    """The R of A's QR, by Cholesky's method. That squares the condition number, but up to 1e12 its
+    error is still a ten-thousandth of what QR makes in doubles."""
+    p = len(A[0])
+    R = Precise(np.zeros((p, p)))
+    for j in range(p):
+        R[j, j:] = A[:, j] @ A[:, j:]
+    for j in range(p):
+        R[j, j:] /= R[j, j].sqrt()
+        R[j + 1 :, j + 1 :] -= R[j, j + 1 :, None] * R[j, j + 1 :]
+    return R
 
 
 def answers(R):
-    """The slopes, their errors times sqrt(df), and the RSS."""
-    R, p = R.astype(np.longdouble), len(R) - 1
-    solved = np.column_stack([np.eye(p), R[:p, p]])
+    """The slopes, their errors times sqrt(df), and the RSS. It reads only the upper triangle."""
+    p = len(R) - 1
+    solved = Precise(np.eye(p, p + 1))
+    solved[:, p] = R[:p, p]
     for i in reversed(range(p)):
-        solved[i] = (solved[i] - R[i, i + 1 : p] @ solved[i + 1 :]) / R[i, i]
-    return solved[:, p], np.sqrt((solved[:, :p] ** 2).sum(axis=1)) * abs(R[p, p]), R[p, p] ** 2
+        solved[i] /= R[i, i]
+        solved[:i] -= R[:i, i, None] * solved[i]
+    inverse, slopes, residual = solved.rounded[:, :p], solved.rounded[:, p], abs(R.rounded[p, p])
+    return slopes, np.linalg.norm(inverse, axis=1) * residual, residual**2
 
 
 def errors(found, truth):
-    return np.array(
-        [np.sqrt(np.sum((a - b) ** 2) / np.sum(b**2)) for a, b in zip(found, truth, strict=True)],
-        float,
-    )
+    pairs = zip(found, truth, strict=True)
+    return np.array([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
 
 
 def sensitivities(A, truth):
     """What moving each unit column by 1 can do to each answer, to first order."""
-    slopes, residual = float(np.sqrt(np.sum(truth[0] ** 2))), float(np.sqrt(truth[2]))
-    condition = 1 / np.linalg.svd(A[:, :-1].astype(float), compute_uv=False)[-1]
+    slopes, residual = np.linalg.norm(truth[0]), np.sqrt(truth[2])
+    condition = 1 / np.linalg.svd(A[:, :-1], compute_uv=False)[-1]
     of_residual = (1 + slopes) / residual
     of_slopes = condition * (1 + (1 + condition * residual) / slopes)
     return np.array([of_slopes, condition + of_residual, 2 * of_residual])
 
 
 def check_promise(X, y, rng, weights=None, fit=None):
-    A = np.column_stack([X, y]).astype(np.longdouble)
-    w = np.ones(len(y), np.longdouble) if weights is None else weights.astype(np.longdouble)
-    for _ in range(2):
-        A -= (w @ A) / w.sum()
-    A *= np.sqrt(w)[:, None]
-    lengths = np.sqrt((A * A).sum(axis=0))
-    A /= lengths
-    truth = answers(extended_qr(A))
+    A, lengths = standardised(X, y, weights)
+    truth = answers(precise_triangle(A))
     fit = fit or lmfast.ols(X, y, weights=weights)
     units = lengths[:-1] / lengths[-1]
-    ours = errors(
-        (
-            fit.coef[1:] * units,
-            fit.stderr[1:] * units * np.sqrt(np.longdouble(fit.df_resid)),
-            fit.rss / lengths[-1] ** 2,
-        ),
-        truth,
-    )
+    slopes, stderr = fit.coef[1:] * units, fit.stderr[1:] * units
+    ours = errors((slopes, stderr * np.sqrt(fit.df_resid), fit.rss / lengths[-1] ** 2), truth)
     if (ours > 1e-12).any():
-        orders = [
-            answers(
-                scipy.linalg.qr(A[rng.permutation(len(A))].astype(float), mode="r")[0][: A.shape[1]]
-            )
-            for _ in range(8)
-        ]
-        allowed = np.maximum(1e-12, 10 * np.max([errors(found, truth) for found in orders], axis=0))
+        triangles = (np.linalg.qr(rng.permutation(A.rounded), mode="r") for _ in range(8))
+        lapack = np.max([errors(answers(Precise(R)), truth) for R in triangles], axis=0)
+        allowed = np.maximum(1e-12, 10 * lapack)
         if weights is not None:
-            allowed = np.maximum(allowed, 2.0**-51 * sensitivities(A, truth))
+            allowed = np.maximum(allowed, 2.0**-51 * sensitivities(A.rounded, truth))
         assert (ours <= allowed).all(), (ours, allowed)
     assert fit.status == "ok"
 
@@ -94,7 +109,6 @@ def response(rng, X, noise=1.0):
     return signal + noise * signal.std() * rng.standard_normal(len(X))
 
 
-@needs_long_double
 @pytest.mark.parametrize(("n", "p"), SHAPES)
 @pytest.mark.parametrize("condition", [1, 12, 50, 1e3, 1e6, 1e9, 1e12])
 @pytest.mark.parametrize("noise", [1, 1e-8])
@@ -139,7 +153,6 @@ def tiny_rare_values(rng, X):
     return rare_dummies(rng, X) * 1e-200
 
 
-@needs_long_double
 @pytest.mark.parametrize(("n", "p"), SHAPES)
 @pytest.mark.parametrize(
     "trouble",
@@ -160,14 +173,12 @@ def test_awkward_columns(rng, n, p, trouble, noise):
     check_promise(X, response(rng, X / abs(X).max(axis=0), noise) + 1e3, rng)
 
 
-@needs_long_double
 @pytest.mark.parametrize(("n", "p"), SHAPES)
 def test_weights_over_many_decades(rng, n, p):
     X = offsets(rng, conditioned(rng, n, p, 100))
     check_promise(X, response(rng, X), rng, weights=10 ** rng.uniform(-4, 4, n))
 
 
-@needs_long_double
 def test_weights_that_let_a_few_rows_decide(rng):
     for _ in range(300):
         n, p = int(10 ** rng.uniform(1.5, 3.7)), rng.integers(1, 8)
@@ -175,7 +186,6 @@ def test_weights_that_let_a_few_rows_decide(rng):
         check_promise(X, response(rng, X, 10 ** rng.uniform(-7, 0)), rng, rng.lognormal(0, 4, n))
 
 
-@needs_long_double
 @pytest.mark.parametrize("noise", [1, 0.08, 0.06, 1e-4])
 def test_long_projected_responses_whose_terms_are_alike(rng, noise):
     X = 1.0 * (conditioned(rng, 300_007, 2, 3) > 0)
@@ -183,7 +193,6 @@ def test_long_projected_responses_whose_terms_are_alike(rng, noise):
     check_promise(X, y, rng, fit=lmfast.ols(X, np.broadcast_to(y[:, None], (len(y), 33)))[5])
 
 
-@needs_long_double
 @pytest.mark.parametrize("trouble", [offsets, units, drift, outlier])
 def test_merged_windowed_and_projected_factors(rng, trouble):
     X = trouble(rng, conditioned(rng, 900, 5, 1e4))
@@ -218,7 +227,6 @@ def as_drawn(rng, X):
     return X
 
 
-@needs_long_double
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n", "p"), [(30, 3), (700, 7)])
 @pytest.mark.parametrize("trouble", [as_drawn, offsets, units, drift, outlier, first_row_outlier])
@@ -230,7 +238,6 @@ def test_responses_with_their_own_rows(rng, kind, n, p, trouble, condition):
     check_each_response(X, Y + levels, own_rows(rng, Y.shape, kind), kind, rng)
 
 
-@needs_long_double
 @pytest.mark.parametrize("kind", KINDS)
 def test_responses_far_from_zero(rng, kind):
     X = conditioned(rng, 90, 4, 3)
@@ -360,8 +367,6 @@ def test_nist_linear_sets(shared, name):
     "name", ["SiRstv", "SmLs01", "SmLs02", "SmLs04", "SmLs07", "SmLs08", "SmLs09"]
 )
 def test_nist_anova_sets(shared, name):
-    from fractions import Fraction
-
     path = shared / "nist" / "anova" / f"{name}.dat"
     frame = pd.DataFrame(np.loadtxt(path, skiprows=60), columns=["g", "y"])
     table = lmfast.ols("y ~ C(g)", data=frame).anova()

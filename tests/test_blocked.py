@@ -16,7 +16,6 @@ from lmfast.core import runtime
 SHAPES = [(150, 131), (330, 141)]
 
 
-@accuracy.needs_long_double
 @pytest.mark.parametrize(("n", "p"), SHAPES)
 @pytest.mark.parametrize(("condition", "noise"), [(1, 1), (12, 0.3), (12, 1e-8), (1e9, 1)])
 def test_the_promise_holds(rng, n, p, condition, noise):
@@ -24,7 +23,6 @@ def test_the_promise_holds(rng, n, p, condition, noise):
     accuracy.check_promise(X, accuracy.response(rng, X, noise), rng)
 
 
-@accuracy.needs_long_double
 @pytest.mark.parametrize(
     "trouble", [accuracy.offsets, accuracy.units, accuracy.outlier, accuracy.tiny_rare_values]
 )
@@ -34,7 +32,6 @@ def test_the_promise_holds_for_awkward_columns(rng, trouble):
     accuracy.check_promise(trouble(rng, X), y, rng)
 
 
-@accuracy.needs_long_double
 def test_the_promise_holds_for_uneven_weights(rng):
     X = rng.standard_normal((330, 141))
     accuracy.check_promise(X, accuracy.response(rng, X), rng, 10 ** rng.uniform(-6, 6, 330))

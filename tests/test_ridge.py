@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from precise import Precise
 
 import lmfast
 from lmfast.core.numerics import pick
@@ -193,12 +194,12 @@ def test_leave_one_out_of_many_responses_in_chunks(wide):
 
 def exact_slopes(X, y, penalty):
     """In scaled columns, refined against residuals in extended precision."""
-    X, y = (v.astype(np.longdouble) - v.astype(np.longdouble).mean(axis=0) for v in (X, y))
-    Z, b = X / X.std(axis=0), np.zeros(X.shape[1], np.longdouble)
-    inverse = np.linalg.inv((Z.T @ Z).astype(float) + penalty * np.eye(len(b)))
+    X, y = Precise(X), Precise(y)
+    Z, y, b = (X - X.mean()) / X.std(), y - y.mean(), Precise(np.zeros(len(X[0])))
+    inverse = np.linalg.inv(Z.rounded.T @ Z.rounded + penalty * np.eye(len(b)))
     for _ in range(8):
-        b += inverse @ (Z.T @ (y - Z @ b) - penalty * b)
-    return b.astype(float), float(np.sum((y - Z @ b) ** 2))
+        b += inverse @ (Z.T @ (y - Z @ b) - b * penalty).rounded
+    return b.rounded, np.sum((y - Z @ b).rounded ** 2)
 
 
 @pytest.mark.parametrize(("n", "p"), [(40, 200), (50, 50), (51, 50), (200, 40)])
@@ -281,17 +282,17 @@ WIDE = {
 
 def exact_cv_mse(X, y, penalty, folds, rescale):
     """By the dual equations, refined in extended precision."""
-    X, y, total = X.astype(np.longdouble), y.astype(np.longdouble), 0
+    X, y, total = Precise(X), Precise(y), 0
     for fold in np.unique(folds):
         rest = folds != fold
-        Z = (X - X[rest].mean(axis=0)) / X[rest if rescale else ...].std(axis=0)
-        gram, left = Z @ Z[rest].T, y - y[rest].mean()
-        shifted, duals = gram[rest] + penalty * np.eye(rest.sum()), 0 * y[rest]
-        inverse = np.linalg.inv(shifted.astype(float))
+        Z, left = (X - X[rest].mean()) / X[rest if rescale else ...].std(), y - y[rest].mean()
+        inverse = np.linalg.inv(Z.rounded[rest] @ Z.rounded[rest].T + penalty * np.eye(rest.sum()))
+        duals, misses = Precise(np.zeros(rest.sum())), left
         for _ in range(4):
-            duals += inverse @ (left[rest] - shifted @ duals)
-        total += np.sum((left - gram @ duals)[~rest] ** 2)
-    return float(total / len(y))
+            duals += inverse @ (misses[rest] - duals * penalty).rounded
+            misses = left - Z @ (duals @ Z[rest])
+        total += np.sum(misses.rounded[~rest] ** 2)
+    return total / len(y)
 
 
 @pytest.mark.parametrize("design", WIDE)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, regression, same_fit, unwarned
+from precise import Precise
 
 import lmfast
 
@@ -115,9 +116,9 @@ def test_as_accurate_at_row_ten_million_as_at_row_300(rng):
     y = 2 * x + rng.standard_normal(n)
     fits = lmfast.rolling(x, y, window=250)
     for end in 300, n:
-        u, v = (values[end - 250 : end].astype(np.longdouble) for values in (x, y))
+        u, v = (Precise(values[end - 250 : end]) for values in (x, y))
         u, v = u - u.mean(), v - v.mean()
-        close(fits.coef[end - 1, 1], float(u @ v / (u @ u)), rtol=1e-14, atol=0)
+        close(fits.coef[end - 1, 1], (u @ v / (u @ u)).rounded, rtol=1e-14, atol=0)
 
 
 def test_bad_arguments(d):

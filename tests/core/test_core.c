@@ -68,23 +68,25 @@ static lm_rows rows_of(const lm_array *array, int64_t count) {
  * the pairs whose first column is among the first `shared`. */
 static double gap(lm_batch batch, int64_t member, int64_t first, int64_t end, int shared) {
     int m = batch.columns;
-    long double means[M] = {0}, worst = 0;
+    double means[M], worst = 0;
     for (int j = 0; j < m; j++) {
-        for (int64_t i = first; i < end; i++) means[j] += data[i][j] / (long double)(end - first);
+        double sum = 0, lost = 0;
+        for (int64_t i = first; i < end; i++) lm_add_exactly(&sum, &lost, data[i][j]);
+        means[j] = (sum + lost) / (double)(end - first);
     }
     const double *root = batch.data + (LM_COUNTS + 2 * m) * batch.members + member;
     for (int j = 0; j < shared; j += 3) {
         for (int k = j; k < m; k += 4) {
-            long double sum = 0;
+            double sum = 0, lost = 0;
             for (int64_t i = first; i < end; i++)
-                sum += (data[i][j] - means[j]) * (data[i][k] - means[k]);
+                lm_add_exactly(&sum, &lost, (data[i][j] - means[j]) * (data[i][k] - means[k]));
             for (int i = 0; i < batch.depth; i++)
                 sum -= root[(j * batch.depth + i) * batch.members] *
                        root[(k * batch.depth + i) * batch.members];
-            worst = isnan(sum) ? INFINITY : fmaxl(worst, fabsl(sum) / (end - first));
+            worst = isnan(sum) ? INFINITY : fmax(worst, fabs(sum + lost) / (double)(end - first));
         }
     }
-    return (double)worst;
+    return worst;
 }
 
 /* Each job writes its result to `out`, which comes zeroed, and with `verify` checks it. */

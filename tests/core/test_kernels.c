@@ -48,9 +48,9 @@ static bool agree(lm_panel x, lm_panel expected) {
 }
 
 static double plain_dot(const double *x, const double *y, int count) {
-    long double sum = 0;
-    EACH (i, count) sum += (long double)x[i] * y[i];
-    return (double)sum;
+    double sum = 0, lost = 0;
+    EACH (i, count) lm_add_exactly(&sum, &lost, x[i] * y[i]);
+    return sum + lost;
 }
 
 static double product(lm_panel a, int j, lm_panel b, int k, int rows) {
@@ -981,13 +981,13 @@ static void covary_lanes(int size) {
     EACH (l, MEMBERS) {
         EACH (j, count) {
             EACH (i, j + 1) {
-                long double sum = 0;
+                double sum = 0;
                 EACH (a, size)
                     EACH (b, size)
                         sum +=
                             OF(w, l, i, a) * OF(c, l, lm_min(a, b), lm_max(a, b)) * OF(w, l, j, b);
-                AT(expected, l, lm_pair(count, i, j)) = (double)sum;
-                AT(roots, l, j) = sqrt(fmax((double)sum, 0));
+                AT(expected, l, lm_pair(count, i, j)) = sum;
+                AT(roots, l, j) = sqrt(fmax(sum, 0));
             }
         }
     }
