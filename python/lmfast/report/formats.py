@@ -107,8 +107,9 @@ def as_latex(layout: Layout, label: str | None) -> str:
     if layout.rule:
         rows.insert(layout.rule, r"\midrule")
     sides = "".join("r" if column.is_numeric else "l" for column in layout.columns) or "l"
-    caption = rf"\caption{{{_latex(layout.title)}}}" * bool(layout.title or label)
-    caption += rf"\label{{{label}}}" * bool(label)
+    caption = rf"\caption{{{_latex(layout.title)}}}" if layout.title or label else ""
+    if label:
+        caption += rf"\label{{{label}}}"
     head, notes = [r"\toprule", heading, r"\midrule"], [*map(_latex, layout.notes)]
     if notes:
         notes = [r"\par\smallskip{\footnotesize\noindent", *notes, r"\par}"]

@@ -199,7 +199,7 @@ def row_namer(rows: IntArray, index: Any = None) -> Namer:
     return name
 
 
-def distances(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
+def distances(table: Mapping[str, AnyArray], title: str, index: Any, ax: Any) -> Any:
     rows = np.flatnonzero(np.isfinite(table["t2"] + table["q"]))
     if not len(rows):
         raise ValueError("No row has distances, so there is none to plot.")
@@ -216,11 +216,5 @@ def distances(table: Mapping[str, AnyArray], title: str, ax: Any) -> Any:
                 set_scale("log")
     beyond = rows[table["outlier"][rows]][:_MOST_POINTS]
     ax.plot(table["t2"][beyond], table["q"][beyond], "o", markersize=4, color=CHOSEN, zorder=3)
-    scatter(
-        ax,
-        table["t2"][rows],
-        table["q"][rows],
-        row_namer(rows, getattr(table, "index", None)),
-        worst,
-    )
+    scatter(ax, table["t2"][rows], table["q"][rows], row_namer(rows, index), worst)
     return finish(ax, title, "T², within the components", "Q, outside them")

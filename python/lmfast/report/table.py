@@ -10,6 +10,8 @@ from lmfast.core.numerics import AnyArray
 from lmfast.report.layout import Layout, Sheet, lay_out
 from lmfast.report.saved import Saved
 
+_POLARS_UNITS = "D", "ms", "us", "ns"
+
 
 class Table(Saved, Frozen, dict[str, AnyArray]):
     """A read-only mapping from column name to NumPy array, with a title and notes.
@@ -153,7 +155,7 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
         if self._figure == "diagnostics":
             return diagnostic_plots.draw(self, self.index, ax)
         if self._figure == "distances":
-            return plots.distances(self, self.title, ax)
+            return plots.distances(self, self.title, self.index, ax)
         return plots.comparison(self, self.title, self._statistic, ax)
 
     def _layout(self, whole: bool = False) -> Layout:
@@ -172,11 +174,6 @@ class Table(Saved, Frozen, dict[str, AnyArray]):
 
 
 def _for_polars(column: AnyArray) -> Any:
-    if column.dtype.kind in "mM" and np.datetime_data(column.dtype)[0] not in (
-        "D",
-        "ms",
-        "us",
-        "ns",
-    ):
-        return column.astype(f"{column.dtype.kind}8[ms]")  # the only finer units that Polars has
+    if column.dtype.kind in "mM" and np.datetime_data(column.dtype)[0] not in _POLARS_UNITS:
+        return column.astype(f"{column.dtype.kind}8[ms]")
     return column.tolist() if column.dtype == object else column

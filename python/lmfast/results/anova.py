@@ -67,13 +67,8 @@ def anova(fit: FitStatistics, kind: int) -> Table:
     tests = [fit._f_test(hypothesis) for hypothesis in hypotheses]
 
     def column(name: str, last: PerMember) -> AnyArray:
-        return np.stack(
-            np.broadcast_arrays(
-                *(getattr(test, name) for test in tests),
-                np.broadcast_to(last, problem.moments.shape),
-            ),
-            axis=-1,
-        )
+        values = [*(getattr(test, name) for test in tests), last]
+        return np.stack([np.broadcast_to(x, problem.moments.shape) for x in values], axis=-1)
 
     df, ss = column("df_num", fit.df_resid), column("ss", fit.rss)
     fvalue, pvalue = column("fvalue", np.nan), column("pvalue", np.nan)

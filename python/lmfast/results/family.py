@@ -74,7 +74,7 @@ class Tests(Result):
         places = multiplicity.strongest(pvalues, k, self._logs_at)
         table, columns = self._at(places).table(), {}
         for name, column in table.items():
-            columns[name + "_" * (name == "adjusted")] = column
+            columns["adjusted_" if name == "adjusted" else name] = column  # a key may be so named
             if name == "pvalue":
                 columns["adjusted"] = adjusted[places]
         notes = [

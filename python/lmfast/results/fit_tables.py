@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,16 @@ from lmfast.results.excerpts import SHOWN, is_ranked
 from lmfast.results.fit_statistics import FitStatistics
 
 _LONGEST_FORMULA = 200  # that is written for a title
+_WITHOUT_TESTS = {
+    "empty": "empty: it has no rows",
+    "saturated": "saturated: no residual degrees of freedom are left",
+}
 
 
 def _overall(fit: FitStatistics) -> list[str]:
-    within = ["r2_within"] * (fit._stats._effects is not None)
-    return ["nobs", *["effective_nobs"] * fit._decays, "status", "r2", *within, "f_pvalue"]
+    effective = ["effective_nobs"] if fit._decays else []
+    within = [] if fit._stats._effects is None else ["r2_within"]
+    return ["nobs", *effective, "status", "r2", *within, "f_pvalue"]
 
 
 def _model(fit: FitStatistics) -> str:
@@ -33,8 +39,8 @@ def _model(fit: FitStatistics) -> str:
         formula = design.coding.formula.strip()
     elif design.coding is not None or fit._selected:
         with contextlib.suppress(FormulaError, ImportError):
-            formula = formula_of(design)
-        formula *= len(formula) <= _LONGEST_FORMULA
+            if len(spelled := formula_of(design)) <= _LONGEST_FORMULA:
+                formula = spelled
     return f"{design.response} {formula}" if formula.startswith("~") else formula or design.response
 
 
@@ -56,51 +62,55 @@ def _moderation(fit: FitStatistics) -> str:
     return note
 
 
+def _covariance(fit: FitStatistics) -> str:
+    if fit._prior is not None:
+        return _moderation(fit)
+    return f"Covariance: {'classical' if fit._robust is None else fit._robust.describe()}."
+
+
+def _losses(fit: FitStatistics) -> Iterator[str]:
+    """Of rows, columns and tests, in a single fit."""
+    if fit.n_dropped:
+        yield f"Rows dropped for missing values: {fit.n_dropped:,}."
+    if fit.aliased.any() and fit.nobs:
+        yield f"Aliased, and left out: {listed(fit.names[fit.aliased])}."
+        if (shaky := ~fit.estimable & ~fit.aliased).any():
+            yield (
+                "Not estimable, since they depend on which column was left out: "
+                f"{listed(fit.names[shaky])}."
+            )
+    if (fit.rss == 0 or fit.status == "empty") and not fit._sigma > 0:
+        cause = _WITHOUT_TESTS.get(fit.status, "exact: only rounding is left")
+        yield f"The fit is {cause}, so t and p are not defined."
+
+
+def _unknown_errors(fit: FitStatistics, kind: str) -> Iterator[str]:
+    unknown = np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)
+    if len(names := fit.names[np.atleast_2d(unknown).any(axis=0)]):
+        some = "" if fit._keys is None else " in some fits"
+        clipped = ", or its variance came out negative" if kind == "multi-way" else ""
+        yield (
+            f"The errors of {listed(names)} cannot be estimated{some}: one row or one cluster "
+            f"helps to decide the coefficient{clipped}."
+        )
+
+
 def notes(fit: FitStatistics, covariance: bool = True) -> list[str]:
     """What a reader of any of the fit's tables must know."""
     lines = fit._stats._absorbed_notes()
     if fit._decays:
         count = "" if fit._keys is not None else f", {fit.effective_nobs:,.2f}"
         lines.append(f"The weights decay, so tests count the effective number of rows{count}.")
-    if covariance and fit._prior is not None:
-        lines.append(_moderation(fit))
-    elif covariance:
-        lines.append(
-            f"Covariance: {'classical' if fit._robust is None else fit._robust.describe()}."
-        )
-    if fit._keys is not None:
-        if dropped := np.count_nonzero(fit.n_dropped):
-            lines.append(f"{dropped:,} of the fits dropped rows for missing values.")
-    else:
-        if fit.n_dropped:
-            lines.append(f"Rows dropped for missing values: {fit.n_dropped:,}.")
-        if fit.aliased.any() and fit.nobs:
-            lines.append(f"Aliased, and left out: {listed(fit.names[fit.aliased])}.")
-            if (shaky := ~fit.estimable & ~fit.aliased).any():
-                lines.append(
-                    "Not estimable, since they depend on which column was left out: "
-                    f"{listed(fit.names[shaky])}."
-                )
-        if (fit.rss == 0 or fit.status == "empty") and not fit._sigma > 0:
-            cause = {
-                "empty": "empty: it has no rows",
-                "saturated": "saturated: no residual degrees of freedom are left",
-            }
-            lines.append(
-                f"The fit is {cause.get(fit.status, 'exact: only rounding is left')}, so t and p "
-                "are not defined."
-            )
+    if covariance:
+        lines.append(_covariance(fit))
+    if fit._keys is None:
+        lines += _losses(fit)
+    elif dropped := np.count_nonzero(fit.n_dropped):
+        lines.append(f"{dropped:,} of the fits dropped rows for missing values.")
     if hint := constant_hint(fit._problem, fit._design):
         lines.append(hint)
     if covariance and fit._robust is not None:
-        unknown = np.isnan(fit.stderr) & ~fit.aliased & along(fit.rss > 0)
-        if len(names := fit.names[np.atleast_2d(unknown).any(axis=0)]):
-            clipped = ", or its variance came out negative" * (fit._robust.kind == "multi-way")
-            lines.append(
-                f"The errors of {listed(names)} cannot be estimated"
-                f"{'' if fit._keys is None else ' in some fits'}: one row or one cluster helps to "
-                f"decide the coefficient{clipped}."
-            )
+        lines += _unknown_errors(fit, fit._robust.kind)
     if fit._selected:
         lines.append(
             "These p-values and intervals ignore the selection of the columns, and so are "

@@ -54,7 +54,7 @@ def _footer(fits: list[Fit]) -> dict[str, list[str]]:
     rows = {
         "Covariance": [*map(_covariance, fits)],
         "Absorbed": [*map(_absorbed, fits)],
-        "Weighted": ["yes" * ("weights" in fit._stats._weighting) for fit in fits],
+        "Weighted": ["yes" if "weights" in fit._stats._weighting else "" for fit in fits],
     }
     if len(set(responses := [fit._design.response for fit in fits])) > 1:
         rows["Response"] = responses
@@ -91,7 +91,9 @@ def _notes(fits: Mapping[str, Fit]) -> list[str]:
 def side_by_side(fits: Mapping[str, Fit]) -> Table:
     terms = _merged(fit.names.tolist() for fit in fits.values())
     places, footer = {term: i for i, term in enumerate(terms)}, _footer([*fits.values()])
-    summaries = ["nobs", "r2", "adj_r2", *["r2_within"] * ("Absorbed" in footer)]
+    summaries = ["nobs", "r2", "adj_r2"]
+    if "Absorbed" in footer:
+        summaries.append("r2_within")
     stubs = {
         "term": labels([term for term in terms for _ in range(2)] + [""] * len(summaries)),
         "statistic": labels(["coef", "stderr"] * len(terms) + summaries),

@@ -12,7 +12,7 @@ import pandas as pd
 from formulaic.parser import types as parsed
 
 from lmfast.core.errors import FormulaError
-from lmfast.core.numerics import EPSILON, quietly
+from lmfast.core.numerics import EPSILON, AnyArray, FloatArray, quietly
 from lmfast.core.runtime import check_memory
 from lmfast.data.columns import Coded, Columns, as_floats, finite_floats
 from lmfast.data.design import Coding, Design, Term, check_distinct
@@ -100,13 +100,18 @@ def _multiply(parts: Sequence[_Part]) -> list[tuple[str, Columns]]:
                 tables.append(choice[name])
             else:
                 numbers.append(finite_floats(choice[name], name))
-        coded = (
-            [Coded(codes, functools.reduce(np.multiply.outer, tables).ravel())] if tables else []
-        )
-        with quietly():
-            values: list[Any] = [*numbers, *map(as_floats, coded)] if numbers else coded
-            columns.append((":".join(names), functools.reduce(np.multiply, values)))
+        columns.append((":".join(names), _product(numbers, tables, codes)))
     return columns
+
+
+def _product(numbers: list[FloatArray], tables: list[FloatArray], codes: AnyArray) -> Columns:
+    if tables:
+        coded = Coded(codes, functools.reduce(np.multiply.outer, tables).ravel())
+        if not numbers:
+            return coded
+        numbers = [*numbers, as_floats(coded)]
+    with quietly():
+        return functools.reduce(np.multiply, numbers)
 
 
 def build(
@@ -131,11 +136,12 @@ def build(
     for term, products in plan.items():
         first = len(columns)
         for parts in products:
-            columns += (new := _multiply(parts))
+            new = _multiply(parts)
+            columns += new
             roundoff += [max(getattr(x, "roundoff", EPSILON) for x, _ in parts)] * len(new)
-            for x, reduced in parts if len(term) > 1 else ():
-                if reduced and isinstance(x, Factor) and not x.sums_to_zero():
-                    uneven.add(x.name)
+            if len(term) > 1:
+                reduced = (x for x, is_reduced in parts if is_reduced and isinstance(x, Factor))
+                uneven.update(x.name for x in reduced if not x.sums_to_zero())
         if places := tuple(range(first, len(columns))):
             terms.append(Term(term_name(term), places, frozenset(one.text for one in term)))
     names = tuple(name for name, _ in columns)

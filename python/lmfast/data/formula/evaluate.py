@@ -8,10 +8,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from lmfast.core.errors import listed
-from lmfast.core.numerics import BoolArray, IntArray
+from lmfast.core.numerics import BoolArray
 from lmfast.data.columns import as_floats
 from lmfast.data.design import Coding
 from lmfast.data.formula.expressions import Expression, Name, Step
@@ -19,7 +18,7 @@ from lmfast.data.formula.factors import Labels
 from lmfast.data.formula.interpreter import DECISIVE, SEE_GAPS, Gaps, Interpreter, words_in
 from lmfast.data.formula.operands import check_order
 from lmfast.data.formula.scope import FUNCTIONS, Column, meanings_of
-from lmfast.data.formula.series import as_pandas, conformed
+from lmfast.data.formula.series import Inputs, as_pandas, conformed
 from lmfast.data.formula.values import Numbers, Value, of_result
 from lmfast.data.frames import Frame
 
@@ -40,16 +39,8 @@ class Outcome(NamedTuple):
     flaws: Mapping[str, BoolArray] = {}  # rows that are an error if they count, by what is wrong
 
 
-def rows_of(columns: pd.DataFrame, rows: IntArray) -> pd.DataFrame:
-    """With the types that they would have had alone."""
-    part = columns.take(rows).reset_index(drop=True)
-    unmasked = {name: getattr(x.dtype, "numpy_dtype", None) for name, x in part.items()}
-    types = {name: to for name, to in unmasked.items() if to and not part[name].hasnans}
-    return part.astype(types) if types else part
-
-
 class Code:
-    """One expression, and the ``columns`` that it reads."""
+    """One expression, and the ``inputs`` that it reads."""
 
     def __init__(self, expression: Expression, frame: Frame, coding: Coding) -> None:
         assert expression.tree is not None
@@ -82,42 +73,38 @@ class Code:
                 series[one.name] = conformed(
                     f"{one.name!r} in {self.text}", values, types, self.words
                 )
-        self.columns = pd.DataFrame(series, pd.RangeIndex(len(frame)), copy=False)
-        self.absent = self._absent_in(self.columns)
-
-    def _absent_in(self, columns: pd.DataFrame) -> BoolArray:
-        absent = np.zeros(len(columns), bool)
-        for _, values in columns.items():
-            absent |= pd.isna(values.array)
-        return absent
+        self.inputs = Inputs(series, len(frame))
 
     def _meaning(self, part: Step | Name) -> Any:
         return self.meanings[part] if isinstance(part, Name) else None
 
-    def on(self, columns: pd.DataFrame, idle: Gaps = False) -> Outcome:
+    def on(self, inputs: Inputs, idle: Gaps = False) -> Outcome:
         """Rows with a gap are left out first, unless the code speaks of gaps or of other rows. If
         it fails in that way, it is tried in the other."""
-        absent = self.absent if columns is self.columns else self._absent_in(columns)
-        if len(absent) and not absent.any():
-            return self._on_all(columns, absent, idle)
-        whole = self.sees_gaps or (self.is_plain and all(x.kind == "f" for x in columns.dtypes))
+        if inputs.count and not inputs.absent.any():
+            return self._on_all(inputs, idle)
+        first, second = self._on_present, self._on_all
+        takes_nan = self.is_plain and all(x.dtype.kind == "f" for x in inputs.series.values())
+        if self.sees_gaps or takes_nan:
+            first, second = second, first
         with contextlib.suppress(Exception):
-            return (self._on_all if whole else self._on_present)(columns, absent, idle)
+            return first(inputs, idle)
         try:
-            return (self._on_present if whole else self._on_all)(columns, absent, idle)
+            return second(inputs, idle)
         except Exception:
-            if not absent.all():  # a column of nulls has no type to go by
+            if not inputs.absent.all():  # a column of nulls has no type to go by
                 raise
-        return Outcome(Numbers({self.text: np.full(len(absent), np.nan)}))
+        return Outcome(Numbers({self.text: np.full(inputs.count, np.nan)}))
 
-    def _on_present(self, columns: pd.DataFrame, absent: BoolArray, idle: Gaps) -> Outcome:
+    def _on_present(self, inputs: Inputs, idle: Gaps) -> Outcome:
+        absent = inputs.absent
         rows, places = np.flatnonzero(~absent), np.where(absent, -1, np.cumsum(~absent) - 1)
-        value, flaws = self._on_all(rows_of(columns, rows), absent[rows], (idle | absent)[rows])
+        value, flaws = self._on_all(inputs.take(rows), (idle | absent)[rows])
         return Outcome(value.taken(places), {what: flaws[what][places] & ~absent for what in flaws})
 
-    def _on_all(self, columns: pd.DataFrame, absent: BoolArray, idle: Gaps) -> Outcome:
-        may_write = not self.is_plain
-        interpreter = Interpreter(self.meanings, columns, self.state, idle, self.number, may_write)
+    def _on_all(self, inputs: Inputs, idle: Gaps) -> Outcome:
+        absent, may_write = inputs.absent, not self.is_plain
+        interpreter = Interpreter(self.meanings, inputs, self.state, idle, self.number, may_write)
         invalid: list[object] = []  # such as the logarithm of a negative number
         with np.errstate(all="ignore", invalid="call", call=lambda *cause: invalid.append(cause)):
             result, gaps = interpreter.run(self.tree)

@@ -70,17 +70,11 @@ def _role(node: ast.AST, parent: ast.AST | None) -> str:
         return f".{parent.attr}"
     if not isinstance(parent, ast.Call):
         return "value"
-    given = [
-        *parent.args[1:2],
-        *(word.value for word in parent.keywords if word.arg == "contrasts"),
-    ]
-    return (
-        "function"
-        if node is parent.func
-        else "contrast"
-        if callee(parent) == "C" and node in given
-        else "value"
-    )
+    if node is parent.func:
+        return "function"
+    by_keyword = [word.value for word in parent.keywords if word.arg == "contrasts"]
+    is_contrast = callee(parent) == "C" and node in [*parent.args[1:2], *by_keyword]
+    return "contrast" if is_contrast else "value"
 
 
 def _hollowed(node: Any, owner: ast.expr, parts: list[Step | Name]) -> Any:
@@ -124,8 +118,17 @@ def _step(node: ast.expr, parent: ast.AST | None = None) -> Step | Name:
 
 def walk(step: Step | Name) -> Iterator[Step | Name]:
     yield step
-    for part in step.parts if isinstance(step, Step) else ():
-        yield from walk(part)
+    if isinstance(step, Step):
+        for part in step.parts:
+            yield from walk(part)
+
+
+def _check_depth(root: ast.AST) -> None:
+    level = [root]
+    for _ in range(MOST_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise RecursionError
 
 
 @functools.lru_cache(maxsize=1024)
@@ -143,11 +146,8 @@ def code(source: str) -> Expression:
 
     try:
         root = ast.parse(f"({_PIECE.sub(lift, source)})", mode="eval").body
-        level, words = list[ast.AST]([root]), set[str | None]()
-        for _ in range(MOST_DEPTH):
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
-            raise RecursionError
+        _check_depth(root)
+        words = set[str | None]()
         for node in ast.walk(root):
             if isinstance(node, ast.Name):
                 node.id = lifted.get(node.id, node.id)

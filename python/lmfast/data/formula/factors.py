@@ -61,9 +61,8 @@ class Factor(NamedTuple):
             f"y ~ x | {_column_in(self.name)}.",
         )
         places = {level: place for place, level in enumerate(levels)}
-        if set(self.levels) - places.keys() and (
-            new := [x for x in counted(self) if x not in places]
-        ):
+        used = self.levels if places.keys() >= set(self.levels) else counted(self)
+        if new := [level for level in used if level not in places]:
             raise FormulaError(
                 f"The factor {self.name!r} has the level {listed(new)}, which its coding lacks; "
                 f"the known levels are {listed(levels)}. {_DECLARE}"
@@ -82,11 +81,7 @@ class Factor(NamedTuple):
             found = f"only the level {listed(self.levels)}" if self.levels else "no levels"
             raise FormulaError(f"The factor {self.name!r} has {found}. Leave it out. {_DECLARE}")
         try:
-            contrasts = TreatmentContrasts if self.given.contrasts is None else self.given.contrasts
-            contrasts = contrasts() if isinstance(contrasts, type) else contrasts
-            contrasts = (
-                contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
-            )
+            contrasts = _as_contrasts(self.given.contrasts)
             fields, tables = _coding_tables(contrasts, self.levels, reduced)
         except Exception as error:
             raise FormulaError(f"The formula's {self.name!r} cannot be coded: {error}") from error
@@ -102,6 +97,15 @@ class Factor(NamedTuple):
 def _column_in(name: str) -> str:
     """Without its ``C(...)``, if that is all there is to it."""
     return call[1] if (call := re.fullmatch(r"C\((\w+|`[^`]+`)(,.*)?\)", name)) else name
+
+
+def _as_contrasts(given: Any) -> Contrasts:
+    """From nothing, a class, an instance or a matrix."""
+    if given is None:
+        return TreatmentContrasts()
+    if isinstance(given, type):
+        given = given()
+    return given if isinstance(given, Contrasts) else CustomContrasts(given)
 
 
 def _coding_tables(

@@ -13,6 +13,7 @@ import pandas as pd
 from lmfast.data.formula.expressions import Name, Step, callee, word_of
 from lmfast.data.formula.operands import kind, prepared, truth, unwrapped
 from lmfast.data.formula.scope import Column
+from lmfast.data.formula.series import Inputs
 
 # These give a meaning to a missing value of their first operand.
 SEE_GAPS = frozenset(
@@ -21,6 +22,9 @@ SEE_GAPS = frozenset(
 )
 # What decides an "and" or an "or", whatever the other side is.
 DECISIVE = {"&": False, "logical_and": False, "|": True, "logical_or": True}
+# Which operands are the test, the value if it holds, and the value if it does not.
+_CHOICES_OF_METHOD = {"where": (1, 0, 2), "mask": (1, 2, 0)}
+
 # A flag for each row; np.False_ for none; or False, for a value that owes nothing to the columns.
 Gaps = Any
 
@@ -32,7 +36,9 @@ def words_in(function: Any) -> set[str]:
 
 def _either(gaps: Iterable[Gaps]) -> Gaps:
     known = [flags for flags in gaps if flags is not False]
-    return functools.reduce(operator.or_, [*filter(np.ndim, known)] or known[:1] or [False])
+    if by_row := [flags for flags in known if np.ndim(flags)]:
+        return functools.reduce(operator.or_, by_row)
+    return known[0] if known else False
 
 
 def _learns(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -49,19 +55,19 @@ class Interpreter:
     def __init__(
         self,
         meanings: Mapping[Name, Any],
-        columns: pd.DataFrame,
+        inputs: Inputs,
         state: dict[str, Any],
         idle: Gaps,
         number: type,
         may_write: bool,
     ) -> None:
-        self.meanings, self.columns, self.state = meanings, columns, state
+        self.meanings, self.inputs, self.state = meanings, inputs, state
         self.idle, self.number, self.may_write = idle, number, may_write
         self.findings = set[str]()  # "reduces" a column to one number; "adds flags"
-        self.infinite = np.zeros(len(columns), bool)  # in what a transform was given
+        self.infinite = np.zeros(inputs.count, bool)  # in what a transform was given
 
     def nulls(self, value: Any) -> Gaps:
-        if not isinstance(value, pd.Series | np.ndarray) or value.shape != (len(self.columns),):
+        if not isinstance(value, pd.Series | np.ndarray) or value.shape != (self.inputs.count,):
             return False
         if value.dtype == np.float64:
             values = np.asarray(value)
@@ -72,7 +78,7 @@ class Interpreter:
         if isinstance(step, Name):
             if not isinstance(meaning := self.meanings[step], Column):
                 return meaning, False
-            values = self.columns[meaning.name].copy(deep=self.may_write)
+            values = self.inputs.series[meaning.name].copy(deep=self.may_write)
             return values, self.nulls(values)
         done = [self.run(part) for part in step.parts]
         parts, gaps = [part for part, _ in done], [flags for _, flags in done]
@@ -102,13 +108,12 @@ class Interpreter:
         if any(keyword.arg == "na" for keyword in node.keywords):  # as in str.contains
             return _either([np.False_, *gaps[1:]])
         function, is_method = parts[0], isinstance(getattr(parts[0], "__self__", None), pd.Series)
-        parts, gaps = (
-            ([function.__self__, *parts[1:]], gaps) if is_method else (parts[1:], gaps[1:])
-        )
+        if is_method:
+            parts = [function.__self__, *parts[1:]]
+        else:
+            parts, gaps = parts[1:], gaps[1:]
         if word in ("where", "mask") and len(parts) == 3 and not node.keywords:
-            test, yes, no = (
-                (0, 1, 2) if not is_method else (1, 0, 2) if word == "where" else (1, 2, 0)
-            )
+            test, yes, no = _CHOICES_OF_METHOD[word] if is_method else (0, 1, 2)
             return gaps[test] | np.where(truth(parts[test]), gaps[yes], gaps[no])
         if is_method and word in ("map", "apply") and len(parts) > 1:
             function, is_method = parts[1], False

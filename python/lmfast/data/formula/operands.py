@@ -59,8 +59,9 @@ def prepared(node: ast.expr, parts: list[Any], number: type) -> list[Any]:
     if word in ("where", "mask"):
         return [truth(x) if i == 1 and kind(x) == "b" else x for i, x in enumerate(parts)]
     learns = hasattr(function, "__is_stateful_transform__")
-    for part in parts if learns or function is Labels else ():
-        check_order(part)
+    if learns or function is Labels:
+        for part in parts:
+            check_order(part)
     computes = isinstance(function, np.ufunc) and any(x.endswith("d->d") for x in function.types)
     if learns or computes or getattr(node, "attr", None) in _ARITHMETIC_METHODS:
         return _cast(parts, "biu", number)

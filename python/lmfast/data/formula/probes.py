@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from lmfast.core.numerics import IntArray, norm, quietly, unit_of
-from lmfast.data.formula.evaluate import ACROSS_ROWS, Code, rows_of
+from lmfast.data.formula.evaluate import ACROSS_ROWS, Code
 from lmfast.data.formula.interpreter import Gaps
+from lmfast.data.formula.series import Inputs
 from lmfast.data.formula.values import Numbers, Value
 
 _SAMPLE, _NUDGE = 32, 2.0**-36
@@ -17,17 +18,17 @@ _MOST_GAIN, _MOST_ROUNDOFF = 1e11, 1e-2
 
 def mixes_rows(code: Code, value: Value, probed_before: bool) -> bool:
     """Whether a row's value depends on the other rows, as with ``x - x.mean()`` or a lag."""
-    count = len(code.columns)
+    count, series = code.inputs.count, code.inputs.series
     if code.is_bare or not count:
         return False
-    if "reduces" in code.findings or code.words & ACROSS_ROWS or code.columns.empty:
+    if "reduces" in code.findings or code.words & ACROSS_ROWS or not series:
         return True
     if code.is_plain:
         return False
-    gap = np.flatnonzero(code.absent)[:1]
+    gap = np.flatnonzero(code.inputs.absent)[:1]
     if probed_before and not len(gap):
         return False
-    leading, ends = code.columns.iloc[:, 0].dropna(), [0, count - 1]
+    leading, ends = next(iter(series.values())).dropna(), [0, count - 1]
     if len(leading) and leading.dtype.kind in "fiM":
         ends = [leading.idxmin(), leading.idxmax()]
     odd, backwards = np.r_[ends, gap], np.arange(count - 1, -1, -(count // _SAMPLE + 1))
@@ -36,7 +37,7 @@ def mixes_rows(code: Code, value: Value, probed_before: bool) -> bool:
 
 def _differs_alone(code: Code, value: Value, rows: IntArray) -> bool:
     try:
-        alone = code.on(rows_of(code.columns, rows)).value.at()
+        alone = code.on(code.inputs.take(rows)).value.at()
     except Exception:  # whatever it needed, these rows did not have it
         return True
     together = value.at(rows)
@@ -51,11 +52,12 @@ def inherited_roundoff(code: Code, value: Numbers, idle: Gaps) -> float:
     """``x - 2020`` keeps the absolute rounding of x. Nudging a few rows by one step and by two
     shows how much, and tells a slope from a jump."""
     stored = max([value.roundoff, *code.roundoff.values()])
-    rows = np.arange(0, len(code.columns), len(code.columns) // _SAMPLE + 1)
+    count, series = code.inputs.count, code.inputs.series
+    rows = np.arange(0, count, count // _SAMPLE + 1)
     rows = rows if idle is False else rows[~idle[rows]]
-    sample = {name: column.array.take(np.tile(rows, 3)) for name, column in code.columns.items()}
+    sample = {name: column.array.take(np.tile(rows, 3)) for name, column in series.items()}
     floats = {name: np.asarray(x) for name, x in sample.items() if x.dtype.kind == "f"}
-    inexact = {name: x for name, x in floats.items() if np.nan_to_num(x % 1).any()}
+    inexact = {name: x for name, x in floats.items() if (x % 1 > 0).any()}
     if len(rows) < 4 or not inexact:
         return stored
     steps = np.repeat([0, _NUDGE, 2 * _NUDGE], len(rows))
@@ -64,7 +66,8 @@ def inherited_roundoff(code: Code, value: Numbers, idle: Gaps) -> float:
         inwards = np.copysign(x, np.nanmean(x) - x)  # since a spline has bounds
         sample[name] = x + steps * uneven * inwards * (code.roundoff[name] / stored)
     with contextlib.suppress(Exception), quietly():
-        base, once, twice = np.split(code.on(pd.DataFrame(sample)).value.at(), 3)
+        nudged = Inputs({name: pd.Series(x) for name, x in sample.items()}, len(steps))
+        base, once, twice = code.on(nudged).value.at().reshape(3, len(rows), -1)
         moves = np.where(abs(twice - 2 * once + base) < abs(once - base) / 8, once - base, 0)
         gain = (norm(moves, axis=0) / unit_of(norm(np.nan_to_num(base), axis=0))).max() / _NUDGE
         return float(max(stored, min(stored * min(gain, _MOST_GAIN), _MOST_ROUNDOFF)))

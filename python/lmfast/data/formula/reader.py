@@ -82,9 +82,9 @@ class _Reader:
     def evaluate_all(self) -> None:
         """What may learn from the rows goes last, to learn from those that the rest leave."""
         left, right = parse_responses(self.coding.formula), [*itertools.chain(*self.syntax.terms)]
-        may_learn = (
-            {*LEARNING, *self.coding.context} if self.request and self.request.leaves_out else ()
-        )
+        may_learn = set[str]()
+        if self.request and self.request.leaves_out:
+            may_learn = {*LEARNING, *self.coding.context}
         late = dict.fromkeys(one for one in (*left, *right) if one.words.intersection(may_learn))
         self.responses = self.evaluate(one for one in left if one not in late)
         self.predictors = self.evaluate(one for one in right if one not in late)
@@ -93,7 +93,7 @@ class _Reader:
         codes = {one: Code(one, self.frame, self.coding) for one in late}
         known, idle = set(self.coding.state), self.idle()
         for code in codes.values():
-            idle |= code.absent & (not code.sees_gaps)
+            idle |= code.inputs.absent & (not code.sees_gaps)
 
         def learn(idle: BoolArray) -> None:
             done = {one: self._run(code, idle) for one, code in codes.items()}
@@ -113,7 +113,7 @@ class _Reader:
     def _run(self, code: Code, idle: Gaps = False) -> Outcome:
         text = code.text
         try:
-            value, flaws = code.on(code.columns, idle)
+            value, flaws = code.on(code.inputs, idle)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise FormulaError(f"The formula's {text!r} cannot be evaluated: {cause}") from error
@@ -137,11 +137,11 @@ class _Reader:
 
     def _fingerprint(self, code: Code) -> int:
         """Of the rows: by the columns that the code reads or, if there are none, the formula."""
-        columns = code.columns
-        if columns.empty:
+        series = code.inputs.series
+        if not series:
             every = itertools.chain(parse_responses(self.coding.formula), *self.syntax.terms)
-            read = {name: as_pandas(self.frame, name, float)[0] for name in self._columns_in(every)}
-            columns = pd.DataFrame(read, columns.index)
+            series = {x: as_pandas(self.frame, x, float)[0] for x in self._columns_in(every)}
+        columns = pd.DataFrame(series, pd.RangeIndex(len(self.frame)))
         return int(pd.util.hash_pandas_object(columns).sum())
 
     # Which rows count
@@ -152,12 +152,15 @@ class _Reader:
         for value, _ in outcomes:
             if isinstance(value, Factor):
                 gaps |= value.codes[every] < 0
-            for name, x in value.columns.items() if isinstance(value, Numbers) else ():
+                continue
+            for name, x in value.columns.items():
                 if isinstance(x, np.ndarray):
                     gaps |= np.isnan(x[every])
                 else:
                     columns[name] = x
-        return gaps | ~self.rows(columns).take(rows).but(drop=True).counts() if columns else gaps
+        if columns:
+            gaps |= ~self.rows(columns).take(rows).but(drop=True).counts()
+        return gaps
 
     @functools.cached_property
     def _left_out(self) -> tuple[BoolArray, BoolArray]:

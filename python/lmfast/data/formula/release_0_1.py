@@ -55,6 +55,8 @@ def check_run(coding: Coding, code: Code, frame: Frame) -> None:
         return
     if "adds flags" in code.findings:
         _refuse(coding, f"In {code.text!r}, it took + for a logical or.")
-    for name, values in code.columns.items() if frame.index is None else ():
+    if frame.index is not None:
+        return
+    for name, values in code.inputs.series.items():
         if getattr(values.dtype, "tz", None) or getattr(values.dtype, "ordered", False):
             _refuse(coding, f"Outside pandas, it lost the time zone or the order of {name!r}.")

@@ -30,6 +30,7 @@ _ATTRIBUTES = frozenset(
     "hour minute second dayofweek dayofyear day_of_week day_of_year weekday days "
     "total_seconds".split()
 )
+_UNDEFINED = object()
 
 
 class Column(NamedTuple):
@@ -46,14 +47,14 @@ def capture(expressions: Iterable[Expression], columns: Container[str]) -> dict[
     """The caller's values that the expressions use. A name that is a column's too gains ``()``."""
     frame, context = caller()[0], {}
     for name in {name for one in expressions for name in one.names if name.role != "column"}:
-        value = frame.f_locals.get(name.id, frame.f_globals.get(name.id, TRANSFORMS))
-        ours = value is TRANSFORMS or value is TRANSFORMS.get(name.id, TRANSFORMS)
-        if ours or (name.role == "function" and not callable(value)):
+        value = frame.f_locals.get(name.id, frame.f_globals.get(name.id, _UNDEFINED))
+        is_ours = value is _UNDEFINED or value is TRANSFORMS.get(name.id, _UNDEFINED)
+        if is_ours or (name.role == "function" and not callable(value)):
             continue
-        if name.id not in columns or _beats_a_column(name, value):
-            context[name.id + "()" * (name.id in columns)] = snapshot(
-                name.id, value, frame.f_globals
-            )
+        if name.id not in columns:
+            context[name.id] = snapshot(name.id, value, frame.f_globals)
+        elif _beats_a_column(name, value):
+            context[f"{name.id}()"] = snapshot(name.id, value, frame.f_globals)
     return context
 
 
@@ -61,7 +62,8 @@ def _meaning(name: Name, columns: Container[str], coding: Coding) -> Any:
     """A ``Column``, or the value. What was captured stays, whatever columns later frames have."""
     if name.role == "column":
         return Column(name.id)
-    for key in [name.id + "()"] * (name.role != "value") + [name.id]:
+    keys = [name.id] if name.role == "value" else [f"{name.id}()", name.id]
+    for key in keys:
         value = coding.context.get(key)
         value = importlib.import_module(value.name) if isinstance(value, Imported) else value
         value = value.restored(name.id) if isinstance(value, Captured) else value
@@ -97,7 +99,8 @@ def meanings_of(expression: Expression, columns: Container[str], coding: Coding)
 
 
 def _check_harmless(expression: Expression, coding: Coding) -> None:
-    for step in walk(expression.tree) if expression.tree else ():
+    assert expression.tree is not None
+    for step in walk(expression.tree):
         if isinstance(step, Name):
             harmless = step.role != "function" or step.id in FUNCTIONS
         elif isinstance(step.node, ast.Attribute):

@@ -1,7 +1,8 @@
 """One kind of column for expressions, whatever the frame: the series of a pandas user."""
 
+import functools
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 import narwhals as nw
@@ -10,15 +11,49 @@ import pandas as pd
 
 from lmfast.core.errors import FormulaError, listed
 from lmfast.core.frozen import seal
-from lmfast.core.numerics import EPSILON
-from lmfast.data.columns import finite_floats, roundoff_of
+from lmfast.core.numerics import EPSILON, BoolArray, IntArray
+from lmfast.data.columns import Columns, finite_floats, roundoff_of
 from lmfast.data.formula.factors import plain
 from lmfast.data.frames import Frame, as_series, declared_levels, kind_of
 from lmfast.data.keys import find_levels
 
 
+class Inputs:
+    """The columns that an expression reads. A frame of them would cost more than most code does."""
+
+    def __init__(self, series: Mapping[str, Any], count: int) -> None:
+        self.series, self.count = series, count
+        for name, values in series.items():
+            values.name = name
+
+    @functools.cached_property
+    def absent(self) -> BoolArray:
+        """The rows with a gap in any column."""
+        absent = np.zeros(self.count, bool)
+        for values in self.series.values():
+            absent |= pd.isna(values.array)
+        return absent
+
+    def take(self, rows: IntArray) -> "Inputs":
+        """With the types that these rows would have had alone."""
+        parts = {}
+        for name, values in self.series.items():
+            part = values.take(rows).reset_index(drop=True)
+            unmasked = getattr(part.dtype, "numpy_dtype", None)
+            parts[name] = part.astype(unmasked) if unmasked and not part.hasnans else part
+        return Inputs(parts, len(rows))
+
+
+def _of_numbers(source: Columns, name: str) -> tuple[Any, float]:
+    view = seal(finite_floats(source, name).view())  # perhaps of the user's own array
+    return pd.Series(view, copy=False), roundoff_of(source)
+
+
 def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
     """With its roundoff. Numbers are doubles, or whole numbers if ``number`` is and they were."""
+    source = frame.plain_values(name)
+    if isinstance(source, np.ndarray) and source.dtype.kind == "f":
+        return _of_numbers(source, name)
     series = frame.series(name)
     if isinstance(getattr(series.to_native(), "dtype", None), pd.ArrowDtype):
         series = as_series(series.to_native().array.__arrow_array__())
@@ -29,9 +64,7 @@ def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
         values[~gaps] = series.drop_nulls().to_numpy()
         return pd.Series(pd.array(values)).mask(gaps) if gaps.any() else pd.Series(values), EPSILON
     if kind == "numbers":
-        source = frame.values(name)
-        view = seal(finite_floats(source, name).view())  # perhaps of the user's own array
-        return pd.Series(view, copy=False), roundoff_of(source)
+        return _of_numbers(frame.values(name), name)
     levels, ordered = declared_levels(series)
     if isinstance(native, pd.Series) and (levels or kind != "text"):
         is_date = native.dtype == object and pd.api.types.infer_dtype(native) == "date"

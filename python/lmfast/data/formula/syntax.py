@@ -44,11 +44,14 @@ def _tokens(formula: str) -> Iterator[tuple[int, int]]:
         text = match[1]
         follows = is_value and match.start(1) == end and text[0] in "([."
         if not depth and not follows:
-            yield from [(start, end)] * (end > 0)
+            if end:
+                yield start, end
             start, is_value = match.start(1), text == "{" or bool(re.match(r"[\w`]", text))
-        depth += is_value * ((text in ("(", "[", "{")) - (text in (")", "]", "}")))
+        if is_value:
+            depth += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
         end = match.end()
-    yield from [(start, end)] * (end > 0)
+    if end:
+        yield start, end
 
 
 class _Parser:
@@ -78,9 +81,10 @@ class _Parser:
         return self.formula[self.starts[first] : self.starts[self.at]].strip()
 
     def take(self, *tokens: str) -> str | None:
-        found = self.tokens[self.at] in tokens
-        self.at += found
-        return self.tokens[self.at - 1] if found else None
+        if (token := self.tokens[self.at]) not in tokens:
+            return None
+        self.at += 1
+        return token
 
     def close(self, token: str) -> None:
         if token and not self.tokens[self.at]:
@@ -111,22 +115,31 @@ class _Parser:
                     )
         return total
 
-    def product(self, depth: int, operators: tuple[str, ...] = ("*", "/", "%in%")) -> Sum:
-        first = self.at
-        operand = (
-            self.power if ":" in operators else functools.partial(self.product, operators=(":",))
-        )
-        left = operand(depth)
-        while operator := self.take(*operators):
-            right = operand(depth)
-            if operator == "%in%":
-                left, right = right, left
-            if len(left) == 1 and left.keys() == right.keys():
-                self.refuse(first, "a term crossed with itself is itself. To multiply, use I({}).")
-            outer = _sum([itertools.chain(*left.values())]) if operator in ("/", "%in%") else left
-            kept = {"*": [*left.values(), *right.values()], ":": []}.get(operator, left.values())
-            left = _sum([*kept, *self.pairs(first, outer, right).values()])
+    def product(self, depth: int) -> Sum:
+        first, left = self.at, self.interaction(depth)
+        while operator := self.take("*", "/", "%in%"):
+            right = self.interaction(depth)
+            self.check_distinct(first, left, right)
+            if operator == "*":
+                terms = [*left.values(), *right.values(), *self.pairs(first, left, right).values()]
+            else:
+                outer, inner = (left, right) if operator == "/" else (right, left)
+                whole = _sum([itertools.chain(*outer.values())])
+                terms = [*outer.values(), *self.pairs(first, whole, inner).values()]
+            left = _sum(terms)
         return left
+
+    def interaction(self, depth: int) -> Sum:
+        first, left = self.at, self.power(depth)
+        while self.take(":"):
+            right = self.power(depth)
+            self.check_distinct(first, left, right)
+            left = self.pairs(first, left, right)
+        return left
+
+    def check_distinct(self, first: int, left: Sum, right: Sum) -> None:
+        if len(left) == 1 and left.keys() == right.keys():
+            self.refuse(first, "a term crossed with itself is itself. To multiply, use I({}).")
 
     def pairs(self, first: int, left: Sum, right: Sum) -> Sum:
         if frozenset() in left or frozenset() in right:

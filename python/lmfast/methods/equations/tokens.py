@@ -66,8 +66,8 @@ class _Reading(NamedTuple):
 def fault(text: str, start: int, end: int, cause: str) -> ValueError:
     """An error that underlines part of the text."""
     end = min(end, start + 2 * _EXCERPT)
-    before = "..." * (start > _EXCERPT) + text[max(start - _EXCERPT, 0) : start]
-    after = text[start : end + _EXCERPT] + "..." * (end + _EXCERPT < len(text))
+    before = text[:start] if start <= _EXCERPT else "..." + text[start - _EXCERPT : start]
+    after = text[start:] if len(text) <= end + _EXCERPT else text[start : end + _EXCERPT] + "..."
     line = re.sub(r"\s", " ", before + after)
     return ValueError(f"{cause}\n    {line}\n    {' ' * len(before)}{'^' * max(end - start, 1)}")
 
