@@ -37,15 +37,19 @@ def rank_of(factors):
 def within(values, factors, weights=None):
     """What the dummies leave of each column, refined in extended precision."""
     D = dummies(factors)
-    summing = D.T if weights is None else D.T.multiply(weights).tocsr()
-    gram = summing @ D
+    w = np.ones((len(values), 1)) if weights is None else weights[:, None]
+    gram = D.T @ D.multiply(w)
     solver = splu(sparse.csc_matrix(gram + sparse.diags(1e-13 * gram.diagonal())))
     left, levels = Precise(values), D.indices.reshape(len(values), len(factors))
     for _ in range(12):
-        effects = solver.solve(summing @ left.rounded)
+        # A weak link magnifies the sums' rounding. On a coarse grid they have none.
+        terms = w * left.rounded
+        large = 4 * abs(terms).sum(axis=0)
+        coarse = (terms + large) - large
+        effects = solver.solve(D.T @ coarse + D.T @ (terms - coarse))
         for level in levels.T:
             left -= effects[level]
-    assert abs(D @ effects).max() < 1e-13 * abs(values).max(), "The reference has not converged."
+    assert abs(D @ effects).max() < 1e-14 * abs(values).max(), "The reference has not converged."
     return left.rounded
 
 
