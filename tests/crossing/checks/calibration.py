@@ -3,19 +3,13 @@
 import numpy as np
 
 from crossing.agreement import agree
-from crossing.checks.models import FAINTEST, components_of, models_of, models_on
-from crossing.reference import crossval
-from crossing.refusals import folds_of, has_too_few_folds, is_validated, refused
-
-
-def _some_model(trial):
-    sizes = np.atleast_2d(trial.result.size).max(axis=0)
-    return trial.result.at(int(trial.dice.pick(sizes[:1000])))
+from crossing.checks.models import FAINTEST, components_of, folds_refitted, some_model
+from crossing.refusals import has_too_few_folds, is_validated, refused
 
 
 def held_out(trial):
     """After ``cross_validation``, which sets the tolerance."""
-    case, model = trial.case, _some_model(trial)
+    case, model = trial.case, some_model(trial)
     dealt_over_chunks = isinstance(case.options.get("cv"), int) and case.form.delivery != "memory"
     if not is_validated(case) or dealt_over_chunks:
         return
@@ -33,37 +27,19 @@ def held_out(trial):
         rows, own = member.rows, member.own_rows(values)
         expected, tolerance = np.full(len(own), np.nan), np.full(len(own), 100 * member.tolerance)
         if not has_too_few_folds(case, rows):
-            for places, predictions, is_unique in _refitted(trial, member, member.own(model.index)):
-                expected[places] = predictions
-                if not is_unique:
-                    tolerance[places] = np.inf
+            index = member.own(model.index)
+            for _, held, errors, factor in folds_refitted(trial, member):
+                expected[held.origin] = held.y - errors[index] / np.sqrt(held.w)
+                if np.isinf(np.broadcast_to(factor, len(errors))[index]):  # not the only optimum
+                    tolerance[held.origin] = np.inf
         scale = np.nanmax(abs(expected), initial=0) + abs(rows.y).max()
         member.agree("held_out", own, expected, scale, tolerance)
-
-
-def _refitted(trial, member, index):
-    case, rows, models = trial.case, member.rows, models_of(trial, member)
-    by_rank = not np.isnan(models[0].penalty) or "best_by" in case.options
-    nested = case.function in ("cp_sweep", "stepwise") and case.options.get("direction") != "both"
-    match = crossval.by_position if by_rank else crossval.by_size
-    for training, held in crossval.splits(rows, folds_of(case, rows)):
-        others, factor = models_on(trial, member, training)
-        is_unique = np.isfinite(np.broadcast_to(factor, len(models))[index])
-        errors = crossval.held_out_errors(
-            match(models, others)[index],
-            training,
-            held,
-            member.fit.centered,
-            case.sample.design.terms,
-            others[-1] if nested else None,
-        )
-        yield held.origin, held.y - errors / np.sqrt(held.w), is_unique
 
 
 def distances(trial):
     if trial.case.batch is not None:
         return
-    (member,), path, model = trial.members, trial.result, _some_model(trial)
+    (member,), path, model = trial.members, trial.result, some_model(trial)
     rows, size = member.rows, model.size
     X, _, keywords = trial.arguments(trial.new, "absorb")
     scores = path.transform(X, missing="drop", **keywords)[:, :size]

@@ -1,12 +1,16 @@
 """Asks the reference for the models of a trial's method."""
 
 import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import lmfast
+from crossing.case import SPARSE_PATHS
 from crossing.reference import crossval, methods
+from crossing.reference.rows import Rows
 from crossing.reference.searches import Search
+from crossing.refusals import folds_of
 
 # A component that follows a smaller share of the first one's gradient has too few digits to check.
 FAINTEST = 1e-5
@@ -96,3 +100,34 @@ def _as_pls_counts(trial, member, models):
         model._replace(size=size, df=df[size], noise_df=df[size], effective_df=effective[size])
         for size, model in enumerate(crossval.by_position(df, models))
     ]
+
+
+def some_model(trial):
+    sizes = np.atleast_2d(trial.result.size).max(axis=0)
+    return trial.result.at(int(trial.dice.pick(sizes[:1000])))
+
+
+class Fold(NamedTuple):
+    training: Rows
+    held: Rows
+    errors: np.ndarray  # weighted, of each of the path's models on each held-out row
+    factor: Any  # for their tolerance, as from ``models_on``
+
+
+@functools.lru_cache(maxsize=8)
+def folds_refitted(trial, member):
+    """The reference's path, made again without each fold in turn."""
+    case, models, terms = trial.case, models_of(trial, member), trial.case.sample.design.terms
+    by_rank = case.function in ("ridge", *SPARSE_PATHS) or "best_by" in case.options
+    nested = case.function in ("cp_sweep", "stepwise") and case.options.get("direction") != "both"
+    match = crossval.by_position if by_rank else crossval.by_size
+    folds = []
+    for training, held in crossval.splits(member.rows, folds_of(case, member.rows)):
+        others, factor = models_on(trial, member, training)
+        largest = others[-1] if nested else None
+        errors = [
+            crossval.held_out_errors(model, training, held, member.fit.centered, terms, largest)
+            for model in match(models, others)
+        ]
+        folds.append(Fold(training, held, np.array(errors), factor))
+    return folds

@@ -8,11 +8,19 @@ import lmfast
 from crossing.agreement import agree
 from crossing.case import LEAST_SQUARES_PATHS, SEARCHES, SPARSE_PATHS
 from crossing.checks.member import from_plain_rows
-from crossing.checks.models import FAINTEST, components_of, given, models_of, models_on, net_options
+from crossing.checks.models import (
+    FAINTEST,
+    components_of,
+    folds_refitted,
+    given,
+    models_of,
+    net_options,
+    some_model,
+)
 from crossing.reference import Borderline, crossval, methods
 from crossing.reference.fit import Fit
 from crossing.reference.path import RULES, choices, is_nested, statistics
-from crossing.refusals import folds_of, has_too_few_folds, is_validated, refused
+from crossing.refusals import has_too_few_folds, is_validated, refused
 
 _STATISTICS = ("size", "df", "penalty", "rss", "r2", "adj_r2", "aic", "bic", "gcv", "cp")
 _STATISTICS += ("variance", "bias2", "ss_omitted", "step_fvalue", "step_pvalue", "cv_mse", "cv_se")
@@ -77,9 +85,6 @@ def penalties(trial):
 
 def cross_validation(trial):
     case, path = trial.case, trial.result
-    by_rank = case.function in ("ridge", *SPARSE_PATHS) or "best_by" in case.options
-    nested = case.function in ("cp_sweep", "stepwise") and case.options.get("direction") != "both"
-    match = crossval.by_position if by_rank else crossval.by_size
     for member in trial.fitted:
         models, rows = models_of(trial, member), member.rows
         if not is_validated(case) or has_too_few_folds(case, rows):
@@ -87,14 +92,8 @@ def cross_validation(trial):
             member.has(path, cv_mse=nothing, cv_se=nothing)
             continue
         weights, sums, tolerance = [], [], member.tolerance
-        for training, held in crossval.splits(rows, folds_of(case, rows)):
-            others, factor = models_on(trial, member, training)
+        for training, held, errors, factor in folds_refitted(trial, member):
             tolerance = np.maximum(tolerance, Fit(training).tolerance * factor)
-            terms, largest = case.sample.design.terms, others[-1] if nested else None
-            errors = [
-                crossval.held_out_errors(model, training, held, member.fit.centered, terms, largest)
-                for model in match(models, others)
-            ]
             weights.append(held.w.sum())
             sums.append(np.sum(np.square(errors), axis=1))
         mse, se = crossval.summarise(weights, sums)
@@ -156,13 +155,8 @@ def rules(trial):
             path.select(rule)
 
 
-def _some_model(trial):
-    sizes = np.atleast_2d(trial.result.size).max(axis=0)
-    return trial.result.at(int(trial.dice.pick(sizes[:1000])))
-
-
 def chosen_models(trial):
-    path, model, expected = trial.result, _some_model(trial), {}
+    path, model, expected = trial.result, some_model(trial), {}
     for member in trial.fitted:
         index, rss = member.own(model.index), member.own(path.rss)
         expected[member] = own = models_of(trial, member)[index]
@@ -208,7 +202,7 @@ def check_model(trial, model, by_member):
 def refits(trial):
     if trial.case.batch is not None:
         return
-    (member,), model = trial.members, _some_model(trial)
+    (member,), model = trial.members, some_model(trial)
     if trial.case.function in ("pcr", "pls", "ridge"):
         with refused(trial, "a refit of shrunken columns"):
             model.refit()
