@@ -27,6 +27,6 @@ python.extension_module(
 install_subdir(
   'python/lmfast',
   install_dir: python.get_install_dir(),
-  exclude_files: ['core/_lmcore.pyx', 'core/buffers.pxi', 'core/links.pxi', 'core/lmcore.pxd'],
+  exclude_files: ['core/_lmcore.pyx', 'core/buffers.pxi', 'core/lazy.pxi', 'core/links.pxi', 'core/lmcore.pxd'],
   install_tag: 'python-runtime',
 )

@@ -1,8 +1,8 @@
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from lmfast.core.moments import Moments
-from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray
+from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, PerMember
 from lmfast.core.problem import Problem
 
 # Those of the layers above. buffers.pxi reads and checks all their fields.
@@ -24,6 +24,16 @@ class Choice(Protocol):
     problem: Problem
     widths: IntArray
 
+class Lazy:
+    def __init__(self, name: str, compute: Callable[[Any], Any]) -> None: ...
+
+class Solution(NamedTuple):
+    rank: PerMember
+    residual: PerMember
+    explained: PerMember
+    coef: FloatArray
+    spreads: FloatArray
+
 VERSION: str
 EPSILON: float
 SAFE_SQUARE: float
@@ -40,10 +50,6 @@ LOG_WEIGHT: int
 ABSORBED: int
 COUNTS: int
 PAD: int
-RANK: int
-RESIDUAL: int
-EXPLAINED: int
-COEF: int
 SQUAT_ASPECT: int
 STRIP: int
 PAIR: Any
@@ -73,11 +79,10 @@ def select(
 ) -> None: ...
 def solve(
     problem: Problem,
-    solutions: FloatArray,
     whitener: FloatArray | None = None,
     reduced: FloatArray | None = None,
     noise: FloatArray | None = None,
-) -> None: ...
+) -> Solution: ...
 def sum_folds(moments: Moments, firsts: IntArray, counts: IntArray, out: Moments) -> None: ...
 def nested_errors(
     problem: Problem, firsts: IntArray, counts: IntArray, errors: FloatArray, doubtful: BoolArray

@@ -8,12 +8,17 @@ from cpython.exc cimport PyErr_CheckSignals
 
 from lmfast.core.lmcore cimport *
 
+from collections import namedtuple
+
 import numpy as np
 
 from lmfast.core import errors
 from lmfast.core import runtime
 
 include "buffers.pxi"
+include "lazy.pxi"
+
+cdef object empty = np.empty, new_tuple = tuple.__new__
 
 VERSION = LM_VERSION.decode()
 EPSILON, SAFE_SQUARE = LM_EPSILON, LM_SAFE_SQUARE
@@ -21,7 +26,6 @@ ABSORBED, PAD = LM_ABSORBED, LM_PAD
 STORED_MARGIN, EXACT_CAP = LM_STORED_MARGIN, LM_EXACT_CAP
 NOBS, DROPPED, WEIGHT, LOG_WEIGHT, COUNTS = LM_NOBS, LM_DROPPED, LM_WEIGHT, LM_LOG_WEIGHT, LM_COUNTS
 HORIZON = LM_HORIZON
-RANK, RESIDUAL, EXPLAINED, COEF = LM_RANK, LM_RESIDUAL, LM_EXPLAINED, LM_COEF
 TAIL_BEND, TAIL_TERMS, TAIL_FIELDS = LM_TAIL_BEND, LM_TAIL_TERMS, LM_TAIL_FIELDS
 STRIP, SQUAT_ASPECT = LM_STRIP, LM_SQUAT_ASPECT
 PAIR = np.dtype([("column", "i8"), ("response", "i8"), ("coef", "f8"), ("spread", "f8"), ("nobs", "f8")])
@@ -312,11 +316,20 @@ def select(moments, picks, bint uncentre, out, threads):
     call.finish(status)
 
 
-def solve(problem, solutions, whitener=None, reduced=None, noise=None):
+Solution = namedtuple("Solution", "rank residual explained coef spreads", module=__name__)
+
+
+def solve(problem, whitener=None, reduced=None, noise=None):
+    """Read-only views of what lm_solve writes, each with the batch axis first."""
     cdef lm_problem described = problem_of(problem)
+    moments = problem.moments
+    cdef bint shared = moments.shared
+    cdef Py_ssize_t k = described.predictors + 1, end = LM_COEF + k, first = not described.intercept
     cdef double p = described.predictors, columns = described.batch.columns
     cdef double members = described.batch.members, directions = min(p, described.batch.depth)
-    cdef double *out = doubles_out(solutions, ((LM_COEF + p + 1) * (columns - p) + p + 1) * members)
+    cdef double size = (end * (columns - p) + k) * members
+    values = empty(<Py_ssize_t>size)
+    cdef double *out = doubles_out(values, size)
     cdef lm_geometry geometry
     cdef lm_geometry *wanted = NULL
     if whitener is not None:
@@ -329,6 +342,17 @@ def solve(problem, solutions, whitener=None, reduced=None, noise=None):
     with nogil:
         status = lm_solve(&described, out, wanted, &call.exec)
     call.finish(status)
+
+    values.setflags(False)
+    if shared:
+        record = values[:-k].reshape(end, -1)
+        spreads = np.broadcast_to(values[-k:], (record.shape[1], k))[:, first:]
+    else:
+        record = values if moments.data.ndim == 1 else values.reshape(end + k, -1)
+        spreads = record[end + first :].T
+    coef = record[LM_COEF + first : end].T
+    parts = record[<int>LM_RANK], record[<int>LM_RESIDUAL], record[<int>LM_EXPLAINED], coef, spreads
+    return new_tuple(Solution, parts)
 
 
 def sum_folds(moments, firsts, counts, out):

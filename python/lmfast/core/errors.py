@@ -93,18 +93,18 @@ def listed(items: Iterable[object], most: int = 8) -> str:
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not isinstance(value, str | numbers.Integral) or value not in choices:
+    if not isinstance(value, (str, numbers.Integral)) or value not in choices:
         raise ValueError(f"{name} must be one of {listed(choices, 20)}, not {value!r}.")
 
 
 def check_flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
 def check_count(name: str, value: object, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
@@ -113,7 +113,7 @@ def check_count(name: str, value: object, least: int = 0) -> int:
 
 def check_number(name: str, value: object, below: float = math.inf, *, zero: bool = False) -> float:
     """A real number above 0, or at it if ``zero``, and under ``below``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     number = float(value)
     if not (0 < number < below or (zero and number == 0)):

@@ -1,10 +1,12 @@
 """Immutable objects whose costly attributes are computed on first use."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, Generic, Never, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeVar, overload
 
 import numpy as np
 
+from lmfast.core._lmcore import Lazy
 from lmfast.core.numerics import quietly
 
 T = TypeVar("T")
@@ -16,38 +18,31 @@ def seal(value: T) -> T:
     return value
 
 
-class lazy(Generic[T]):
+class lazy(Lazy, Generic[T]):
     """Like ``functools.cached_property``, but arrays come out read-only."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
-        self.name = compute.__name__
+        super().__init__(compute.__name__, compute)
         self.__doc__ = compute.__doc__
 
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, instance: object, owner: type) -> T: ...
-    def __get__(self, instance: object, owner: type) -> Self | T:
-        if instance is None:
-            return self
-        value = instance.__dict__[self.name] = self.compute(instance)
-        if isinstance(value, np.ndarray):  # a call to `seal` would show in a small fit's time
-            value.setflags(write=False)
-        return value
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: type) -> Self: ...
+        @overload
+        def __get__(self, instance: object, owner: type) -> T: ...
+        def __get__(self, instance: object, owner: type) -> Self | T: ...
 
 
-class quiet_lazy(lazy[T]):
+def quiet_lazy(compute: Callable[[Any], T]) -> lazy[T]:
     """For statistics that are meant to be NaN or infinite for degenerate fits."""
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        super().__init__(compute)
+    @functools.wraps(compute)
+    def compute_quietly(instance: Any) -> T:
+        with quietly():
+            return compute(instance)
 
-        def compute_quietly(instance: Any) -> T:
-            with quietly():
-                return compute(instance)
-
-        self.compute = compute_quietly
+    return lazy(compute_quietly)
 
 
 class Frozen:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
-from lmfast.core._lmcore import COEF, EXACT_CAP, EXPLAINED, RANK, RESIDUAL, STORED_MARGIN
+from lmfast.core._lmcore import EXACT_CAP, STORED_MARGIN, Solution
 from lmfast.core.errors import RankWarning, check_range, warn
 from lmfast.core.frozen import lazy, quiet_lazy
 from lmfast.core.moments import ABSORBED, NOBS, Moments
@@ -109,22 +109,9 @@ class Problem:
             centred, self.roundoff[picks], self.intercept, self.tol, self.threads, moments
         )
 
-    def _solve(self, *geometry: FloatArray) -> FloatArray:
-        moments, k = self.moments, self.moments.predictors + 1
-        designs = 1 if moments.members is None else moments.members
-        solved = np.empty((COEF + k) * moments.size + k * designs)
-        _lmcore.solve(self, solved, *geometry)
-        return solved
-
     @lazy
-    def _solved(self) -> FloatArray:
-        """The solutions, and then each design's spreads."""
-        return self._solve()
-
-    @lazy
-    def solution(self) -> FloatArray:
-        entries = COEF + 1 + self.moments.predictors
-        return self._solved[: entries * self.moments.size].reshape(entries, *self.moments.shape)
+    def _solution(self) -> Solution:
+        return _lmcore.solve(self)
 
     @lazy
     def geometry(self) -> Geometry:
@@ -134,10 +121,9 @@ class Problem:
         check_memory((moments.members or 1) * d * (p + moments.columns), "The covariances")
         whitener, reduced = np.zeros((*batch, p, d)), np.zeros((*batch, moments.columns, d))
         noise = np.zeros((*batch, moments.columns))
-        solved = self._solve(whitener, reduced, noise)
+        solution = _lmcore.solve(self, whitener, reduced, noise)
         check_range(whitener)
-        solved.setflags(write=False)
-        self.__dict__.setdefault("_solved", solved)
+        self.__dict__.setdefault("_solution", solution)
         reduced = transposed(reduced)
         return Geometry(
             whitener,
@@ -154,7 +140,7 @@ class Problem:
     @property
     def rank(self) -> PerMember:
         """Of the predictors alone."""
-        return self.solution[RANK]
+        return self._solution.rank
 
     @property
     def effective_nobs(self) -> PerMember:
@@ -170,34 +156,30 @@ class Problem:
     @property
     def df(self) -> PerMember:
         """The rank, with the intercept or the absorbed effects."""
-        return self.rank + (self.centred.data[NOBS] > 0 if self.intercept else self.fixed_df)
+        fixed = self.centred.data[NOBS] > 0 if self.intercept else self.fixed_df
+        return self._solution.rank + fixed
 
     @property
     def residual(self) -> PerMember:
-        return self.solution[RESIDUAL]
+        return self._solution.residual
 
     @property
     def explained(self) -> PerMember:
-        return self.solution[EXPLAINED]
+        return self._solution.explained
 
     @property
     def coef(self) -> FloatArray:
-        return self.solution[COEF + 1 - self.intercept : COEF + 1 + self.moments.predictors].T
+        return self._solution.coef
 
     @property
     def slopes(self) -> FloatArray:
         """NaN where a column is aliased."""
-        return self.solution[COEF + 1 : COEF + 1 + self.moments.predictors].T
+        return self._solution.coef[..., int(self.intercept) :]
 
     @property
     def spreads(self) -> FloatArray:
         """The coefficients' standard errors for a noise of 1."""
-        moments = self.moments
-        spreads = self._solved[(COEF + 1 + moments.predictors) * moments.size :].reshape(
-            1 + moments.predictors, *moments.data.shape[1:]
-        )
-        spreads = spreads[1 - self.intercept :].T
-        return np.broadcast_to(spreads, (moments.size, len(spreads))) if moments.shared else spreads
+        return self._solution.spreads
 
     @lazy
     def lengths(self) -> FloatArray:
@@ -351,7 +333,7 @@ class Problem:
 
     @property
     def has_aliased(self) -> PerMember:
-        return self.rank < self.moments.predictors
+        return self._solution.rank < self.moments.predictors
 
     @lazy
     def any_aliased(self) -> bool:

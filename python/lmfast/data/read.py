@@ -108,7 +108,7 @@ def read(
 
 def columns_of(X: Data, design: Design, used: BoolArray) -> Data:
     """The ``used`` ones, which the design names, if X goes by position and has the others too."""
-    if design.coding or used.all() or _by_name(X, "X", design.names, design.named) is not None:
+    if design.coding or _by_name(X, "X", design.names, design.named) is not None:
         return X
     block = read_block(X, "X")
     if sum(map(width_of, block.arrays)) != len(used):
@@ -120,14 +120,18 @@ def columns_of(X: Data, design: Design, used: BoolArray) -> Data:
 def read_new(
     design: Design, X: Data, y: Data = None, *, response: bool = False, keys: Keys | None = None
 ) -> Rows:
-    """Other rows of a model's columns. Frames are matched by name, and arrays by position."""
+    """Other rows of a model's columns. Frames are matched by name, and arrays by position.
+    ``keys`` are those of the model's members."""
+    if keys is not None and not len(keys):
+        raise ValueError("The batch has no members, so there is nothing to apply to the rows.")
+    responses = None if keys is None else keys.responses
     if design.coding is not None:
         if response and y is None and not names_response(design.coding.formula):
             raise TypeError(
                 f"y is missing. The formula {design.coding.formula[:200]!r} has no response, "
                 "so pass y after the frame."
             )
-        rows: Rows = formulas().read_new(design, X, response and y is None, keys)
+        rows: Rows = formulas().read_new(design, X, response and y is None, responses)
     elif (frame := _by_name(X, "X", design.names, design.named)) is not None:
         rows = Block(frame.arrays(design.names), design.names, False, frame.native, frame).rows(
             design
@@ -140,12 +144,20 @@ def read_new(
             raise ValueError(
                 f"X has {columns} columns, but the model has {p}: {listed(design.names)}.{advice}"
             )
-    if not response or (y is None and design.coding is not None):
-        return rows
-    if keys is not None and keys.kind == "response":
-        _add_fitted_responses(rows, y, keys)
+    if response:
+        _add_new_response(rows, design, y, responses)
+    return rows
+
+
+def _add_new_response(rows: Rows, design: Design, y: Data, responses: Keys | None) -> None:
+    if y is None and design.coding is not None:
+        pass  # the formula has read it
+    elif responses is not None:
+        _add_fitted_responses(rows, y, responses)
     else:
         in_frame = rows.frame is not None and design.response in rows.frame
         from_frame = y is None and in_frame and design.response not in design.names
         add_response(rows, design.response if from_frame else y)
-    return rows
+    if len(rows.responses or ()) != len(responses or ()):
+        wanted = "one dimension" if responses is None else f"{len(responses)} columns"
+        raise ValueError(f"y must have {wanted}, as in the fit.")

@@ -81,6 +81,8 @@ class Rows:
 
     def predictors(self) -> "Rows":
         """The predictors alone, unweighted."""
+        if len(self.arrays) == self.x_arrays and self.weights is self.freq is None:
+            return self
         return self.but(
             arrays=self.arrays[: self.x_arrays], weights=None, freq=None, responses=None
         )

@@ -25,9 +25,7 @@ from lmfast.core.numerics import (
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.core.runtime import check_memory
 from lmfast.data.cells import Cells
-from lmfast.data.design import Design
 from lmfast.data.keys import Keys, Levels, Runs, recode, sort_runs
-from lmfast.data.read import read_new
 from lmfast.data.request import Data, Missing
 from lmfast.data.rows import Rows
 from lmfast.data.windows import check_order, earlier_rows
@@ -39,6 +37,51 @@ from lmfast.sources.chunk import Chunk
 _FARTHEST_CENTRE = 64
 
 
+class Linear:
+    """Each member's linear function ``[1, x - means] @ vector`` of a row, where NaN counts as 0.
+    It keeps what applying it needs, so that a model works that out only once."""
+
+    def __init__(self, problem: Problem, vector: FloatArray) -> None:
+        self.problem, self.vector = problem, vector
+
+    @lazy
+    def slopes(self) -> FloatArray:
+        """Laid out like a batch's entries."""
+        return doubles(self.vector[..., 1:].T)
+
+    @lazy
+    def maps(self) -> tuple[FloatArray, FloatArray]:
+        """One centre for all the members, and a row of the matrix for each."""
+        moments = self.problem.moments
+        matrix = doubles(np.atleast_2d(np.where(np.isnan(self.vector), 0, self.vector)))
+        high, low = (np.atleast_2d(moments.x_part(part)) for part in (moments.high, moments.low))
+        centre = doubles(high[np.argmax(moments.weight)])
+        with quietly():
+            matrix[:, 0] += (((centre - high) - low) * matrix[:, 1:]).sum(axis=1)
+        return centre, matrix
+
+    @lazy
+    def distant(self) -> list[int]:
+        """The responses whose gaps leave their rows too far from that centre to share it."""
+        moments, (centre, matrix) = self.problem.moments, self.maps
+        if moments.members is None:
+            return []
+        with quietly():
+            spreads = moments.x_part(self.problem.lengths) / moments.weight[:, None] ** 0.5
+            far = abs(centre - moments.x_part(moments.high)) > _FARTHEST_CENTRE * spreads
+        return [*np.flatnonzero((far & (matrix[:, 1:] != 0)).any(axis=1)).tolist()]
+
+
+class Deviations(Linear):
+    """What a model's slopes add to the response's mean. A member that is ``void``, or has no rows,
+    predicts nothing."""
+
+    def __init__(self, problem: Problem, slopes: FloatArray, void: PerMember = False) -> None:
+        super().__init__(problem, prepend(0, slopes))
+        void = void | (problem.moments.weight == 0)
+        self.blanks = np.where(void, np.nan, 0) if void.any() else None
+
+
 class Application:
     """Rows, matched to a problem's columns and members.
 
@@ -48,34 +91,26 @@ class Application:
     If the problem absorbs factors, the effects are subtracted as the rows are read, to centre them.
     """
 
-    levels: Placed | None = None
-
     def __init__(
         self,
         problem: Problem,
-        design: Design,
         keys: Keys | None,
-        X: Data,
-        y: Data = None,
-        *,
-        response: bool = False,
-        by: Data = None,
+        rows: Rows,
         missing: Missing,
+        by: Data = None,
+        lag: int = 0,
         lookup: Lookup | None = None,
         absorb: Data = None,
-        lag: int = 0,
     ) -> None:
         check_choice("missing", missing, ("raise", "drop"))
-        if keys is not None and not len(keys):
-            raise ValueError("The batch has no members, so there is nothing to apply to the rows.")
-        self.problem = problem
+        rows.drop, rows.threads = missing == "drop", problem.threads
+        self.problem, self.rows = problem, rows
         self.responses = None if keys is None else keys.responses
-        self.rows: Rows = read_new(design, X, y, response=response, keys=self.responses)
-        self.rows.drop, self.rows.threads = missing == "drop", problem.threads
         self.by_row = keys is not None and keys.kind != "response"
         self.rolls = keys is not None and keys.roll
         if check_count("lag", lag) and not self.rolls:
             raise ValueError("lag= is for a batch that was fitted by rolling.")
+
         self.owners: IntArray | None = None
         if keys is not None and keys.groups is not None:
             self.owners = self._find_owners(keys.groups, by)
@@ -85,6 +120,8 @@ class Application:
             raise ValueError("by= is for a batch that was fitted with by=.")
         elif keys is not None and keys.roll:
             self.owners = self._find_windows(keys, int(lag))
+
+        self.levels: Placed | None = None
         if lookup is not None:
             self._place(lookup, None if keys is None else keys.groups, absorb)
         elif absorb is not None:
@@ -92,13 +129,6 @@ class Application:
         if keys is not None and keys.are_pairs:
             nobody = np.full((1, keys.grid.shape[1]), -1)
             self.owners = np.concatenate([keys.grid, nobody]).T[:, self.owners].T
-        expected = None if self.responses is None else len(self.responses)
-        given = None if self.rows.responses is None else len(self.rows.responses)
-        if response and given != expected:
-            raise ValueError(
-                f"y must have {'one dimension' if expected is None else f'{expected} columns'}, as "
-                "in the fit."
-            )
 
     def _place(self, lookup: Lookup, groups: Keys | None, absorb: Data) -> None:
         numbers = None if self.owners is None else Levels(self.owners, np.arange(len(groups or ())))
@@ -123,7 +153,7 @@ class Application:
     def _predictors_for(self, response: int) -> Rows:
         """A response with rows or weights of its own has its own effects on the predictors."""
         rows = self.rows.predictors()
-        if not self._has_layers:
+        if not (rows.effects and self._has_layers):
             return rows
         return rows.but(
             effects=tuple((codes, table[response][None]) for codes, table in rows.effects)
@@ -176,52 +206,43 @@ class Application:
             return value
         return np.append(np.broadcast_to(value, self.problem.moments.shape), np.nan)[self.owners]
 
-    def dot(self, vector: FloatArray) -> FloatArray:
-        """The centred rows times a vector of shape (..., 1 + p), in which NaN counts as 0."""
-        moments, rows = self.problem.moments, self._predictors_for(0)
+    def dot(self, linear: Linear) -> FloatArray:
+        """Its value at each row."""
+        count = self.rows.count
         if self.by_row:
-            slopes = doubles(vector[:, 1:].T)
-            owners = (
-                [None] if self.owners is None else [*map(integers, np.atleast_2d(self.owners.T))]
-            )
-            out = np.empty((len(owners), rows.count))
-            for r, places in enumerate(owners):
-                _lmcore.project_members(self._predictors_for(r), moments, slopes, places, out[r])
+            owners = [None] if self.owners is None else np.atleast_2d(self.owners.T)
+            out = np.empty((len(owners), count))
+            for response, members in enumerate(owners):
+                self._dot_by_owner(linear, response, members, out[response])
             shaped: FloatArray = out[0] if self.responses is None else out.T
-            shaped += self.each(vector[:, 0])
+            shaped += self.each(linear.vector[:, 0])
             return shaped
-        vectors = np.atleast_2d(np.where(np.isnan(vector), 0, vector))
-        check_memory(rows.count * len(vectors), "The result", "Pass fewer rows at a time.")
-        high, low = (np.atleast_2d(moments.x_part(part)) for part in (moments.high, moments.low))
-        centre = high[np.argmax(moments.weight)]
-        with quietly():
-            vectors[:, 0] += (((centre - high) - low) * vectors[:, 1:]).sum(axis=1)
-        out = rows.project(centre, vectors.T)
-        for member in self._far_from(centre, vectors):
-            own, slopes = np.full(rows.count, member), doubles(vector[:, 1:].T)
-            _lmcore.project_members(self._predictors_for(member), moments, slopes, own, out[member])
-            out[member] += vector[member, 0]
-        return out.T if vector.ndim == 2 else out[0]
 
-    def _far_from(self, centre: FloatArray, vectors: FloatArray) -> IntArray:
-        """The responses whose gaps leave their rows too far from a centre to share it, or with
-        other effects than the first's."""
-        moments = self.problem.moments
-        if moments.members is None:
-            return integers([])
-        if self._has_layers:
-            return np.arange(1, moments.members)
-        with quietly():
-            spreads = moments.x_part(self.problem.lengths) / moments.weight[:, None] ** 0.5
-            far = abs(centre - moments.x_part(moments.high)) > _FARTHEST_CENTRE * spreads
-        return np.flatnonzero((far & (vectors[:, 1:] != 0)).any(axis=1))
+        centre, matrix = linear.maps
+        check_memory(count * len(matrix), "The result", "Pass fewer rows at a time.")
+        out = np.empty(count if self.responses is None else (len(matrix), count))
+        _lmcore.project(self._predictors_for(0), centre, matrix, len(matrix), out)
+        if self.responses is None:
+            return out
+        for member in range(1, len(matrix)) if self._has_layers else linear.distant:
+            self._dot_by_owner(linear, member, np.full(count, member), out[member])
+            out[member] += linear.vector[member, 0]
+        return out.T
+
+    def _dot_by_owner(
+        self, linear: Linear, response: int, owners: IntArray | None, out: FloatArray
+    ) -> None:
+        """About each owner's own means, and without the constant."""
+        rows, owners = self._predictors_for(response), None if owners is None else integers(owners)
+        _lmcore.project_members(rows, self.problem.moments, linear.slopes, owners, out)
 
     def lengths(self, matrix: FloatArray) -> FloatArray:
         """The length of the centred rows times a matrix of shape (..., 1 + p, columns)."""
         # Responses that share a design share each product; a window has only one row to map.
         if matrix.ndim == 3 and (self.rolls or self.problem.moments.shared):
-            columns = (self.dot(column) ** 2 for column in np.moveaxis(matrix, -1, 0))
-            return doubles(np.sqrt(functools.reduce(np.add, columns)))
+            linears = (Linear(self.problem, column) for column in np.moveaxis(matrix, -1, 0))
+            squares = (self.dot(linear) ** 2 for linear in linears)
+            return doubles(np.sqrt(functools.reduce(np.add, squares)))
         if matrix.ndim == 3:
             matrix = np.where(np.isnan(matrix), 0, matrix)
         lengths: FloatArray = np.sqrt(self.map(matrix, kept=0)[0])
@@ -280,7 +301,7 @@ class Application:
         """As ``dot``, but about each member's own mean: a probe magnifies any other's rounding."""
         moments = self.problem.moments
         if self.by_row or moments.members is None or self.problem.absorbs:
-            return self.dot(probe)
+            return self.dot(Linear(self.problem, probe))
         parts = zip(self.columns(), moments.high.T, moments.low.T, probe.T[1:], strict=False)
         return doubles(sum((x[:, None] - high - low) * v for x, high, low, v in parts))
 
@@ -304,16 +325,11 @@ class Application:
             return spreads
         return doubles(np.hypot(spreads, np.sqrt(self.shaped(self.levels.variance))))
 
-    def estimable_deviations(self) -> FloatArray:
-        """Those of the least-squares fit."""
-        return blank(self.deviations(self.problem.slopes), self.inestimable(), "predictions")
-
-    def deviations(self, slopes: FloatArray) -> FloatArray:
+    def deviations(self, model: Deviations) -> FloatArray:
         """The predictions, less the response's mean or the effects on it."""
-        values = self.dot(prepend(0, slopes))
-        empty = self.problem.moments.weight == 0
-        if empty.any():
-            values = values + self.each(np.where(empty, np.nan, 0))
+        values = self.dot(model)
+        if model.blanks is not None:
+            values += self.each(model.blanks)
         return self.without_unplaced(values, "predictions")
 
     def without_unplaced(self, values: FloatArray, what: str) -> FloatArray:

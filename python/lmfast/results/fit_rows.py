@@ -6,13 +6,13 @@ import numpy as np
 
 from lmfast.core.distributions import t_multiple
 from lmfast.core.errors import check_choice
-from lmfast.core.numerics import (
-    FloatArray,
-    quietly,
-)
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import FloatArray, quietly
+from lmfast.core.problem import blank
 from lmfast.core.signposts import advises_on_keywords
 from lmfast.data.request import Data, Missing
 from lmfast.data.weights import gaps_in, new_weights
+from lmfast.methods.prediction import Application, Deviations
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
 from lmfast.results.base import row_table
@@ -22,6 +22,16 @@ from lmfast.results.predictor import Predictor, make_predictor
 
 
 class FitRows(FitStatistics):
+    @lazy
+    def _deviations(self) -> Deviations:
+        return Deviations(self._problem, self._problem.slopes)
+
+    def _estimable_deviations(self, applied: Application) -> FloatArray:
+        deviations = applied.deviations(self._deviations)
+        if self._problem.any_aliased:
+            blank(deviations, applied.inestimable(), "predictions")
+        return deviations
+
     def predict(
         self,
         X: Data,
@@ -53,7 +63,7 @@ class FitRows(FitStatistics):
             aliased column was left out, or on absorbed effects that the data do not determine.
         """
         applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
-        return applied.fitted(applied.estimable_deviations())
+        return applied.fitted(self._estimable_deviations(applied))
 
     def effects(self, factor: str | None = None) -> Table:
         """List the estimated effect of each level of an absorbed factor.
@@ -128,7 +138,7 @@ class FitRows(FitStatistics):
             if (values := self._side(name, given, applied.rows)) is not None:
                 gaps[gaps_in(applied.rows, values, name)] = True
         applied.refuse_new_levels(gaps)
-        residuals = applied.residuals(applied.estimable_deviations())
+        residuals = applied.residuals(self._estimable_deviations(applied))
         residuals[gaps] = np.nan
         return residuals
 
@@ -178,7 +188,7 @@ class FitRows(FitStatistics):
             )
         multiple = t_multiple(level, self._df_t)
         applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
-        mean = applied.fitted(applied.estimable_deviations())
+        mean = applied.fitted(self._estimable_deviations(applied))
         notes = fit_tables.notes(self)
         with quietly():
             variance = self._row_spreads(applied) ** 2

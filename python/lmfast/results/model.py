@@ -1,6 +1,5 @@
 """One model of a path."""
 
-from collections.abc import Iterator
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -26,6 +25,7 @@ from lmfast.data.request import Data, Missing
 from lmfast.methods.averaging import residual_of_average
 from lmfast.methods.distances import Laws, laws_of
 from lmfast.methods.joint import JointPls
+from lmfast.methods.prediction import Deviations
 from lmfast.methods.robust import Cov, check_cov
 from lmfast.report.table import Table
 from lmfast.results import calibration, path_tables, refitting
@@ -117,20 +117,25 @@ class Model(Batchable):
         terms = {i: self._path._terms_at(i) if i >= 0 else () for i in set(self.index)}
         return tuple(terms[i] for i in self.index)
 
-    def _deficient(self) -> Iterator[tuple[int, IntArray]]:
+    @lazy
+    def _deviations(self) -> Deviations:
+        return Deviations(self._path._problem, self._slopes, np.isnan(self.rss))
+
+    @lazy
+    def _deficient(self) -> list[tuple[int, IntArray]]:
         """The places and the columns of the least-squares models here that have aliased ones."""
         if not self._path._models.picks_columns:
-            return
+            return []
         short = self._own(self._path.df) < self.size + self._path._problem.fixed_df
-        for index in np.unique(np.asarray(self.index)[short]):
-            if (columns := self._path._models.columns_at(index)) is not None:
-                yield index, columns
+        places = np.unique(np.asarray(self.index)[short])
+        found = ((index, self._path._models.columns_at(index)) for index in places)
+        return [(index, columns) for index, columns in found if columns is not None]
 
     @lazy
     def estimable(self) -> BoolArray:
         """Whether each coefficient would be the same whichever aliased column was left out."""
         problem, flags = self._path._problem, ~np.isnan(self.coef)
-        for index, columns in self._deficient():
+        for index, columns in self._deficient:
             places = np.append(np.arange(int(problem.intercept)), columns + problem.intercept)
             flags[..., places] &= problem.subset(columns).estimable | along(self.index != index)
         return flags
@@ -187,14 +192,14 @@ class Model(Batchable):
             prediction that depends on which aliased column was left out is NaN, with a
             ``RankWarning``.
         """
-        path = self._path
-        applied = path._apply(X, by=by, absorb=absorb, missing=missing)
-        deviations = applied.deviations(self._slopes)
-        deviations += applied.each(where(np.isnan(self.rss), np.nan, 0.0))
-        lost = np.array(False)
-        for index, columns in self._deficient():
-            lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
-        return applied.fitted(blank(deviations, lost, "predictions"))
+        applied = self._path._apply(X, by=by, absorb=absorb, missing=missing)
+        deviations = applied.deviations(self._deviations)
+        if self._deficient:
+            lost = np.array(False)
+            for index, columns in self._deficient:
+                lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
+            blank(deviations, lost, "predictions")
+        return applied.fitted(deviations)
 
     def effects(self, factor: str | None = None) -> Table:
         """Estimate the effects of an absorbed factor's levels, given this model's slopes.
@@ -209,7 +214,7 @@ class Model(Batchable):
             A ``Table`` with a row for each level, and the columns ``level``, ``effect`` and
             ``nobs``.
         """
-        return effects_table(self._path._stats, factor, self._slopes, any(self._deficient()))
+        return effects_table(self._path._stats, factor, self._slopes, bool(self._deficient))
 
     def predictor(self) -> Predictor:
         """Keep only what is needed to predict, for use where the training data may not go.
@@ -221,7 +226,7 @@ class Model(Batchable):
         path, used = self._path, np.zeros(self._slopes.shape[-1], bool)
         for index in np.unique(np.asarray(self.index)[np.asarray(self.index) >= 0]):
             used[path._models.used_at(index)] = True
-        deficient = [(np.equal(self.index, i), columns) for i, columns in self._deficient()]
+        deficient = [(np.equal(self.index, i), columns) for i, columns in self._deficient]
         missing = path._reading.missing
         return make_predictor(
             path._problem, path._stats, self.coef, used, deficient, missing, self.index < 0
@@ -462,10 +467,8 @@ class Model(Batchable):
             self.held_out(X, y, **options) if kind == "held_out" else self.predict(X, **options)
         )
         measured = read_new(path._stats._design, X, y, response=True).but(drop=True).y_values()
-        if measured.size != len(predicted):
-            raise ValueError("This model has one response, so y must be one column.")
         what = "held-out prediction of" if kind == "held_out" else "predicted"
-        return model_plots.against_measured(measured.ravel(), predicted, title, what, response, ax)
+        return model_plots.against_measured(measured, predicted, title, what, response, ax)
 
     def table(self, wide: bool = False) -> Table:
         """List the model's coefficients.

@@ -20,10 +20,10 @@ from lmfast.core.numerics import (
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.data.design import Design
 from lmfast.data.keys import Keys
-from lmfast.data.read import columns_of, formulas
+from lmfast.data.read import columns_of, formulas, read_new
 from lmfast.data.request import Data, Missing
 from lmfast.methods.lookup import Lookup
-from lmfast.methods.prediction import Application
+from lmfast.methods.prediction import Application, Deviations
 from lmfast.report.table import Table
 from lmfast.results.base import Batchable, Index, Label, design_and_keys, labelled, stacked
 from lmfast.results.stats import SufficientStats
@@ -116,6 +116,14 @@ class Predictor(Batchable):
         moments.high[..., :-1], moments.high[..., -1] = centre, np.nan_to_num(level)
         return Problem(moments, self._design.roundoff, True, threads=self._threads)
 
+    @lazy
+    def _deviations(self) -> Deviations:
+        return Deviations(self._problem, self._plane.slopes)
+
+    @lazy
+    def _uses_all(self) -> bool:
+        return bool(self._used.all())
+
     def predict(
         self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
     ) -> FloatArray:
@@ -133,19 +141,12 @@ class Predictor(Batchable):
             An array with a prediction for each row, and with several responses a column for each.
             A prediction that depends on which aliased column was left out is NaN.
         """
-        X, missing = columns_of(X, self._design, self._used), missing or self._missing
-        applied = Application(
-            self._problem,
-            self._design,
-            self._keys,
-            X,
-            by=by,
-            missing=missing,
-            lookup=self._lookup,
-            absorb=absorb,
-        )
+        design, keys, missing = self._design, self._keys, missing or self._missing
+        X = X if self._uses_all else columns_of(X, design, self._used)
+        rows = read_new(design, X, keys=keys)
+        applied = Application(self._problem, keys, rows, missing, by, 0, self._lookup, absorb)
         applied.refuse_new_levels()
-        deviations = applied.deviations(self._plane.slopes)
+        deviations = applied.deviations(self._deviations)
         if self._relations is not None:
             blank(deviations, self._inestimable(applied, self._relations), "predictions")
         return applied.fitted(deviations)

@@ -9,6 +9,7 @@ from lmfast.core.moments import LOG_WEIGHT
 from lmfast.core.numerics import AnyArray, PerMember, ratio, where
 from lmfast.core.problem import Problem
 from lmfast.data.keys import Keys
+from lmfast.data.read import read_new
 from lmfast.data.request import Data, Missing, Reading
 from lmfast.data.rows import Rows
 from lmfast.methods.prediction import Application
@@ -56,19 +57,9 @@ class Scores:
         lag: int = 0,
     ) -> Application:
         """With a ``response``, the caller decides which rows may have a new level."""
-        applied = Application(
-            self._problem,
-            self._stats._design,
-            self._keys,
-            X,
-            y,
-            response=response,
-            by=by,
-            missing=missing or self._reading.missing,
-            lookup=self._stats._lookup,
-            absorb=absorb,
-            lag=lag,
-        )
+        stats, keys, missing = self._stats, self._keys, missing or self._reading.missing
+        rows = read_new(stats._design, X, y, response=response, keys=keys)
+        applied = Application(self._problem, keys, rows, missing, by, lag, stats._lookup, absorb)
         if not response:
             applied.refuse_new_levels()
         return applied

@@ -68,11 +68,19 @@ class Chunk(NamedTuple):
 
 
 def read_chunk(request: Request, coding: Coding | None = None, number: int | None = None) -> Chunk:
-    """``coding`` is that of the other chunks. A row without its label counts as missing."""
-    chosen, found = request.chosen, dict[str, Levels]()
+    """``coding`` is that of the other chunks."""
+    chosen = request.chosen
     rows = read(request, coding) if chosen is None else read_chosen(request, chosen)
     if number is not None and chosen is None:  # whose coding has learned all that it needs
         rows.design.refuse_learning("data that come in parts")
+    if request.labels or request.by is not None:
+        return _labelled(rows, request, number)
+    return Chunk(rows, None, None, number)
+
+
+def _labelled(rows: Rows, request: Request, number: int | None) -> Chunk:
+    """A row without its label counts as missing."""
+    found: dict[str, Levels] = {}
     for argument, given in request.labels.items():
         if argument == "cv" and isinstance(given, str) and given not in (rows.frame or ()):
             raise ValueError(

@@ -43,13 +43,14 @@ def open_source(request: Request) -> Source:
 
 def _with_factors(request: Request) -> Request:
     """With the factors to absorb, if there are any, taken from the formula or the options."""
-    X, absorb, factors = request.X, request.options.get("absorb"), list[Crossed]()
+    X, absorb = request.X, request.options.get("absorb")
+    factors: list[Crossed] = []
     if isinstance(X, str) and "|" in X:
         X, named = formulas().split_absorbed(X)
         factors += named
     if absorb is not None:
         factors += listed_factors(absorb, request.has_column)
-    if not factors and absorb is None:
+    elif not factors:
         return request
     wanted, labels = as_labels(factors)
     options = {**request.options, "absorb": None}

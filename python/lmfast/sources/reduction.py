@@ -18,11 +18,6 @@ _BLOCK_ROWS = 264
 _MOST_LANE_COLUMNS = 64
 
 
-def _depth(rows: int, columns: int) -> int:
-    """Centring takes one dimension from the rows."""
-    return min(max(rows - 1, 0), columns)
-
-
 def _within_memory(rows: Rows, columns: int, members: int = 1) -> Rows:
     """With as many threads as can reduce them. In a batch each thread may have its own member."""
     if columns < 256 or (members == 1 and rows.count <= columns):
@@ -44,7 +39,8 @@ def _repays_a_basis(p: int, responses: int) -> bool:
 
 def _joint_moments(rows: Rows, p: int, responses: int | None) -> Moments:
     columns = p + (1 if responses is None else responses)
-    moments = Moments(p, _depth(rows.count, columns), None, responses, rows.threads)
+    depth = columns if rows.count > columns else max(rows.count - 1, 0)  # centring takes one away
+    moments = Moments(p, depth, None, responses, rows.threads)
     dummies = largest_dummies(rows)
     if not (
         dummies
