@@ -6,8 +6,8 @@ import platform
 import re
 from typing import NamedTuple
 
+import chart
 import cpuinfo
-import matplotlib.pyplot as plt
 import threadpoolctl
 from jobs import TOPICS
 from tabulate import tabulate
@@ -127,18 +127,6 @@ def _for_users(rows):
     return "\n".join(lines)
 
 
-def _chart(rows, file):
-    shown = sorted((row for row in rows if row.peer == "statsmodels"), key=lambda row: row.ratio)
-    figure, ax = plt.subplots(figsize=(8, 1.2 + 0.27 * len(shown)), layout="constrained")
-    bars = ax.barh([row.job for row in shown], [row.ratio - 1 for row in shown], 0.7, left=1)
-    ax.bar_label(bars, [f"{_times(row.ratio)}×" for row in shown], padding=3)
-    ax.set(xscale="log", xlim=(1, 3 * shown[-1].ratio), title="Times faster than statsmodels")
-    ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.margins(y=0.01)
-    ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(file, dpi=100)
-
-
 def publish(rows, memory, seed, docs):
     sections = [
         f"### {topic.__doc__.removesuffix('.')}\n\n"
@@ -154,4 +142,4 @@ def publish(rows, memory, seed, docs):
     page = docs / "benchmarks.md"
     marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.S)
     page.write_text(marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text()))
-    _chart(rows, docs / "images" / "benchmarks.png")
+    chart.draw(rows, docs / "images" / "benchmarks.png")

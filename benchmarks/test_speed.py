@@ -3,6 +3,7 @@
 import functools
 import time
 
+import chart
 import numpy as np
 import pytest
 from jobs.harness import JOBS, Timed
@@ -62,6 +63,10 @@ def test_an_empty_or_false_agreement_fails(theirs):
     }
     with pytest.raises(AssertionError):
         check_agreement(ours, theirs)
+
+
+def test_the_charts_jobs_are_timed():
+    assert chart.SHOWN.keys() <= {job.name for job in JOBS if "statsmodels" in job.targets}
 
 
 @pytest.mark.filterwarnings("ignore::lmfast.RankWarning")

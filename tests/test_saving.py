@@ -46,6 +46,23 @@ CALLS = {name: call for name, call in released.CALLS.items() if "Regressor" not 
     "diagnostics": lambda: lmfast.ols(X[:9], y[:9]).diagnostics(X[:9], y[:9]),
     "predictor": lambda: lmfast.lasso("y ~ scale(x) + z + g", data=frame).at(2).predictor(),
     "aliased predictors": lambda: lmfast.ols(X[:, [0, 1, 1]], y, by=groups).predictor(),
+    "absorbed": lambda: lmfast.ols(
+        "y ~ x | g + c", data=gappy, cov="cluster", clusters=["c", "w"], missing="drop"
+    ),
+    "absorbed predictor": lambda: lmfast.ols("y ~ x + z | g", data=frame).predictor(),
+    "moderated": lambda: lmfast.ols(X, np.hstack([Y, Y**2, Y**3])).moderate(trend=True),
+    "hits": lambda: lmfast.screen(X, Y, max_pvalue=0.01),
+    "fading windows": lambda: lmfast.rolling(
+        "y ~ x", data=frame[:30].assign(t=np.arange(30)), by="g", times="t", half_life=9
+    ),
+    "elastic net": lambda: lmfast.elastic_net(X, y, penalties=[1, 0.1], cv=np.arange(300) % 3),
+    "ridge of responses": lambda: lmfast.ridge(X, Y, penalties=[100, 1]),
+    "ridge of own rows": lambda: lmfast.ridge(X, Y, penalties=[100, 1], weights=abs(Y)),
+    "pcr of responses": lambda: lmfast.pcr(X, Y),
+    "pls of responses": lambda: lmfast.pls(X, Y),
+    "joint pls": lambda: lmfast.pls(X, Y, joint=True).at(2),
+    "average": lambda: lmfast.cp_sweep(X, y).average(),
+    "side by side": lambda: lmfast.compare({"a": lmfast.ols(X, y), "b": lmfast.ols(X[:, 0], y)}),
 }
 
 

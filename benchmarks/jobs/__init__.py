@@ -7,6 +7,6 @@ is a function is needed only for that check, and is called outside the timing. A
 Each module holds the jobs of one topic, and its docstring is their heading in the manual.
 """
 
-from jobs import batches, fits, groups, machine, panels, paths, searches, sources, wide
+from jobs import batches, fits, groups, loops, machine, panels, paths, searches, sources, wide
 
-TOPICS = fits, paths, wide, searches, batches, groups, sources, panels, machine
+TOPICS = fits, paths, wide, searches, batches, groups, loops, sources, panels, machine

@@ -83,7 +83,7 @@ def _read_prior(record: Record) -> Prior | None:
     prior = Prior(**record.fields("prior", _PRIOR if trend else _PRIOR | {"sigma": ""}))
     expect(prior.df > 0 and prior.pooled_df > 0, "its prior has no degrees of freedom")
     expect(not np.any(prior.sigma < 0), "its prior's scale is negative")
-    return prior
+    return prior._replace(df=float(prior.df))
 
 
 def write_predictor(record: Record, predictor: Predictor) -> None:
