@@ -14,8 +14,9 @@ from lmfast.core.problem import Problem
 from lmfast.data.cells import Cells, Maps
 from lmfast.data.columns import Coded
 from lmfast.data.rows import Rows
-from lmfast.methods.choice import Choice
 from lmfast.methods.net import Net
+from lmfast.methods.subsets import Choice
+from lmfast.methods.terms import Terms
 from lmfast.sources.dummies import LevelMeans
 
 TAKE_NO_BUFFER = ("kernels", "use_kernel")
@@ -33,7 +34,8 @@ FIELDS = {
     Net: ["rows", "scales", "lengths", "l1", "l2", "places", "slopes", "residuals"],
     Moments: ["data"],
     Problem: ["moments", "roundoff"],
-    Choice: ["problem", "term_starts", "parent_starts", "parents", "forced", "gain", "cost"],
+    Choice: ["terms", "problem", "gain", "cost"],
+    Terms: ["term_starts", "parent_starts", "parents", "forced"],
 }
 # Arguments whose length is theirs to choose, so that a shorter one is no mistake.
 FREE_LENGTH = {

@@ -11,7 +11,7 @@ from scipy import optimize
 
 import lmfast
 from lmfast.core import runtime
-from lmfast.methods import search_df, subsets
+from lmfast.methods import recipes, search_df, subsets
 
 SEARCHES = {
     "best": lmfast.best_subsets,
@@ -152,7 +152,9 @@ def test_a_saved_path_keeps_what_it_simulated(rng, monkeypatch):
 
 
 def exchanged(path):
-    return subsets.exchange(path._problem, path._models.choice, None, 0, overall=False)
+    return subsets.exchange(
+        subsets.Choice.by_rule(path._models.terms, path._problem, "aic", 0, None), [], 0, False
+    )
 
 
 @pytest.mark.parametrize("correlation", [0, 0.9])
@@ -181,7 +183,7 @@ def test_swaps_keep_terms_whole_and_cope_with_aliased_columns(rng, noise):
 def test_the_stand_in_charges_what_the_exact_search_does(rng, monkeypatch):
     X, y = weak(rng, 100, 26)
     quick = lmfast.best_subsets(X, y).search_df
-    monkeypatch.setattr(subsets, "_MOST_IN_SMALL", 26)
+    monkeypatch.setattr(recipes, "_MOST_IN_SMALL", 26)
     close(quick, lmfast.best_subsets(X, y).search_df, rtol=0.05)
 
 

@@ -21,8 +21,8 @@ class Basis(Protocol):
     def vectors(self) -> FloatArray: ...
 
 class Choice(Protocol):
-    problem: Problem
-    widths: IntArray
+    @property
+    def problem(self) -> Problem: ...
 
 class Lazy:
     def __init__(self, name: str, compute: Callable[[Any], Any]) -> None: ...

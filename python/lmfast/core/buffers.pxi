@@ -362,18 +362,19 @@ cdef lm_net net_of(object net, lm_piece *pieces) except *:
 
 cdef lm_choice choice_of(object choice) except *:
     cdef lm_choice out
+    layout = choice.terms
     out.problem = problem_of(choice.problem)
-    cdef int p = out.problem.predictors, terms = len(choice.forced), t
-    cdef int64_t links = len(choice.parents), i
+    cdef int p = out.problem.predictors, terms = len(layout.forced), t
+    cdef int64_t links = len(layout.parents), i
     need(out.problem.batch.members == 1, "a search takes one member")
     need(out.problem.batch.columns == p + 1, "a search takes one response")
-    out.terms, out.max_size = terms, choice.max_size
-    out.term_starts = bounds(choice.term_starts, terms + 1, p)
-    out.parent_starts = bounds(choice.parent_starts, terms + 1, links)
-    out.parents = places(choice.parents, links, 0, terms)
+    out.terms, out.max_size = terms, layout.max_size
+    out.term_starts = bounds(layout.term_starts, terms + 1, p)
+    out.parent_starts = bounds(layout.parent_starts, terms + 1, links)
+    out.parents = places(layout.parents, links, 0, terms)
     need(out.term_starts[0] == 0 and out.term_starts[terms] == p, "the terms cover the columns")
     need(0 <= out.max_size <= p, "max_size is out of range")
-    out.forced = models_of(&out, choice.forced, 1)
+    out.forced = models_of(&out, layout.forced, 1)
     for t in range(terms):
         need(out.term_starts[t] < out.term_starts[t + 1], "a term must have a column")
         for i in range(out.parent_starts[t], out.parent_starts[t + 1]):

@@ -1,27 +1,13 @@
 """The public functions that make a path."""
 
-import numbers
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Unpack
+from collections.abc import Iterable
+from typing import Literal, Unpack
 
-import numpy as np
-
-from lmfast.core.errors import RankWarning, SelectionWarning, check_count, check_number, warn
-from lmfast.core.moments import NOBS, Moments
-from lmfast.data.design import Design
-from lmfast.data.keys import Keys
-from lmfast.data.request import Data, DataOptions, Reading, make_request
-from lmfast.fitting.opening import pose, source_of
-from lmfast.methods import crossval, recipes
-from lmfast.methods.held_out import Validation
-from lmfast.methods.leave_one_out import leave_one_out
-from lmfast.methods.models import Sweep
-from lmfast.methods.rank import warn_of_aliasing
+from lmfast.data.request import Data, DataOptions
+from lmfast.fitting.path_making import make_path
+from lmfast.methods import recipes
 from lmfast.methods.rules import Rule
 from lmfast.results.path import ModelPath
-from lmfast.results.stats import SufficientStats
-from lmfast.sources.folds import Folds
-from lmfast.sources.source import InMemory, Source
 
 
 class PathOptions(DataOptions, total=False):
@@ -46,97 +32,6 @@ class PathOptions(DataOptions, total=False):
     sigma2_at: int | None
     cv: Data
     seed: int
-
-
-def _make_path(
-    function: str,
-    recipe: recipes.Recipe,
-    X: Data,
-    y: Data,
-    given: Mapping[str, Any],
-    by: Data = None,
-) -> ModelPath:
-    options = dict(given)
-    cv, seed = options.pop("cv", None), check_count("seed", options.pop("seed", 0))
-    sigma2, sigma2_at = options.pop("sigma2", None), options.pop("sigma2_at", None)
-    if sigma2 is not None and sigma2_at is not None:
-        raise ValueError("Pass sigma2 or sigma2_at, not both.")
-    noise_from = (
-        None if sigma2 is None else check_number("sigma2", sigma2),
-        None if sigma2_at is None else check_count("sigma2_at", sigma2_at),
-    )
-    request, is_loo = make_request(function, X, y, options, by), isinstance(cv, str) and cv == "loo"
-    count = check_count("cv", cv, 2) if isinstance(cv, numbers.Number) else None
-    labelled = cv is not None and count is None and not is_loo
-    source = source_of(request._replace(labels={"cv": cv}) if labelled else request)
-    if is_loo and source.request.absorb:
-        raise ValueError(
-            'cv="loo" would part the rows of an absorbed level. Pass a number of folds or, to '
-            "leave out one level at a time, the largest factor as the labels."
-        )
-    if cv is not None:
-        source.require_passes(1 + is_loo, 'cv="loo"' if is_loo else "cv=")
-    if cv is None or is_loo:
-        stats = source.summarise()
-    else:
-        folded = source.read_folds(Folds(count and min(count, 2**62), seed))
-        stats = folded.stats
-    if stats.keys is not None and not recipe.batches:
-        raise ValueError(
-            f"{function} takes one response and no groups: y must have one dimension. "
-            "Fit each in turn."
-        )
-    if stats.keys is not None and function != "cp_sweep":
-        _check_members(function, stats.moments, stats.keys)
-    problem, method = pose(stats, options), recipes.Bound(recipe, stats.design, noise_from, is_loo)
-    if cv is not None and stats.keys is None:
-        recipe.expect(1 + (int(problem.nobs) if is_loo else len(folded.folds.labels)))
-    models = method(problem, None)
-    errors = None
-    if is_loo:
-        errors = leave_one_out(source, method, models)
-    elif cv is not None:
-        errors = crossval.fold_errors(method, recipe.fold_misses, models, folded, count)
-    path = ModelPath(
-        SufficientStats(stats),
-        models,
-        recipe.rule if cv is None else "cv",
-        noise_from,
-        errors,
-        Reading.of(options),
-        recipes.Procedure.of(recipe, seed),
-        None if cv is None else _validation(source, cv, count),
-    )
-    if sigma2_at is not None:
-        _ = path.sigma2  # a size that the path lacks is reported now
-    if function == "cp_sweep" and isinstance(models, Sweep):
-        _warn_of_repeats(models, stats.design)
-    return path
-
-
-def _check_members(function: str, moments: Moments, keys: Keys) -> None:
-    if len(empty := np.flatnonzero(moments.count(NOBS) == 0)):
-        raise ValueError(
-            f"{function} needs rows for every member of a batch, but there are none for "
-            f"{', '.join(keys.describe(int(empty[0])))}. Leave it out."
-        )
-
-
-def _validation(source: Source, cv: Data, count: int | None) -> Validation:
-    if "cv" not in source.request.labels:
-        return Validation(count or "loo")
-    if isinstance(cv, str):
-        return Validation("labels", cv)
-    if isinstance(source, InMemory) and not source.chunk.groups and source.chunk.labels:
-        return Validation.of_codes(source.chunk.labels.codes)
-    return Validation("labels")
-
-
-def _warn_of_repeats(sweep: Sweep, design: Design) -> None:
-    # Past saturation every column is aliased, which is no news.
-    if np.any(sweep.part.has_aliased & ~sweep.part.interpolates):
-        outcome = "Their rows repeat the fit before them."
-        warn_of_aliasing(sweep.part, design.subset(sweep.order.tolist()), outcome)
 
 
 def cp_sweep(
@@ -180,17 +75,7 @@ def cp_sweep(
         >>> path.select().terms
         ('bmi', 's5', 'bp')
     """
-    return _make_path("cp_sweep", recipes.CpSweep(max_size), X, y, options, by)
-
-
-def _check_components(path: ModelPath, max_size: int | None) -> ModelPath:
-    if max_size is not None and (found := path.size.max()) < max_size:
-        warn(
-            f"max_size is {max_size}, but the data have only {found} components, so the "
-            "path stops there.",
-            RankWarning,
-        )
-    return path
+    return make_path("cp_sweep", recipes.CpSweep(max_size), X, y, options, by)
 
 
 def pcr(
@@ -234,9 +119,7 @@ def pcr(
         >>> print(path.select().size)
         7
     """
-    return _check_components(
-        _make_path("pcr", recipes.Pcr(max_size, scale), X, y, options), max_size
-    )
+    return make_path("pcr", recipes.Pcr(max_size, scale), X, y, options)
 
 
 def pls(
@@ -289,9 +172,7 @@ def pls(
         >>> path.select().transform(X).shape
         (442, 3)
     """
-    return _check_components(
-        _make_path("pls", recipes.Pls(max_size, scale, df_method, joint), X, y, options), max_size
-    )
+    return make_path("pls", recipes.Pls(max_size, scale, df_method, joint), X, y, options)
 
 
 def ridge(
@@ -336,15 +217,7 @@ def ridge(
         >>> print(path.select().penalty)
         10.0
     """
-    return _make_path("ridge", recipes.Ridge(penalties, scale), X, y, options)
-
-
-def _refuse_terms(method: str, options: Mapping[str, Any]) -> None:
-    if options.get("terms") is not None:
-        raise ValueError(
-            f"{method} takes each column alone, so it cannot honour terms=. "
-            "Leave that out, or use stepwise or best_subsets."
-        )
+    return make_path("ridge", recipes.Ridge(penalties, scale), X, y, options)
 
 
 def lasso(
@@ -388,8 +261,7 @@ def lasso(
         >>> print(f"{model.penalty:.2f}")
         6.19
     """
-    _refuse_terms("The lasso", options)
-    return _make_path("lasso", recipes.Lasso(penalties, scale), X, y, options)
+    return make_path("lasso", recipes.Lasso(penalties, scale), X, y, options)
 
 
 def elastic_net(
@@ -436,8 +308,7 @@ def elastic_net(
         >>> path[0].terms
         ('bmi', 's5')
     """
-    _refuse_terms("The elastic net", options)
-    return _make_path("elastic_net", recipes.ElasticNet(l1_ratio, penalties, scale), X, y, options)
+    return make_path("elastic_net", recipes.ElasticNet(penalties, scale, l1_ratio), X, y, options)
 
 
 def stepwise(
@@ -487,8 +358,8 @@ def stepwise(
         >>> lmfast.stepwise(X, y, direction="both", rule="bic").select().terms
         ('sex', 'bmi', 'bp', 's1', 's2', 's5')
     """
-    recipe = recipes.Stepwise(direction, force, max_size, rule, start)
-    return _make_path("stepwise", recipe, X, y, options)
+    recipe = recipes.Stepwise(max_size, force, direction, start, rule)
+    return make_path("stepwise", recipe, X, y, options)
 
 
 def best_subsets(
@@ -544,13 +415,5 @@ def best_subsets(
         >>> path.select("bic").formula
         'target ~ sex + bmi + bp + s3 + s5'
     """
-    recipe = recipes.BestSubsets(max_size, keep, force, best_by, time_limit, min_size)
-    path = _make_path("best_subsets", recipe, X, y, options)
-    if recipe.stopped:
-        where = "" if not path.optimal else " in some folds"
-        warn(
-            f"time_limit stopped the search{where}, so these may not be the best subsets. "
-            "See rss_bound.",
-            SelectionWarning,
-        )
-    return path
+    recipe = recipes.BestSubsets(max_size, force, min_size, keep, best_by, time_limit)
+    return make_path("best_subsets", recipe, X, y, options)

@@ -1,5 +1,6 @@
 """The error of an estimator when the truth is known."""
 
+import dataclasses
 import inspect
 import numbers
 from collections.abc import Iterator, Mapping
@@ -19,22 +20,13 @@ from lmfast.data.request import Data, make_request
 from lmfast.fitting.opening import pose, source_of
 from lmfast.methods import recipes
 from lmfast.methods.equations import read_combinations
-from lmfast.methods.models import Models, Smoother
+from lmfast.methods.models import Models
+from lmfast.methods.noise import NoiseFrom
 from lmfast.methods.penalised import GRID_SIZE
 from lmfast.results.risk import Risk
 from lmfast.results.stats import SufficientStats
 
-_RECIPES: dict[str, Any] = {
-    "ols": recipes.CpSweep,
-    "cp_sweep": recipes.CpSweep,
-    "pcr": recipes.Pcr,
-    "ridge": recipes.Ridge,
-    "pls": recipes.Pls,
-    "lasso": recipes.Lasso,
-    "elastic_net": recipes.ElasticNet,
-    "stepwise": recipes.Stepwise,
-    "best_subsets": recipes.BestSubsets,
-}
+_RECIPES: dict[str, type[recipes.Recipe]] = {"ols": recipes.CpSweep, **recipes.RECIPES}
 
 
 class _Truth:
@@ -55,11 +47,8 @@ class _Truth:
         return problem.with_moments(moments)
 
     def replicates(self, count: int, seed: int) -> Iterator[Problem]:
-        random, sigma, df = (
-            np.random.default_rng(seed),
-            self.sigma2**0.5,
-            self.problem.pivoted[0].df_resid,
-        )
+        random, sigma = np.random.default_rng(seed), self.sigma2**0.5
+        df = self.problem.pivoted[0].df_resid
         for _ in range(count):
             yield self.data_set(
                 self.signal + sigma * random.standard_normal(len(self.signal)),
@@ -72,14 +61,15 @@ class _Truth:
         return doubles(norm(errors @ self.matrix.T) ** 2)
 
 
-def _closed_form(truth: _Truth, models: Models, smoother: Smoother) -> dict[str, Any]:
-    basis, _, filters = smoother
-    sigma2 = truth.sigma2
+def _closed_form(truth: _Truth, models: Models) -> dict[str, Any]:
+    """``models`` are those of data with no noise."""
+    smoother = models.smoother()
+    assert smoother is not None
+    (basis, _, filters), sigma2 = smoother, truth.sigma2
     bias, squares = truth.fit_error(models.slopes - truth.slopes), models.noise_df
+    varying = np.full(len(filters), np.count_nonzero(basis.any(axis=1)))
     return {
-        "size": models.size
-        if models.penalty is None
-        else np.full(len(filters), np.count_nonzero(basis.any(axis=1))),
+        "size": models.size if models.penalty is None else varying,
         "coef_variance": sigma2 * filters**2 @ (basis**2).T,
         "coef_bias": models.slopes - truth.slopes,
         "mse_se": np.zeros(len(filters)),
@@ -97,11 +87,12 @@ def _assessed(models: Models, like: Models) -> IntArray:
 
 
 def _simulate(
-    truth: _Truth, method: recipes.Bound, like: Models, replicates: int, seed: int
+    truth: _Truth, method: recipes.Method, like: Models, replicates: int, seed: int
 ) -> dict[str, Any]:
     count = len(_assessed(like, like))
     mean, scatter = np.zeros((2, count, len(truth.slopes)))
-    sums = np.zeros((6, count))
+    losses, squared_losses = np.zeros((2, 2, count))  # each of the slopes, and of the fitted values
+    rss, size = np.zeros((2, count))
     with Progress("simulating") as progress:
         for done, problem in enumerate(truth.replicates(replicates, seed), 1):
             models = method(problem, like)
@@ -110,16 +101,19 @@ def _simulate(
             step = errors - mean
             mean += step / done
             scatter += step * (errors - mean)
-            losses = np.array([(errors**2).sum(axis=1), truth.fit_error(errors)])
-            sums += [*losses, *losses**2, models.residual[places] ** 2, models.size[places]]
+            loss = np.array([(errors**2).sum(axis=1), truth.fit_error(errors)])
+            losses += loss
+            squared_losses += loss**2
+            rss += models.residual[places] ** 2
+            size += models.size[places]
             progress.show(done, replicates)
-    means = sums / replicates
-    _, fit_error, _, _, rss, size = means
-    mse_se, fit_mse_se = np.sqrt(np.maximum(means[2:4] - means[:2] ** 2, 0) / (replicates - 1))
+    _, fit_error = mean_loss = losses / replicates
+    spread = np.maximum(squared_losses / replicates - mean_loss**2, 0)
+    mse_se, fit_mse_se = np.sqrt(spread / (replicates - 1))
     fit_bias2, fixed = truth.fit_error(mean), truth.sigma2 * truth.problem.fixed_df
     fixed_sizes = like.penalty is None and not like.by_rank and not like.ends_in_choice
     return {
-        "size": like.size if fixed_sizes else size.round().astype(np.int64),
+        "size": like.size if fixed_sizes else (size / replicates).round().astype(np.int64),
         "coef_variance": scatter / replicates,
         "coef_bias": mean,
         "mse_se": mse_se,
@@ -127,8 +121,18 @@ def _simulate(
         "fit_variance": np.maximum(fit_error - fit_bias2, 0) + fixed,
         "fit_bias2": fit_bias2,
         "fit_mse_se": fit_mse_se,
-        "expected_rss": rss,
+        "expected_rss": rss / replicates,
     }
+
+
+def _on_a_grid(lasso: recipes.Method, problem: Problem) -> recipes.Method:
+    """Knots differ between data sets, so penalties that span this one's take their place."""
+    knots = lasso(problem, None).penalty
+    assert knots is not None
+    knots = knots[knots > 0]
+    first, last = (knots[0], knots[-1]) if len(knots) else (1.0, 1.0)
+    grid: Any = {"penalties": np.geomspace(2 * first, min(1e-3 * first, last / 2), GRID_SIZE)}
+    return dataclasses.replace(lasso, recipe=dataclasses.replace(lasso.recipe, **grid))
 
 
 def _read_slopes(slopes: Data, design: Design) -> FloatArray:
@@ -215,26 +219,21 @@ def estimator_mse(
     own = () if method == "ols" else inspect.signature(_RECIPES[method]).parameters
     recipe = _RECIPES[method](**{name: options.pop(name) for name in own if name in options})
     problem, design = _read_design(X, options)
-    world = _Truth(problem, _read_slopes(slopes, design), variance)
+    truth = _Truth(problem, _read_slopes(slopes, design), variance)
     # A search by Cp estimates the noise as it would in use, unless no rows are left for that.
-    bound = recipes.Bound(recipe, design, (None if problem.df_resid else variance, None))
+    make = recipes.Method(recipe, design, NoiseFrom(None if problem.df_resid else variance))
     if method in ("ols", "cp_sweep", "pcr", "ridge"):
-        models = bound(world.data_set(world.signal, 0), None)
-        smoother = models.smoother()
-        assert smoother is not None
-        fields, note = _closed_form(world, models, smoother), "In closed form."
+        models = make(truth.data_set(truth.signal, 0), None)
+        fields, note = _closed_form(truth, models), "In closed form."
     else:
         recipe.expect(1 + replicates)
-        models = bound(next(world.replicates(1, seed)), None)
-        if method == "lasso" and recipe.penalties is None:
-            assert models.penalty is not None
-            knots = models.penalty[models.penalty > 0]
-            first, last = (knots[0], knots[-1]) if len(knots) else (1.0, 1.0)
-            recipe.penalties = np.geomspace(2 * first, min(1e-3 * first, last / 2), GRID_SIZE)
-            models = bound(models.problem, None)
-        fields = _simulate(world, bound, models, replicates, seed)
+        first = next(truth.replicates(1, seed))
+        if isinstance(recipe, recipes.Lasso) and recipe.penalties is None:
+            make = _on_a_grid(make, first)
+        models = make(first, None)
+        fields = _simulate(truth, make, models, replicates, seed)
         note = f"From {replicates:,} simulated data sets."
-        if getattr(recipe, "stopped", False):
+        if recipe.stopped:
             warn("time_limit stopped some searches, so this is not their risk.", SelectionWarning)
     no_penalties = np.full(len(fields["size"]), np.nan)
     fields["penalty"] = no_penalties if models.penalty is None else models.penalty

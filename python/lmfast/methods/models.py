@@ -19,7 +19,7 @@ from lmfast.core.numerics import (
     scattered,
     times,
     transposed,
-    unit_of,
+    where,
 )
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import check_memory
@@ -114,6 +114,13 @@ class Models:
         own: FloatArray = slopes[index] if slopes.ndim == 2 else slopes[range(len(slopes)), index]
         return own
 
+    def fitted(self, places: IntArray) -> FloatArray:
+        """Models × depth: one problem's fitted values, in the rows of its root."""
+        slopes = self.slopes[places]
+        used = np.flatnonzero(slopes.any(axis=0))
+        values: FloatArray = slopes[:, used] @ self.problem.moments.root[:, used].T
+        return values
+
     def predictions(self, held: Held) -> FloatArray:
         """Models × rows. Of equally good least-squares fits, that nearest to ``held.mean``."""
         return self.slopes @ transposed(held.x)
@@ -137,6 +144,18 @@ class Models:
     def searched(self) -> bool:
         """Whether they are least-squares fits of columns that were picked by looking at y."""
         return self.picks_columns and not self.fixed_order and self.penalty is None
+
+    @property
+    def leaders(self) -> tuple[IntArray, IntArray]:
+        """The places of the models that a search chose; and for each model, which of those it is or
+        was a runner-up to."""
+        places = np.arange(len(self.size))
+        if self.by_rank:
+            return places[:1], 0 * places
+        if self.ends_in_choice:
+            return places, places
+        _, leaders, leader_of = np.unique(self.size, return_index=True, return_inverse=True)
+        return leaders, leader_of
 
     @property
     def own_size(self) -> IntArray:
@@ -182,18 +201,16 @@ class Models:
 
 def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
     """The length of ``floor`` with the effects from each place on, and then with none."""
-    unit = along(unit_of(np.hypot(norm(effects), floor)))
-    tails: FloatArray = (
-        np.sqrt(np.cumsum((prepend(floor, effects[..., ::-1]) / unit) ** 2, axis=-1))[..., ::-1]
-        * unit
-    )
-    return tails
+    tails: FloatArray = np.hypot.accumulate(prepend(floor, effects[..., ::-1]), axis=-1)
+    return tails[..., ::-1]
 
 
 def running_slopes(basis: FloatArray, effects: FloatArray) -> FloatArray:
     """(..., 1 + d, p): the slopes along none of the directions, the first, the first two, ..."""
-    d = effects.shape[-1]
-    slopes: FloatArray = (np.tri(d + 1, d, -1) * effects[..., None, :]) @ transposed(basis)
+    steps = effects[..., None] * transposed(basis)
+    *batch, d, p = steps.shape
+    slopes = np.zeros((*batch, 1 + d, p))
+    steps.cumsum(axis=-2, out=slopes[..., 1:, :])
     return slopes
 
 
@@ -201,23 +218,40 @@ class Sweep(Models):
     """The least-squares fits on the first ``size`` of some columns, in a given order."""
 
     nested = True
-    term_ends: IntArray | None = None  # in the order, if some are not among the sizes
 
     def __init__(
-        self, problem: Problem, order: IntArray, size: IntArray, title: str, fixed_order: bool
+        self,
+        problem: Problem,
+        order: IntArray,
+        size: IntArray,
+        title: str,
+        fixed_order: bool,
+        term_ends: IntArray | None = None,
     ) -> None:
+        """``term_ends`` are places in the order. By default each step is one term."""
         super().__init__(problem)
         self.order, self.size, self.title = order, size, title
         self.fixed_order = self.stands_in = fixed_order
+        self.term_ends = size if term_ends is None else term_ends
         self.part = problem.subset(order)
         lead = self.lead
-        effects = lead.geometry.effects
-        ranks = prepend(0, np.cumsum(~np.isnan(lead.slopes), axis=-1)).astype(np.int64)
-        self.ranks = ranks[..., np.minimum(size, lead.moments.predictors)]
-        present = along(problem.nobs > 0)
-        self.df = np.where(present, self.ranks + along(problem.fixed_df + 0.0), np.nan)
-        residual = np.take_along_axis(tail_norms(effects, lead.residual), self.ranks, axis=-1)
-        self.residual = np.where(present, lead.without_rounding(residual), np.nan)
+        geometry = lead.geometry
+        residual = tail_norms(geometry.effects, lead.residual)
+        if lead.any_aliased or lead is not self.part:
+            ranks = prepend(0, np.cumsum(~np.isnan(lead.slopes), axis=-1)).astype(np.int64)
+            self.ranks = ranks[..., np.minimum(size, lead.moments.predictors)]
+        else:
+            self.ranks = size + np.zeros((*problem.moments.shape, 1), np.int64)
+        residual = self._at_ranks(residual[..., None])[..., 0]
+        no_rows = along(where(problem.nobs > 0, 0.0, np.nan))
+        self.df = self.ranks + along(problem.fixed_df) + no_rows
+        self.residual = residual * (residual > along(geometry.noise_y)) + no_rows
+
+    def _at_ranks(self, running: FloatArray) -> FloatArray:
+        """Each model's row, of those for none of the directions, the first, the first two, ..."""
+        if self.ranks.ndim == 1:
+            return running[self.ranks]
+        return running[np.arange(len(running))[:, None], self.ranks]
 
     def take(self, problem: Problem, index: int | IntArray) -> Self:
         return type(self)(problem, self.order, self.size, self.title, self.fixed_order)
@@ -240,22 +274,28 @@ class Sweep(Models):
             3 * self.ranks.size * self.problem.moments.predictors, "coef", "Pass max_size."
         )
         running = running_slopes(self.lead.geometry.whitener, self.lead.geometry.effects)
-        slopes = self._in_all_columns(np.take_along_axis(running, self.ranks[..., None], axis=-2))
-        return np.where(np.isnan(self.df)[..., None], np.nan, slopes)
+        slopes = self._in_all_columns(self._at_ranks(running))
+        slopes[np.isnan(self.df)] = np.nan
+        return slopes
 
     def slopes_at(self, index: PerMember) -> FloatArray:
         whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
         inside = np.arange(effects.shape[-1]) < np.asarray(pick(self.ranks, index))[..., None]
         return self._in_all_columns(times(whitener, effects * inside))
 
+    def _running_predictions(self, x: FloatArray) -> FloatArray:
+        geometry = self.lead.geometry
+        return running_slopes(x[..., self._leading] @ geometry.whitener, geometry.effects)
+
+    def fitted(self, places: IntArray) -> FloatArray:
+        return self._running_predictions(self.problem.moments.root)[self.ranks[places]]
+
     def _distinct_predictions(self, held: Held) -> tuple[FloatArray, IntArray | slice]:
         """Those of the models until they stop changing; and each model's place among them."""
-        whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
-        running = running_slopes(held.x[..., self._leading] @ whitener, effects)
+        running = self._running_predictions(held.x)
         if not self.part.any_aliased:
             return running[..., self.size, :], slice(None)
-        ends = self.size if self.term_ends is None else self.term_ends
-        places, free = free_directions(self.part, self.order, ends, held)
+        places, free = free_directions(self.part, self.order, self.term_ends, held)
         last = self.size.searchsorted(max(len(self._leading), places.max(initial=-1) + 1))
         values = np.take_along_axis(running, self.ranks[..., : last + 1, None], axis=-2)
         inside = places[..., None, :] < self.size[: last + 1, None]

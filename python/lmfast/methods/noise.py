@@ -1,10 +1,22 @@
 """The estimate of the noise that Cp rests on."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from lmfast.core.numerics import along, pick, quietly, where
+from lmfast.core.numerics import PerMember, along, pick, quietly, where
 from lmfast.core.problem import Problem
 from lmfast.methods.models import Models, Noise
+
+# Where the full model is saturated, the noise may come from one with this share of its df.
+_FALLBACK_SHARE = 0.75
+
+
+class NoiseFrom(NamedTuple):
+    """The options by which Cp's noise is not the full model's. At most one is set."""
+
+    sigma2: float | None = None
+    sigma2_at: int | None = None
 
 
 def full_model_noise(problem: Problem, sigma2: float | None) -> Noise:
@@ -34,7 +46,7 @@ def noise_at(models: Models, size: int) -> Noise:
     return noise
 
 
-def _noise_of(models: Models, index: object) -> Noise:
+def _noise_of(models: Models, index: PerMember) -> Noise:
     residual, df = pick(models.residual, index), models.problem.nobs - pick(models.df, index)
     with quietly():
         return Noise(residual / df**0.5, df, residual)
@@ -50,9 +62,9 @@ def find_noise(models: Models, sigma2: float | None, sigma2_at: int | None) -> N
     saturated = noise.df == 0
     if not models.stands_in or not np.any(saturated):
         return noise
-    index = (
-        models.effective_df <= along(0.75 * problem.df + 0.25 * problem.fixed_df * problem.absorbs)
-    ).sum(axis=-1) - 1
+    absorbed = problem.fixed_df * problem.absorbs
+    most_df = absorbed + _FALLBACK_SHARE * (problem.df - absorbed)
+    index = (models.effective_df <= along(most_df)).sum(axis=-1) - 1
     fallback, other = saturated & (index >= 0), _noise_of(models, index)
     sigma, df, residual = where(fallback, other[:3], np.broadcast_arrays(*noise[:3]))
     return Noise(sigma, df, residual, fallback)

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.numerics import BoolArray, FloatArray, IntArray, prepend, unit_of
+from lmfast.core.numerics import FloatArray, IntArray, prepend, unit_of
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress
 from lmfast.methods.models import Models, Sweep
 from lmfast.methods.perturbation import Perturbations
-from lmfast.methods.recipes import Bound
+from lmfast.methods.recipes import Method
 
 # More noise blurs the gap between a true column and a useless one, and less makes the estimate vary
 # more. benchmarks/honesty.py measures both.
@@ -43,7 +43,7 @@ def spent_without_search(models: Models) -> Spent:
     return Spent(models.df, 0 * models.df, models.noise_df)
 
 
-def simulate(models: Models, method: Bound, sigma: float, seed: int) -> Spent:
+def simulate(models: Models, method: Method, sigma: float, seed: int) -> Spent:
     """``method`` made the models, and ``sigma`` is the noise's standard deviation."""
     if np.isnan(sigma):
         return Spent(*np.full((3, len(models.size)), np.nan))
@@ -52,16 +52,16 @@ def simulate(models: Models, method: Bound, sigma: float, seed: int) -> Spent:
     root = models.problem.moments.root
     pairs = int(np.clip(_ENTRIES_IN_ALL // root.size, _FEWEST_PAIRS, _MOST_PAIRS))
     perturbations = Perturbations(models.problem, sigma, seed, purpose=0)
-    draws, (leaders, leader_of) = perturbations.draw(pairs), _leaders(models)
-    repeat = method.at_noise(1 + _ALPHA).quickly(seeds=_columns(models, leaders))
+    draws, (leaders, leader_of) = perturbations.draw(pairs), models.leaders
+    repeat = method.at_noise(1 + _ALPHA).quickly(models)
     stretch = (1 + _ALPHA) ** 0.5
-    found = _fitted(models, leaders) / sigma
+    found = models.fitted(leaders) / sigma
 
     def refit(noise: FloatArray) -> tuple[FloatArray, FloatArray]:
         """How far each leader's fitted values move, in units of sigma, and how far its df."""
         again = repeat(perturbations.with_noise(sigma * _ALPHA**0.5 * noise, stretch), None)
         places = _counterparts(again, models, leaders)
-        return _fitted(again, places) / sigma - found, again.df[places] - models.df[leaders]
+        return again.fitted(places) / sigma - found, again.df[places] - models.df[leaders]
 
     fixed = _projected_squares(models, leaders, draws)
     charges, evens = np.empty((pairs, len(leaders))), np.zeros_like(found)
@@ -94,18 +94,6 @@ def _squares(rows: FloatArray) -> FloatArray:
     return squares
 
 
-def _leaders(models: Models) -> tuple[IntArray, IntArray]:
-    """The places of the models that the search chose, and for each model which of those it is or
-    was a runner-up to."""
-    places = np.arange(len(models.size))
-    if models.by_rank:
-        return places[:1], 0 * places
-    if models.ends_in_choice:
-        return places, places
-    _, leaders, leader_of = np.unique(models.size, return_index=True, return_inverse=True)
-    return leaders, leader_of
-
-
 def _counterparts(again: Models, models: Models, leaders: IntArray) -> IntArray:
     """The replicate's models for the leaders: after as many steps, or of the same size."""
     if not (models.nested or models.ends_in_choice):
@@ -113,22 +101,6 @@ def _counterparts(again: Models, models: Models, leaders: IntArray) -> IntArray:
     places = np.minimum(leaders, len(again.size) - 1)
     places[-1] = len(again.size) - 1
     return places
-
-
-def _columns(models: Models, places: IntArray) -> BoolArray:
-    """Models × p: which are in."""
-    flags = np.zeros((len(places), models.problem.moments.predictors), bool)
-    for own, place in zip(flags, places.tolist(), strict=True):
-        own[models.used_at(place)] = True
-    return flags
-
-
-def _fitted(models: Models, places: IntArray) -> FloatArray:
-    """Models × depth, in the rows of the root."""
-    slopes = models.slopes[places]
-    used = np.flatnonzero(slopes.any(axis=0))
-    fitted: FloatArray = slopes[:, used] @ models.problem.moments.root[:, used].T
-    return fitted
 
 
 def _projected_squares(models: Models, places: IntArray, draws: FloatArray) -> FloatArray:

@@ -43,7 +43,7 @@ def _validation_of(path: PathStatistics) -> Validation:
         raise ValueError(
             "held_out takes one group at a time. Pass its rows to models.get(key).held_out."
         )
-    if path._procedure is not None and path._procedure.settings.get("stopped"):
+    if path._procedure is not None and path._procedure.stopped:
         raise ValueError(
             "time_limit stopped this search, so its folds cannot be repeated. Raise the limit."
         )

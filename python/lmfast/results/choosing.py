@@ -17,11 +17,9 @@ from lmfast.core.numerics import (
 )
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Noise
-from lmfast.methods.rules import Rule, untrusted
+from lmfast.methods.rules import NEED_FOLDS, NEED_NOISE, NEED_RESIDUALS, Rule, untrusted
 from lmfast.results.path_statistics import PathStatistics
 
-NEED_NOISE = "cp", "search_cp", "cp<=df", "f<1"
-NEED_RESIDUALS = "aic", "bic", "gcv", "adj_r2"
 _FEWEST_DF = 5
 
 
@@ -45,7 +43,7 @@ def _pooled(path: PathStatistics, values: FloatArray) -> FloatArray:
 
 def _acceptable(path: PathStatistics, rule: Rule) -> BoolArray:
     """The models that the rule would take. The smallest of them is chosen."""
-    if rule in ("cv", "cv1se"):
+    if rule in NEED_FOLDS:
         if path._errors is None:
             raise ValueError(f"The rule {rule!r} needs cross-validation. Make the path with cv=.")
         mse, se, unit = path._errors.mse, path._errors.se, path._errors.unit
@@ -104,7 +102,7 @@ def judge(path: PathStatistics, rule: Rule) -> tuple[PerMember, PerMember]:
     with quietly():
         index = _smallest(path, _acceptable(path, rule))
     weak = np.False_
-    if rule not in ("cv", "cv1se"):
+    if rule not in NEED_FOLDS:
         if rule in NEED_NOISE:
             index = where(np.isnan(path._noise.sigma), -1, index)
             weak = is_weak(path._noise)
@@ -128,7 +126,7 @@ def choose(path: PathStatistics, rule: Rule) -> PerMember:
 
 def voice_doubts(path: PathStatistics, rule: Rule, lost: PerMember, weak: PerMember) -> None:
     """For each member: whether it has no model by the rule, and whether its ``sigma2`` is weak."""
-    if isinstance(path._models, JointPls) and rule not in ("cv", "cv1se"):
+    if isinstance(path._models, JointPls) and rule not in NEED_FOLDS:
         warn(
             f"Joint PLS counts only one degree of freedom for each component, so {rule!r} tends to "
             "choose too many. Make the path with cv=.",

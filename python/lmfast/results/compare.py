@@ -8,9 +8,9 @@ import numpy as np
 from lmfast.core.errors import check_number
 from lmfast.data.design import labels
 from lmfast.methods.noise import full_model_noise
-from lmfast.methods.rules import STATISTICS, Rule
+from lmfast.methods.rules import NEED_RESIDUALS, STATISTICS, Rule
 from lmfast.report.table import Table
-from lmfast.results.choosing import NEED_RESIDUALS, judge
+from lmfast.results.choosing import judge
 from lmfast.results.fit import Fit
 from lmfast.results.matching import same_effects, same_rows
 from lmfast.results.model import Model
@@ -110,7 +110,7 @@ def _compare_paths(paths: Mapping[str, ModelPath], rule: Rule, sigma2: float | N
                 f"The paths {first_name!r} and {name!r} absorb different factors. Absorb the same "
                 "in all, or test the factors with f_test."
             )
-    given = {path._noise_from[0] for path in paths.values()} - {None}
+    given = {path._noise_from.sigma2 for path in paths.values()} - {None}
     if sigma2 is None and len(given) > 1:
         raise ValueError("The paths were given different values of sigma2. Pass the one to use.")
     if sigma2 is None:

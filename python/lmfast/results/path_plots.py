@@ -7,7 +7,7 @@ import numpy as np
 
 from lmfast.core.errors import check_choice
 from lmfast.core.numerics import FloatArray, IntArray
-from lmfast.methods.rules import STATISTICS, Rule, untrusted
+from lmfast.methods.rules import NEED_FOLDS, NEED_RESIDUALS, STATISTICS, Rule, untrusted
 from lmfast.report.curves import WIDE, Places, ceiling, curve, trade_off, zoom
 from lmfast.report.plots import (
     CHOSEN,
@@ -21,7 +21,7 @@ from lmfast.report.plots import (
     side_legend,
     wrapped,
 )
-from lmfast.results.choosing import NEED_RESIDUALS, is_weak, judge
+from lmfast.results.choosing import is_weak, judge
 from lmfast.results.path_statistics import PathStatistics
 from lmfast.results.path_tables import chosen_index
 
@@ -281,7 +281,7 @@ def _subsets(path: PathStatistics, ax: Any) -> Any:
 _OF_RULES: dict[str, Callable[[PathStatistics, Rule, Any], Any]] = {
     **dict.fromkeys(("cp", "search_cp", "cp<=df"), _cp),
     **dict.fromkeys(NEED_RESIDUALS, _criterion),
-    **dict.fromkeys(("cv", "cv1se"), _cv),
+    **dict.fromkeys(NEED_FOLDS, _cv),
     "f<1": _steps,
 }
 _OTHERS = {"bias_variance": _bias_variance, "coef": _coef, "subsets": _subsets}

@@ -1,5 +1,6 @@
 """The numbers of a path, on which its choices, tables and plots are built."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal, Self, TypeVar
 
@@ -27,8 +28,8 @@ from lmfast.methods.crossval import Errors
 from lmfast.methods.held_out import Validation
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models, Noise
-from lmfast.methods.noise import find_noise
-from lmfast.methods.recipes import Bound, Procedure
+from lmfast.methods.noise import NoiseFrom, find_noise
+from lmfast.methods.recipes import Method, Procedure
 from lmfast.methods.rules import Rule
 from lmfast.methods.search_df import Spent, simulate, spent_without_search
 from lmfast.methods.separate import Separate
@@ -43,7 +44,7 @@ class PathStatistics(Scores, Batchable):
     rule: Rule
     _models: Models
     _errors: Errors | None
-    _noise_from: tuple[float | None, int | None]
+    _noise_from: NoiseFrom
     _procedure: Procedure | None = None
     _validation: Validation | None = None
 
@@ -52,7 +53,7 @@ class PathStatistics(Scores, Batchable):
         stats: SufficientStats,
         models: Models,
         rule: Rule,
-        noise_from: tuple[float | None, int | None],
+        noise_from: NoiseFrom,
         errors: Errors | None,
         reading: Reading,
         procedure: Procedure | None,
@@ -96,12 +97,12 @@ class PathStatistics(Scores, Batchable):
     def _seed(self) -> int:
         return 0 if self._procedure is None else self._procedure.seed
 
-    def _method(self, leaves_one_out: bool = False) -> Bound:
+    def _method(self, leaves_one_out: bool = False) -> Method:
         """That which made the models."""
         if self._procedure is None:
             raise ValueError("This path was saved without its method's options. Fit it again.")
-        recipe = self._procedure.fresh_recipe()
-        return Bound(recipe, self._stats._design, self._noise_from, leaves_one_out)
+        recipe = dataclasses.replace(self._procedure.recipe)  # which has no time limit
+        return Method(recipe, self._stats._design, self._noise_from, leaves_one_out)
 
     def _per_model(self, value: PerMember) -> Any:
         return along(value)
@@ -255,7 +256,7 @@ class PathStatistics(Scores, Batchable):
         their last model with at most three quarters of its df. For the other methods ``sigma2`` is
         then NaN, as is all that depends on it.
         """
-        given = self._noise_from[0]
+        given = self._noise_from.sigma2
         return (
             self._noise.sigma**2
             if given is None

@@ -8,6 +8,7 @@ import numpy as np
 from lmfast.core.numerics import AnyArray, along
 from lmfast.data.design import labels
 from lmfast.methods.models import Sweep
+from lmfast.methods.rules import NEED_RESIDUALS
 from lmfast.report.table import Table
 from lmfast.results.base import stacked, widened
 from lmfast.results.choosing import judge
@@ -152,7 +153,7 @@ def summary(path: PathStatistics) -> Table:
     )
     if path._stats._effects is not None:
         names.insert(names.index("cp"), "r2_within")
-    if path.rule in ("aic", "bic", "gcv", "adj_r2"):
+    if path.rule in NEED_RESIDUALS:
         names.insert(names.index("cp") + 1, path.rule)
     if path.rule == "search_cp":
         after_cp = names.index("cp") + 1

@@ -15,7 +15,7 @@ from lmfast.core.problem import Problem
 from lmfast.methods.models import Noise
 from lmfast.methods.perturbation import Perturbations
 from lmfast.methods.rank import status_of, warn_of_aliasing
-from lmfast.methods.rules import Rule
+from lmfast.methods.rules import NEED_FOLDS, Rule
 from lmfast.results.choosing import choose
 from lmfast.results.estimates import Estimates
 from lmfast.results.path_statistics import PathStatistics
@@ -32,12 +32,12 @@ def _check(path: PathStatistics, rule: Rule | None) -> None:
             f"select_and_test tests chosen columns, and {path._models.title.lower()} chooses none. "
             "Use best_subsets, stepwise, cp_sweep or lasso."
         )
-    if rule in ("cv", "cv1se"):
+    if rule in NEED_FOLDS:
         raise ValueError(
             "select_and_test chooses on the statistics, which hold no folds, so it cannot use "
             f"{rule!r}. Leave the rule out."
         )
-    if path._noise_from[1] is not None:
+    if path._noise_from.sigma2_at is not None:
         raise ValueError(
             "select_and_test needs a sigma2 that owes nothing to the choice of a model, so it "
             "cannot take sigma2_at. Leave that out, or give sigma2=."
@@ -68,7 +68,7 @@ def _chosen_columns(
     """The columns, their terms and the rule, where the noise's variance is so many times larger."""
     method = path._method().at_noise(inflation)
     method = method if path.optimal else method.quickly()
-    rule, models = rule or method.recipe.rule, method(noisy, None)
+    rule, models = rule or method.recipe.default_rule, method(noisy, None)
     again = PathStatistics(
         path._stats, models, rule, method.noise_from, None, path._reading, path._procedure
     )

@@ -19,11 +19,14 @@ _MOVED = {"lmfast.factor": "lmfast.core.moments"} | {
     for layer, modules in _HOMES.items()
     for old in modules.split()
 }
-_SPLIT = {"lmfast.methods.penalised": ("lmfast.methods.lasso", "lmfast.methods.ridge")}
+_SPLIT = {
+    "lmfast.methods.penalised": ("lmfast.methods.lasso", "lmfast.methods.ridge"),
+    "lmfast.methods.choice": ("lmfast.methods.terms",),
+}
 _PACKAGES = {old.rpartition(".")[0] for old in _MOVED} - {"lmfast"}
 
 
-_OLD_NAMES = {"Moments": "Factor"}
+_OLD_NAMES = {"Moments": "Factor", "Terms": "Choice"}
 
 
 class _Forwarder:

@@ -1,5 +1,6 @@
 """The records of paths and their models, which hold what a search or a cross-validation found."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lmfast.methods.held_out import Validation
 from lmfast.methods.joint import JointPls
 from lmfast.methods.lasso import ElasticNet, Lasso
 from lmfast.methods.models import Models, Noise, Sweep
+from lmfast.methods.noise import NoiseFrom
 from lmfast.methods.ridge import Ridge
 from lmfast.methods.rules import Rule
 from lmfast.methods.search_df import Spent
@@ -20,7 +22,7 @@ from lmfast.methods.subsets import Subsets
 from lmfast.results.model import Model
 from lmfast.results.path import ModelPath
 from lmfast.results.saving.fits import read_problem, write_problem
-from lmfast.results.saving.record import Layout, Record, are_names, expect, within
+from lmfast.results.saving.record import Layout, Record, expect, within
 from lmfast.results.stats import SufficientStats
 
 # Each array's axes: b is the batch, if any; p the predictors; m the models; d the components.
@@ -64,7 +66,8 @@ def _layout(method: str, problem: Problem) -> Layout:
 
 def _write_models(record: Record, models: Models, part: str = "models") -> None:
     kind = models.kind if isinstance(models, Separate) else type(models)
-    method = next(name for name, (known, _) in _METHODS.items() if kind is known)
+    names = {known: name for name, (known, _) in _METHODS.items()}
+    method = next(names[base] for base in kind.__mro__ if base in names)
     record.header["method"] = method
     if not isinstance(models, Separate):
         record.put_fields(part, models, _layout(method, models.problem))
@@ -81,19 +84,24 @@ def _shared_layout(method: str) -> Layout:
 
 
 def _write_procedure(record: Record, procedure: recipes.Procedure) -> None:
-    settings = record.encode(procedure.settings)
-    record.header["procedure"] = procedure._replace(settings=settings)._asdict()
+    recipe = procedure.recipe
+    record.header["procedure"] = {
+        "function": next(name for name, kind in recipes.RECIPES.items() if type(recipe) is kind),
+        "settings": record.encode(dataclasses.asdict(recipe)),
+        "seed": procedure.seed,
+        "stopped": procedure.stopped,
+    }
 
 
 def _read_procedure(record: Record) -> recipes.Procedure | None:
     if "procedure" not in record.header:
         return None
-    stored = recipes.Procedure(**record.field("procedure", dict))
-    recipe, settings = getattr(recipes, stored.recipe, None), record.decode(stored.settings)
-    expect(isinstance(recipe, type) and issubclass(recipe, recipes.Recipe), "'recipe' is unknown")
-    expect(isinstance(settings, dict) and are_names([*settings]), "'settings' lacks names")
-    expect(type(stored.seed) is int and stored.seed >= 0, "'seed' is not a count")
-    return stored._replace(settings=settings)
+    stored = record.field("procedure", dict)
+    expect(stored["function"] in recipes.RECIPES, "'function' is unknown")
+    expect(type(stored["seed"]) is int and stored["seed"] >= 0, "'seed' is not a count")
+    expect(type(stored["stopped"]) is bool, "'stopped' is not a flag")
+    recipe = recipes.RECIPES[stored["function"]](**record.decode(stored["settings"]))
+    return recipes.Procedure(recipe, stored["seed"], stored["stopped"])
 
 
 def _write_validation(record: Record, plan: Validation) -> None:
@@ -199,7 +207,9 @@ def read_path(record: Record, stats: SufficientStats) -> ModelPath:
         models = _read_models(record, problem)
     folds = record.field("folds", str | None)
     errors = None if folds is None else Errors(**record.fields("cv", _ERRORS), folds=folds)
-    noise_from = record.field("sigma2", float | None), record.field("sigma2_at", int | None)
+    noise_from = NoiseFrom(
+        record.field("sigma2", float | None), record.field("sigma2_at", int | None)
+    )
     path = ModelPath(
         stats,
         models,

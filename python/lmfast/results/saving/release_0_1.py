@@ -9,6 +9,7 @@ from lmfast.core.moments import ABSORBED, Moments
 from lmfast.core.numerics import FloatArray, PerMember
 from lmfast.core.problem import Problem
 from lmfast.methods.models import Models, Sweep
+from lmfast.methods.noise import NoiseFrom
 from lmfast.methods.recipes import BestSubsets, CpSweep, Procedure, Recipe, Stepwise
 from lmfast.methods.robust import FLOOR_OF_SQUARES, Cov, Robust
 from lmfast.methods.subsets import Subsets
@@ -18,7 +19,12 @@ from lmfast.results.path import ModelPath
 from lmfast.results.risk import FIT_PARTS, Risk
 from lmfast.results.stats import SufficientStats
 
-_NEW_ATTRIBUTES = {"source": "centred", "factor": "moments", "_factor": "_moments"}
+_NEW_ATTRIBUTES = {
+    "source": "centred",
+    "factor": "moments",
+    "_factor": "_moments",
+    "choice": "terms",
+}
 
 
 class _Robust(NamedTuple):
@@ -44,8 +50,8 @@ class _Robust(NamedTuple):
 def _procedure_of(models: Models, rule: str) -> Procedure | None:
     """A path did not keep its method's options, but those of a sweep or a search show in it."""
     if isinstance(models, Subsets):
-        choice = models.choice
-        force, max_size = choice.columns_of(choice.forced).tolist(), int(choice.max_size)
+        terms = models.terms
+        force, max_size = terms.columns_of(terms.forced).tolist(), int(terms.max_size)
     elif isinstance(models, Sweep):
         force, max_size = models.order[: models.size[0]].tolist(), int(models.size[-1])
     else:
@@ -58,8 +64,8 @@ def _procedure_of(models: Models, rule: str) -> Procedure | None:
         recipe = BestSubsets(max_size, force=force, best_by=scored if models.by_rank else None)
     else:
         direction = "both" if models.ends_in_choice else models.title.split()[0].lower()
-        recipe = Stepwise(direction, force, max_size, scored)
-    return Procedure.of(recipe, 0)
+        recipe = Stepwise(max_size, force, direction, rule=scored)
+    return Procedure(recipe, 0)
 
 
 def upgrading(successor: type) -> type:
@@ -78,6 +84,7 @@ def upgrading(successor: type) -> type:
             state["_notes"] = [note.replace(*reworded) for note in state["_notes"]]
         if successor is ModelPath:
             state = {name: state[name] for name in state if name not in ("variance", "bias2")}
+            state["_noise_from"] = NoiseFrom(*state["_noise_from"])
             state["_procedure"] = _procedure_of(state["_models"], state["rule"])
         if successor is Risk:
             state |= {name: np.full_like(state["fit_mse"], np.nan) for name in FIT_PARTS}
@@ -88,6 +95,15 @@ def upgrading(successor: type) -> type:
 
     if successor is Robust:
         return _Robust
-    if successor not in (Estimates, Fit, ModelPath, Moments, Problem, Risk, SufficientStats):
+    if successor not in (
+        Estimates,
+        Fit,
+        ModelPath,
+        Moments,
+        Problem,
+        Risk,
+        Subsets,
+        SufficientStats,
+    ):
         return successor
     return type(successor.__name__, (successor,), {"__setstate__": set_state})

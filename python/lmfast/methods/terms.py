@@ -1,13 +1,11 @@
-"""A choice among terms, laid out for the core's searches."""
+"""The terms among which a search chooses, laid out for the core."""
 
-import copy
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from lmfast.core.errors import listed
-from lmfast.core.numerics import BoolArray, FloatArray, IntArray, integers, unit_of
-from lmfast.core.problem import Problem
+from lmfast.core.numerics import BoolArray, IntArray, integers
 from lmfast.data.cells import bounds_of
 from lmfast.data.design import Design, subsets
 
@@ -33,17 +31,12 @@ def _check_coding(design: Design, forced: BoolArray) -> None:
             )
 
 
-class Choice:
-    """The fields of lm_choice. ``problem`` has each term's columns side by side, in ``order``."""
+class Terms:
+    """``order`` lists the columns of each term in turn, and ``widths`` counts them. An
+    interaction's ``parents`` are the terms that it cannot go without."""
 
-    gain: FloatArray | None = None
-    cost: FloatArray | None = None
-
-    def __init__(
-        self, problem: Problem, design: Design, force: Iterable[str | int], max_size: int | None
-    ) -> None:
+    def __init__(self, design: Design, force: Iterable[str | int], max_size: int | None) -> None:
         self.order, self.widths = design.layout()
-        self.problem = problem.subset(self.order)
         self.term_starts = bounds_of(self.widths)
         parents = [[]] * len(self.widths) if design.groups is None else design.margins()
         self.parent_starts = bounds_of(integers(list(map(len, parents))))
@@ -81,26 +74,6 @@ class Choice:
     def columns_of(self, terms: BoolArray | IntArray) -> IntArray:
         """The positions in the design of the flagged terms' columns, or of the listed terms' in
         turn."""
-        listing = np.flatnonzero(terms) if terms.dtype == bool else terms
-        return integers(
-            [j for t in listing for j in self.order[self.term_starts[t] : self.term_starts[t + 1]]]
-        )
-
-    def by_size(self) -> "Choice":
-        """The same choice, in which only models of one size compete."""
-        plain = copy.copy(self)
-        plain.gain = plain.cost = None
-        return plain
-
-    def rank_by(self, rule: str, sigma: float) -> None:
-        """Makes models of different sizes compete by a rule; each is monotone in rss / tss."""
-        problem = self.problem
-        n, df = problem.nobs, np.arange(len(self.order) + 1.0) + problem.fixed_df
-        room = np.maximum(n - df, 1e-3) / n
-        self.cost = 2 * df * (sigma / unit_of(problem.total)) ** 2 if rule == "cp" else 0 * df
-        exponent = {"cp": 0, "aic": 2, "bic": np.log(n)}.get(rule)
-        self.gain = (
-            room ** (-2 if rule == "gcv" else -1)
-            if exponent is None
-            else np.exp(exponent * (np.minimum(df, n) - problem.fixed_df * problem.absorbs) / n)
-        )
+        widths = self.widths[terms]
+        shifts = self.term_starts[1:][terms] - widths.cumsum()
+        return integers(self.order[np.arange(widths.sum()) + np.repeat(shifts, widths)])
