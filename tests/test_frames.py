@@ -87,6 +87,27 @@ def test_columns_are_read_in_place(rng, library):
     same_fit(*fits)
 
 
+def test_small_integers_with_nulls_have_no_rounding(convert):
+    x = pd.array([30_000] * 99_998 + [30_001, None], "Int16")
+    frame = pd.DataFrame({"x": x, "y": [0.0] * 99_998 + [2, 9]})
+    close(lmfast.ols(convert(frame), "y", missing="drop").coef[1], 2)
+
+
+def test_some_columns_of_one_block_are_read_in_any_order(rng):
+    frame = pd.DataFrame(rng.standard_normal((40, 6)), columns=[*"abycwd"]).abs()
+    fit = lmfast.ols(frame, "y", weights="w")
+    X = frame[[*"abcd"]].to_numpy()
+    same_fit(fit, lmfast.ols(X, frame.y.to_numpy(), weights=frame.w.to_numpy()))
+    close(fit.predict(frame.iloc[:, ::-1].copy()), fit.predict(X))
+
+
+def test_pandas_is_read_without_its_private_names(data, monkeypatch):
+    expected = lmfast.ols(data[["a", "k", "y"]], "y")
+    monkeypatch.setattr(pd.DataFrame, "_get_column_array", None)
+    monkeypatch.delattr(pd.DataFrame, "_can_fast_transpose")
+    same_fit(lmfast.ols(data[["a", "k", "y"]], "y"), expected)
+
+
 FORMULAS = [
     "y ~ a + g",
     "y ~ a * g",

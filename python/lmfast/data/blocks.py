@@ -8,18 +8,12 @@ import numpy as np
 from lmfast.core.errors import listed
 from lmfast.data.columns import Columns, numeric, roundoff_of, width_of
 from lmfast.data.design import Design, plain_design
-from lmfast.data.frames import (
-    Frame,
-    as_frame,
-    as_series,
-    is_instance,
-    pandas_index,
-    plain_numbers,
-    series_values,
-)
+from lmfast.data.frames import Frame, as_frame
 from lmfast.data.keys import response_keys
+from lmfast.data.libraries import PLAIN_TYPES, pandas_index
 from lmfast.data.request import Data
 from lmfast.data.rows import Rows, could_name_columns
+from lmfast.data.series import as_series, plain_numbers, series_values
 
 
 class Block(NamedTuple):
@@ -33,9 +27,9 @@ class Block(NamedTuple):
         if self.names is None:
             return plain_design(width_of(self.arrays[0]), roundoff_of(self.arrays[0]))
         roundoff = np.array([*map(roundoff_of, self.arrays)])
-        if len(roundoff) != len(self.names):  # one array holds them all
-            roundoff = roundoff.repeat(len(self.names))
-        return Design(self.names, roundoff, named=True)
+        if len(roundoff) != len(self.names):  # some arrays hold several
+            roundoff = roundoff.repeat([*map(width_of, self.arrays)])
+        return Design(self.names, roundoff, None, True)
 
     def rows(self, design: Design) -> Rows:
         rows = Rows(self.arrays, [], len(self.sized), design)
@@ -45,14 +39,14 @@ class Block(NamedTuple):
 
 def read_block(values: Data, argument: str, aside: Sequence[str] = ()) -> Block:
     """Columns of a frame that are set ``aside`` for other arguments are left out."""
-    plain = plain_numbers(values) if is_instance(values, "pandas", "Series") else None
-    if (series := as_series(values) if plain is None else values) is not None:
-        names = None if series.name in (None, "") else (str(series.name),)
-        column = series_values(series, argument) if plain is None else plain
-        return Block([column], names, True, values)
-    if (frame := as_frame(values, argument)) is not None:
-        kept = tuple(name for name in frame.names if name not in aside) if aside else frame.names
-        return Block(frame.arrays(kept), kept, False, frame.native, frame)
+    if not isinstance(values, PLAIN_TYPES):
+        if (column := plain_numbers(values)) is not None:
+            return _of_series(column, getattr(values, "name", None), values)
+        if (frame := as_frame(values, argument)) is not None:
+            kept = tuple([x for x in frame.names if x not in aside]) if aside else frame.names
+            return Block(frame.arrays(kept), kept, False, frame.native, frame)
+        if (series := as_series(values)) is not None:
+            return _of_series(series_values(series, argument), series.name, values)
     array = numeric(values, argument)
     if array.ndim not in (1, 2):
         raise ValueError(
@@ -61,18 +55,23 @@ def read_block(values: Data, argument: str, aside: Sequence[str] = ()) -> Block:
     return Block([array], None, array.ndim == 1, array)
 
 
+def _of_series(column: Columns, name: object, series: Any) -> Block:
+    return Block([column], None if name in (None, "") else (str(name),), True, series)
+
+
 def add_response(rows: Rows, y: Data) -> None:
-    if isinstance(y, str):
-        y = rows.side(y, "y")
-    elif could_name_columns(y) and y and rows.frame is not None and y[0] in rows.frame:
+    if rows.frame is not None and could_name_columns(y) and y and y[0] in rows.frame:
         raise TypeError(
             f"y is a list of names ({listed(y)}), but it can name only one column. For several "
             'responses, pass a frame of them as y, or use a formula such as "u + v ~ .".'
         )
-    block = read_block(y, "y")
-    rows.align(block.sized, "y")
+    if isinstance(y, str):
+        block = _of_series(rows.side_numbers(y, "y"), y, None)
+    else:
+        block = read_block(y, "y")
+        rows.align(block.sized, "y")
     rows.arrays, rows.arguments = rows.arrays + block.arrays, (rows.arguments[0], "y")
     if not block.flat:
         rows.responses = response_keys(block.names, sum(map(width_of, block.arrays)))
     elif block.names is not None:
-        rows.design = rows.design._replace(y_name=block.names[0])
+        rows.design = rows.design.of_response(block.names[0])

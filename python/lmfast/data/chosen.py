@@ -1,10 +1,9 @@
 """The rows of a path, read again for the columns of one of its models."""
 
-import itertools
 from collections.abc import Sequence
 
 from lmfast.core.errors import listed
-from lmfast.data.columns import Columns, columns_between
+from lmfast.data.columns import columns_at
 from lmfast.data.design import Design
 from lmfast.data.frames import as_frame
 from lmfast.data.read import read
@@ -25,7 +24,7 @@ def read_chosen(request: Request, chosen: Chosen) -> Rows:
     if chosen.has_gaps and rows.x_arrays and (gaps := ~rows.predictors().counts()).any():
         rows = rows.without(gaps)
     places = _places(rows.design, whole)
-    x = _picked(rows.arrays[: rows.x_arrays], [places[j] for j in chosen.columns])
+    x = columns_at(rows.arrays[: rows.x_arrays], [places[j] for j in chosen.columns])
     return rows.but(arrays=x + rows.arrays[rows.x_arrays :], x_arrays=len(x), design=chosen.design)
 
 
@@ -52,12 +51,3 @@ def _places(found: Design, wanted: Design) -> Sequence[int]:
             f"{listed(wanted.names)}. Pass them all, chosen or not."
         )
     return range(len(found.names))
-
-
-def _picked(sources: list[Columns], columns: Sequence[int]) -> list[Columns]:
-    """Views, in which neighbouring columns stay together."""
-    picked = list[Columns]()
-    for _, pairs in itertools.groupby(enumerate(columns), lambda pair: pair[1] - pair[0]):
-        run = [column for _, column in pairs]
-        picked += columns_between(sources, run[0], run[-1] + 1)
-    return picked

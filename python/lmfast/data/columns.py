@@ -1,8 +1,10 @@
 """Numeric columns, described so that the core can read them where they lie."""
 
 import decimal
+import itertools
 import numbers
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,6 +56,15 @@ def columns_between(sources: list[Columns], first: int, end: int) -> list[Column
         if end <= 0:
             break
     return found
+
+
+def columns_at(sources: list[Columns], columns: Sequence[int]) -> list[Columns]:
+    """Views, in which neighbouring columns stay together."""
+    picked = list[Columns]()
+    for _, pairs in itertools.groupby(enumerate(columns), lambda pair: pair[1] - pair[0]):
+        run = [column for _, column in pairs]
+        picked += columns_between(sources, run[0], run[-1] + 1)
+    return picked
 
 
 def roundoff_of(source: Columns) -> float:
@@ -147,6 +158,8 @@ def to_array(values: Any, argument: str) -> AnyArray:
 
 def numeric(values: Any, argument: str) -> AnyArray:
     """A real array, without a copy unless it has a mask or holds Python objects."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
     array = to_array(values, argument)
     if array.dtype.kind == "O":
         array = _from_objects(array, argument)

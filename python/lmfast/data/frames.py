@@ -1,241 +1,82 @@
-"""pandas, Polars and Arrow frames and series, through narwhals."""
+"""Frames, whose columns are found by name and read where they lie."""
 
-import functools
-import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lmfast.core.errors import listed
+from lmfast.core.frozen import lazy
 from lmfast.core.numerics import EPSILON, AnyArray
-from lmfast.data.columns import FORMULA_ADVICE, Columns, as_floats, numeric, roundoff_of, with_gap
+from lmfast.data.columns import Columns, as_floats, columns_at, roundoff_of, with_gap
 from lmfast.data.design import check_distinct
+from lmfast.data.libraries import PLAIN_TYPES, is_dask, is_instance
+from lmfast.data.series import (
+    MACHINE_NUMBERS,
+    arrow_numbers,
+    as_series,
+    kind_of,
+    pandas_numbers,
+    polars_numbers,
+    series_values,
+)
 
-_CHEAP_TO_COPY = 2**10  # values
 # Finding a column costs as much as copying thousands of values, so many short ones are copied.
-_MANY_COLUMNS, _SHORT_COLUMN, _MOST_TO_COPY = 256, 2**11, 2**24
-_MACHINE_NUMBER = re.compile("double|float(32|64)?|u?int(8|16|32|64)", re.IGNORECASE)
-_PLAIN = np.ndarray, list, tuple, range, str, int, float, type(None)
-
-
-def is_plain(values: object) -> bool:
-    """Whether it is certainly no frame or series, which spares importing narwhals."""
-    return isinstance(values, _PLAIN)
-
-
-def _is_pandas(values: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(values, (pandas.DataFrame, pandas.Series))
-
-
-def plain_numbers(column: Any) -> Columns | None:
-    """A native series that is simply arrays of numbers. Wrapping each in narwhals would cost more
-    than fitting it."""
-    if is_instance(column, "pandas", "Series"):
-        is_numbers = isinstance(dtype := column.dtype, np.dtype) and dtype.kind in "fiub"
-        return np.asarray(column.to_numpy()) if is_numbers else None
-    if is_instance(column, "polars", "Series") and not column.null_count():
-        kind, pieces = column.dtype, column.get_chunks
-    elif is_instance(column, "pyarrow", "ChunkedArray") and not column.null_count:
-        kind, pieces = column.type, column.iterchunks
-    else:
-        return None
-    if not len(column) or not _MACHINE_NUMBER.fullmatch(str(kind)):
-        return None
-    arrays = [piece.to_numpy() for piece in pieces() if len(piece)]
-    return arrays if len(arrays) > 1 else arrays[0]
-
-
-def pandas_index(values: Any) -> Any:
-    return values.index if not is_plain(values) and _is_pandas(values) else None
-
-
-def as_series(values: Any) -> Any:
-    """A narwhals series, or None if it is something else."""
-    if is_plain(values) or is_instance(values, "pandas", "DataFrame"):
-        return None
-    import narwhals as nw
-
-    if (arrow := sys.modules.get("pyarrow")) and isinstance(values, arrow.Array):
-        values = arrow.chunked_array([values])
-    if (pandas := sys.modules.get("pandas")) and isinstance(
-        values, pandas.Index | pandas.api.extensions.ExtensionArray
-    ):
-        values = pandas.Series(
-            values.to_flat_index() if isinstance(values, pandas.Index) else values
-        )
-    if arrow and isinstance(values, arrow.ChunkedArray) and "string_view" in str(values.type):
-        # Polars exports this type, on which Arrow computes little.
-        text, kind = arrow.large_string(), values.type
-        is_coded = arrow.types.is_dictionary(kind)
-        values = values.cast(
-            arrow.dictionary(kind.index_type, text, kind.ordered) if is_coded else text
-        )
-    series = nw.from_native(values, series_only=True, pass_through=True)
-    return series if isinstance(series, nw.Series) else None
-
-
-def _dictionary(series: Any) -> Any:
-    """The Arrow array behind a series, if that is dictionary-encoded."""
-    native = series.to_native()
-    kind = getattr(getattr(native, "dtype", None), "pyarrow_dtype", getattr(native, "type", None))
-    if not str(kind).startswith("dictionary") or (
-        _is_pandas(native) and not hasattr(native.dtype, "pyarrow_dtype")
-    ):
-        return None
-    return native.array.__arrow_array__() if _is_pandas(native) else native
-
-
-def decoded(series: Any) -> Any:
-    coded = _dictionary(series)
-    return series if coded is None else as_series(coded.cast(coded.type.value_type))
-
-
-def declared_levels(series: Any) -> tuple[list[Any] | None, bool]:
-    """Those that its type declares, if it does, and whether they are ordered."""
-    dtype: Any = getattr(series.to_native(), "dtype", None)
-    if (coded := _dictionary(series)) is not None and coded.type.ordered:
-        levels = (
-            level for chunk in coded.chunks for level in chunk.dictionary.drop_null().to_pylist()
-        )
-        return list(dict.fromkeys(levels)), True
-    if series.implementation.is_polars():
-        is_enum = type(dtype).__name__ == "Enum"
-        return list(dtype.categories) if is_enum else None, is_enum
-    return (
-        (list(dtype.categories), dtype.ordered) if hasattr(dtype, "categories") else (None, False)
-    )
-
-
-def kind_of(series: Any) -> str:
-    """``"numbers"``, ``"flags"``, ``"text"`` (categories too) or ``"other"``. Nulls alone are
-    numbers, since readers must guess their type."""
-    import narwhals as nw
-
-    native, dtype = series.to_native(), series.dtype
-    if _is_pandas(native) and native.dtype == object:
-        inferred = sys.modules["pandas"].api.types.infer_dtype(native, skipna=True)
-        numeric = inferred in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-        text = inferred in ("string", "mixed", "mixed-integer")
-        kind = "flags" if inferred == "boolean" else "text" if text else "other"
-        return "numbers" if numeric or native.isna().all() else kind
-    if dtype.is_numeric() or (
-        dtype in (nw.String, nw.Unknown) and series.null_count() == len(series)
-    ):
-        return "numbers"
-    return (
-        "flags"
-        if dtype == nw.Boolean
-        else "text"
-        if dtype in (nw.String, nw.Categorical, nw.Enum)
-        else "other"
-    )
-
-
-def series_values(series: Any, label: str) -> Columns:
-    """A numeric series. Chunks are read in place, but for those with nulls, which become NaN."""
-    import narwhals as nw
-
-    native, dtype = series.to_native(), series.dtype
-    if _is_pandas(native) and (dtype in (nw.Object, nw.Unknown) or native.dtype == object):
-        return numeric(native.to_numpy(), label)
-    if dtype == nw.String and series.null_count() == len(series):  # readers guess text for these
-        return np.full(len(series), np.nan)
-    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown)):
-        kind = (
-            "text"
-            if dtype == nw.String
-            else "dates or times"
-            if dtype.is_temporal()
-            else f"{dtype} values"
-        )
-        raise TypeError(f"{label} holds {kind}, not real numbers. {FORMULA_ADVICE}")
-    if series.implementation.is_polars() and native.n_chunks() > 1:
-        pieces = [nw.from_native(chunk, series_only=True) for chunk in native.get_chunks()]
-    elif series.implementation.is_pyarrow() and native.num_chunks > 1:
-        pieces = [as_series(chunk) for chunk in native.chunks]
-    else:
-        pieces = [series]
-    chunks = [numeric(_unchunked(piece), label) for piece in pieces if len(piece)] or [np.empty(0)]
-    return chunks if len(chunks) > 1 else chunks[0]
-
-
-def _unchunked(series: Any) -> Any:
-    import narwhals as nw
-
-    gappy_flags = series.dtype == nw.Boolean and series.null_count()
-    if series.dtype == nw.Decimal:  # Arrow's own cast to a double is not correctly rounded
-        series = series.cast(nw.String).cast(nw.Float64)
-    elif gappy_flags or series.dtype in (nw.Int128, nw.UInt128):
-        series = series.cast(nw.Float64)
-    return series.to_numpy()
-
-
-def _as_one_array(frame: Any) -> AnyArray | None:
-    """By the library's own loop over the columns, if they hold one type of number."""
-    is_arrow = is_instance(frame, "pyarrow", "Table")
-    if not (is_arrow or _is_pandas(frame) or is_instance(frame, "polars", "DataFrame")):
-        return None
-    kinds = frame.schema.types if is_arrow else list(frame.dtypes)
-    if kinds.count(kind := kinds[0]) < len(kinds) or not _MACHINE_NUMBER.fullmatch(str(kind)):
-        return None
-    if _is_pandas(frame):
-        return np.asarray(frame.to_numpy()) if isinstance(kind, np.dtype) else None
-    if is_arrow:
-        batches = frame.to_batches()
-        if not hasattr(batches[0], "to_tensor"):
-            return None
-        tensors = (
-            batch.to_tensor(null_to_nan=True, row_major=False) for batch in batches if len(batch)
-        )
-        values = np.hstack([tensor.to_numpy().T for tensor in tensors]).T
-    else:
-        values = frame.to_numpy()
-    # Small integers that make room for nulls become float32, whose rounding they do not have.
-    is_widened = "int" in str(kind).lower() and values.dtype.kind == "f"
-    return np.asarray(values, np.float64 if is_widened else None)
+_MANY_COLUMNS, _SHORT_COLUMN, _MOST_TO_COPY = 64, 2**11, 2**24
 
 
 class Frame:
-    """A frame whose columns go by the text of their names."""
+    """A frame whose columns go by the text of their names.
+
+    This class reads any library's, through narwhals. The common ones have quicker subclasses, which
+    also allow a repeated name among the columns that are not read.
+    """
+
+    index: Any = None  # if it is of pandas
+    _view: AnyArray | None = None  # the one array that holds all the columns, if there is one
 
     def __init__(self, native: Any, argument: str) -> None:
-        self.native, self.argument, self.index = native, argument, pandas_index(native)
-        is_arrow = is_instance(native, "pyarrow", "Table")
-        self._column: Callable[[int], Any]
-        # narwhals refuses a repeated name, even of a column that is never read.
-        if self.index is not None:
-            labels = native.columns.tolist()  # by which a column comes faster than by its place
-            self._column = lambda j: (
-                native[labels[j]] if type(labels[j]) is str else native.iloc[:, j]
-            )
-        elif is_arrow:
-            labels, self._column = native.column_names, native.column
-        elif is_instance(native, "polars", "DataFrame"):
-            labels, self._column = native.columns, native.to_series
-        else:
-            import narwhals as nw
+        self.native, self.argument = native, argument
+        self.names = self._read_names()
 
-            whole = nw.from_native(native, eager_only=True)
-            labels, self._column = whole.columns, lambda j: whole[:, j].to_native()
-        # Arrow keeps an unnamed pandas index in columns, and says so in its metadata.
-        index = (native.schema.pandas_metadata or {}).get("index_columns", ()) if is_arrow else ()
-        hidden = [name for name in index if str(name).startswith("__index_")]
-        self._labels = self.names = tuple(map(str, labels))
-        if hidden:
-            self.names = tuple(name for name in self._labels if name not in hidden)
-        self._repeated = set[str]()
-        if len(set(self.names)) < len(self.names):
-            self._repeated = {name for name, count in Counter(self.names).items() if count > 1}
-        self._replaced: dict[str, Any] = {}
+    # What differs among the libraries
 
-    @functools.cached_property
+    def _read_names(self) -> tuple[str, ...]:
+        return tuple(map(str, self._wrapped.columns))
+
+    def _has_distinct_names(self) -> bool:
+        return len(set(self.names)) == len(self.names)
+
+    def _column(self, place: int) -> Any:
+        return self._wrapped[:, place].to_native()
+
+    def _numbers(self, place: int) -> Columns | None:
+        """A column that is simply arrays of numbers."""
+        return None
+
+    def _copy(self) -> AnyArray | None:
+        """All the columns as one array, by the library's own loop, if they hold one type."""
+        return None
+
+    @lazy
+    def _wrapped(self) -> Any:
+        import narwhals as nw
+
+        return nw.from_native(self.native, eager_only=True)
+
+    # Names
+
+    @lazy
     def _places(self) -> dict[str, int]:
-        places = dict(zip(self._labels, range(len(self._labels)), strict=True))
-        return places if self.names is self._labels else {name: places[name] for name in self.names}
+        return {name: place for place, name in enumerate(self.names)}
+
+    @lazy
+    def _repeated(self) -> set[str]:
+        if self._has_distinct_names():
+            return set()
+        return {name for name, count in Counter(self.names).items() if count > 1}
 
     def __len__(self) -> int:
         return len(self.native)
@@ -255,100 +96,204 @@ class Frame:
         if self._repeated:
             check_distinct([*self._repeated.intersection(names)] * 2, self.argument)
 
-    def _native(self, name: str) -> Any:
-        self.require([name])
-        return self._replaced[name] if name in self._replaced else self._column(self._places[name])
+    def _place(self, name: str) -> int:
+        if self._repeated or name not in self._places:
+            self.require([name])
+        return self._places[name]
+
+    # Columns
 
     def series(self, name: str) -> Any:
-        return as_series(self._native(name))
+        """As a narwhals series."""
+        return as_series(self._column(self._place(name)))
 
     def plain_values(self, name: str) -> Columns | None:
-        """None unless the column is ``plain_numbers``."""
-        if self._block is not None and name not in self._replaced:
-            self.require([name])
-            return self._block[:, self._places[name]]
-        return plain_numbers(self._native(name))
+        """None unless the column is simply arrays of numbers."""
+        return self._numbers(self._place(name))
 
-    def values(self, name: str) -> Columns:
-        plain = self.plain_values(name)
-        return (
-            series_values(self.series(name), f"{self.argument} column {name!r}")
-            if plain is None
-            else plain
-        )
+    def values(self, name: str, label: str | None = None) -> Columns:
+        """Its numbers. ``label`` is what to call it if it has none."""
+        if (plain := self.plain_values(name)) is not None:
+            return plain
+        return series_values(self.series(name), label or f"{self.argument} column {name!r}")
 
     def arrays(self, names: Sequence[str]) -> list[Columns]:
-        names = self.names if tuple(names) == self.names else names
-        self.require(names)
-        if names is self.names and self._block is not None:
-            return [self._block]
-        if len(names) >= _MANY_COLUMNS and (whole := self._copy()) is not None:
-            return [whole if names is self.names else whole[:, [self._places[x] for x in names]]]
-        return [self.values(name) for name in names]
+        """These columns' numbers. Several may share an array."""
+        is_whole = names is self.names or tuple(names) == self.names
+        self.require(self.names if is_whole else names)
+        if is_whole and self._view is not None:
+            return [self._view]
+        if len(names) >= _MANY_COLUMNS and self._is_short() and (copy := self._copy()) is not None:
+            return [copy if is_whole else copy[:, [*map(self._place, names)]]]
+        if self._view is not None:
+            return columns_at([self._view], [*map(self._place, names)])
+        return [*map(self.values, names)]
 
-    def _copy(self) -> AnyArray | None:
-        """All the columns as one array, if they are short and hold one type of number."""
-        is_short = 0 < len(self) <= _SHORT_COLUMN and len(self) * len(self.names) <= _MOST_TO_COPY
-        return _as_one_array(self.native) if is_short and self.names is self._labels else None
+    def _is_short(self) -> bool:
+        return 0 < len(self) <= _SHORT_COLUMN and len(self) * len(self.names) <= _MOST_TO_COPY
 
     def blanked(self, code: Any, but: Sequence[str]) -> "Frame":
         """The same frame, in which each number that was stored for ``code`` is missing."""
-        frame = Frame(self.native, self.argument)
+        replaced = {}
         for name in self._places.keys() - self._repeated - set(but):
             if kind_of(self.series(name)) == "numbers":
-                stored, values = self.values(name), as_floats(with_gap(self.values(name), code))
-                if np.isnan(values).any():
+                stored = self.values(name)
+                if np.isnan(values := as_floats(with_gap(stored, code))).any():
                     narrow = np.float32 if roundoff_of(stored) > EPSILON else np.float64
-                    frame._replaced[name] = sys.modules["pandas"].Series(values.astype(narrow))
-        return frame
+                    replaced[name] = sys.modules["pandas"].Series(values.astype(narrow))
+        return _Patched(self, replaced)
 
-    @functools.cached_property
-    def _block(self) -> AnyArray | None:
-        """The two-dimensional array that a pandas frame is a view of, if there is one."""
-        if self.index is None or len(self.names) < 2:
+
+class _Patched(Frame):
+    """A frame with pandas series in place of some of its columns."""
+
+    def __init__(self, frame: Frame, replaced: dict[str, Any]) -> None:
+        self._frame, self._replaced, self.index = frame, replaced, frame.index
+        super().__init__(frame.native, frame.argument)
+
+    def _read_names(self) -> tuple[str, ...]:
+        return self._frame.names
+
+    def _column(self, place: int) -> Any:
+        name = self.names[place]
+        return (
+            self._replaced[name] if name in self._replaced else self._frame.series(name).to_native()
+        )
+
+    def _numbers(self, place: int) -> Columns | None:
+        if (name := self.names[place]) in self._replaced:
+            return pandas_numbers(self._replaced[name])
+        return self._frame.plain_values(name)
+
+
+def _are_one_number(types: list[Any]) -> bool:
+    return types.count(types[0]) == len(types) and str(types[0]) in MACHINE_NUMBERS
+
+
+def _unrounded(values: AnyArray, stored: Any) -> AnyArray:
+    """Small integers that make room for nulls become float32, whose rounding they do not have."""
+    is_widened = "int" in str(stored).lower() and values.dtype.kind == "f"
+    return np.asarray(values, np.float64 if is_widened else None)
+
+
+class _PandasFrame(Frame):
+    """Two of pandas' private names, if it has them, spare a series for each column, which costs as
+    much as a small fit."""
+
+    def __init__(self, native: Any, argument: str) -> None:
+        self.index, self._labels = native.index, native.columns
+        self._are_text = self._labels.inferred_type == "string" and not self._labels.hasnans
+        super().__init__(native, argument)
+        is_one_block = self.names and getattr(native, "_can_fast_transpose", False)
+        if is_one_block and self._numbers(0) is not None:
+            self._view = np.asarray(native.to_numpy())
+
+    def _read_names(self) -> tuple[str, ...]:
+        labels = self._labels.tolist()
+        return tuple(labels if self._are_text else map(str, labels))
+
+    def _has_distinct_names(self) -> bool:
+        return self._labels.is_unique if self._are_text else super()._has_distinct_names()
+
+    def _column(self, place: int) -> Any:
+        return self.native.iloc[:, place]
+
+    def _numbers(self, place: int) -> Columns | None:
+        if (array_at := getattr(self.native, "_get_column_array", None)) is None:
+            return pandas_numbers(self._column(place))
+        values = array_at(place)
+        return values if type(values) is np.ndarray and values.dtype.kind in "fiub" else None
+
+    def _copy(self) -> AnyArray | None:
+        if self._view is not None:
+            return self._view
+        types = list(self.native.dtypes)
+        is_plain = isinstance(types[0], np.dtype) and _are_one_number(types)
+        return np.asarray(self.native.to_numpy()) if is_plain else None
+
+
+class _PolarsFrame(Frame):
+    def _read_names(self) -> tuple[str, ...]:
+        return tuple(self.native.columns)
+
+    def _has_distinct_names(self) -> bool:
+        return True
+
+    def _column(self, place: int) -> Any:
+        return self.native.to_series(place)
+
+    def _numbers(self, place: int) -> Columns | None:
+        return polars_numbers(self.native.to_series(place))
+
+    def _copy(self) -> AnyArray | None:
+        types = self.native.dtypes
+        return _unrounded(self.native.to_numpy(), types[0]) if _are_one_number(types) else None
+
+
+class _ArrowFrame(Frame):
+    def __init__(self, native: Any, argument: str) -> None:
+        if is_instance(native, "pyarrow", "RecordBatch"):
+            native = sys.modules["pyarrow"].Table.from_batches([native])
+        # Arrow keeps an unnamed pandas index in columns, and says so in its metadata.
+        index = (native.schema.pandas_metadata or {}).get("index_columns", ())
+        if hidden := [name for name in index if str(name).startswith("__index_")]:
+            names = native.schema.names
+            native = native.select([j for j, name in enumerate(names) if name not in hidden])
+        super().__init__(native, argument)
+
+    def _read_names(self) -> tuple[str, ...]:
+        return tuple(self.native.schema.names)
+
+    def _column(self, place: int) -> Any:
+        return self.native.column(place)
+
+    def _numbers(self, place: int) -> Columns | None:
+        return arrow_numbers(self.native.column(place))
+
+    def _copy(self) -> AnyArray | None:
+        types, batches = self.native.schema.types, self.native.to_batches()
+        if not (_are_one_number(types) and hasattr(batches[0], "to_tensor")):
             return None
-        # Only a view is at the same place twice. Slicing costs more than copying a small frame.
-        is_small = len(self) * len(self.names) <= _CHEAP_TO_COPY
-        head = self.native if is_small else self.native.iloc[:1]
-        probe = head.to_numpy()
-        if probe.dtype.kind in "fiub" and np.may_share_memory(probe, head.to_numpy()):
-            return np.asarray(probe if is_small else self.native.to_numpy())
-        return None
+        parts = [
+            batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+            for batch in batches
+            if len(batch)
+        ]
+        return _unrounded((parts[0] if len(parts) == 1 else np.hstack(parts)).T, types[0])
 
 
-def is_instance(values: object, module: str, name: str) -> bool:
-    """Without importing the module."""
-    return isinstance(values, getattr(sys.modules.get(module), name, ()))
+def _reader_of(values: object) -> type[Frame] | None:
+    """None unless it is a library's frame, in memory."""
+    if is_instance(values, "pandas", "DataFrame"):
+        return _PandasFrame
+    if is_instance(values, "polars", "DataFrame"):
+        return _PolarsFrame
+    if is_instance(values, "pyarrow", "Table") or is_instance(values, "pyarrow", "RecordBatch"):
+        return _ArrowFrame
+    import narwhals as nw
+
+    return Frame if nw.dependencies.is_into_dataframe(values) else None
 
 
 def is_frame(values: Any) -> bool:
     """Whether it is one in memory."""
-    if is_plain(values):
+    if isinstance(values, PLAIN_TYPES):
         return False
-    import narwhals as nw
-
-    is_batch = is_instance(values, "pyarrow", "RecordBatch")
-    return is_batch or isinstance(values, Frame) or nw.dependencies.is_into_dataframe(values)
+    return isinstance(values, Frame) or _reader_of(values) is not None
 
 
 def as_frame(values: Any, argument: str) -> Frame | None:
     """None if it is something else."""
-    if is_plain(values) or isinstance(values, Frame):
-        return values if isinstance(values, Frame) else None
-    if is_instance(values, "pandas", "DataFrame"):
-        return Frame(values, argument)
-    if is_instance(values, "polars", "LazyFrame") or is_dask(values):
+    if isinstance(values, PLAIN_TYPES):
+        return None
+    if isinstance(values, Frame):
+        return values
+    reader = _reader_of(values)
+    if reader is Frame and is_instance(values, "narwhals", "DataFrame"):
+        return as_frame(values.to_native(), argument)
+    if reader is None and (is_instance(values, "polars", "LazyFrame") or is_dask(values)):
         raise TypeError(
             f"{argument} is lazy, and its rows are needed here. "
             "Call .collect() or .compute() on it first."
         )
-    if is_instance(values, "pyarrow", "RecordBatch"):
-        values = sys.modules["pyarrow"].Table.from_batches([values])
-    if is_instance(values, "narwhals", "DataFrame"):
-        values = values.to_native()
-    return Frame(values, argument) if is_frame(values) else None
-
-
-def is_dask(values: object) -> bool:
-    """xarray's types have a graph too, though they need not use Dask."""
-    return hasattr(type(values), "__dask_graph__") and type(values).__module__.startswith("dask")
+    return None if reader is None else reader(values, argument)

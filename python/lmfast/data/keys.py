@@ -13,7 +13,8 @@ from lmfast.core.errors import listed
 from lmfast.core.frozen import Frozen, lazy, seal
 from lmfast.core.numerics import AnyArray, IntArray, integers
 from lmfast.data.columns import is_null, to_array
-from lmfast.data.frames import as_series, decoded, pandas_index
+from lmfast.data.libraries import pandas_index
+from lmfast.data.series import as_series, decoded
 from lmfast.data.timeline import Timeline
 
 _UNNAMED = re.compile(r"key\d*")

@@ -11,8 +11,10 @@ from lmfast.core.errors import listed
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, doubles, integers
 from lmfast.data.columns import Coded, Columns, as_floats, as_matrix, numeric, width_of
 from lmfast.data.design import Design, check_distinct
-from lmfast.data.frames import Frame, as_frame, as_series, pandas_index, series_values
+from lmfast.data.frames import Frame, as_frame
 from lmfast.data.keys import Keys, Levels, Runs, combine, find_levels, sort_runs
+from lmfast.data.libraries import pandas_index
+from lmfast.data.series import as_series, plain_numbers, series_values
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -234,20 +236,20 @@ class Rows:
         elif index is not None and not index.equals(self.labels):
             raise ValueError(
                 f"The pandas index of {argument} differs from that of the other arguments, so "
-                "their rows "
-                "may not match. Align them, or pass .to_numpy() to match by position."
+                "their rows may not match. Align them, or pass .to_numpy() to match by position."
             )
+
+    def _frame_with(self, name: str, argument: str) -> Frame:
+        if self.frame is None:
+            raise ValueError(f"{argument}={name!r} names a column, but the data are not a frame.")
+        if name not in self.frame:
+            raise ValueError(f"{argument}={name!r} is not a column of {self.frame.argument}.")
+        return self.frame
 
     def side(self, values: Any, argument: str) -> Any:
         """An argument with an entry for each row, which may name a column."""
         if isinstance(values, str):
-            if self.frame is None:
-                raise ValueError(
-                    f"{argument}={values!r} names a column, but the data are not a frame."
-                )
-            if values not in self.frame:
-                raise ValueError(f"{argument}={values!r} is not a column of {self.frame.argument}.")
-            return self.frame.series(values)
+            return self._frame_with(values, argument).series(values)
         if not hasattr(values, "__len__") or getattr(values, "shape", None) == ():
             raise TypeError(
                 f"{argument} must have an entry for each row, or name a column, not {values!r}."
@@ -258,7 +260,11 @@ class Rows:
         return values
 
     def side_numbers(self, values: Any, argument: str) -> Columns:
+        if isinstance(values, str):
+            return self._frame_with(values, argument).values(values, argument)
         values = self.side(values, argument)
+        if (plain := plain_numbers(values)) is not None:
+            return plain
         if (series := as_series(values)) is not None:
             return series_values(series, argument)
         array = numeric(values, argument)
@@ -267,7 +273,11 @@ class Rows:
         return array
 
     def side_levels(self, values: Any, argument: str) -> Levels:
-        levels = find_levels(self.side(values, argument), argument)
+        plain = None
+        if isinstance(values, str):
+            plain = self._frame_with(values, argument).plain_values(values)
+        is_array = isinstance(plain, np.ndarray)
+        levels = find_levels(plain if is_array else self.side(values, argument), argument)
         if not self.drop and levels.codes.min(initial=0) < 0:
             raise ValueError(
                 f"{argument} has a missing value at row {np.argmin(levels.codes)}. {DROP_ADVICE}"

@@ -12,9 +12,9 @@ import numpy as np
 from lmfast.core.errors import check_number
 from lmfast.core.numerics import AnyArray, BoolArray, doubles
 from lmfast.data.columns import is_null, to_array
-from lmfast.data.frames import as_series
 from lmfast.data.request import Data
 from lmfast.data.rows import DROP_ADVICE, Rows
+from lmfast.data.series import as_series
 
 Span = float | datetime.timedelta | np.timedelta64 | str
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels, Wanted, listed_factors
-from lmfast.data.frames import as_series, declared_levels, is_dask
 from lmfast.data.keys import Keys, Levels, combine, recode
+from lmfast.data.libraries import is_dask
+from lmfast.data.series import as_series, declared_levels
 
 _MOST_WAYS = 10  # each doubles the work
 

@@ -15,7 +15,8 @@ from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress
 from lmfast.data.blocks import read_block
 from lmfast.data.design import Design, labels
-from lmfast.data.frames import as_frame, is_dask
+from lmfast.data.frames import as_frame
+from lmfast.data.libraries import is_dask
 from lmfast.data.request import Data, make_request
 from lmfast.fitting.opening import pose, source_of
 from lmfast.methods import recipes

@@ -20,10 +20,11 @@ from lmfast.data.columns import (
     with_gap,
 )
 from lmfast.data.design import Design, labels
-from lmfast.data.frames import as_frame, as_series, kind_of
+from lmfast.data.frames import as_frame
 from lmfast.data.read import formulas
 from lmfast.data.request import Data, DataOptions, Request, make_request
 from lmfast.data.rows import Rows
+from lmfast.data.series import as_series, kind_of
 from lmfast.fitting.opening import rows_in_memory
 from lmfast.methods.pairs import Tally, all_slopes, find_hits
 from lmfast.methods.rank import count_statuses

@@ -9,8 +9,8 @@ import numpy as np
 from lmfast.core.frozen import Frozen
 from lmfast.core.numerics import AnyArray, BoolArray, IntArray, PerMember
 from lmfast.data.design import Design
-from lmfast.data.frames import pandas_index
 from lmfast.data.keys import Keys, in_order_of_keys
+from lmfast.data.libraries import pandas_index
 from lmfast.data.rows import Rows
 from lmfast.report.saved import Saved
 from lmfast.report.table import Table

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lmfast.data.design import Coding
-from lmfast.data.frames import is_instance
+from lmfast.data.libraries import is_instance
 from lmfast.data.read import formulas
 from lmfast.data.request import Request
 from lmfast.sources.streams import Stream

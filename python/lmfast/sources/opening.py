@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from lmfast.data.absorbed import Crossed, as_labels, listed_factors
-from lmfast.data.frames import is_dask, is_frame
+from lmfast.data.frames import is_frame
+from lmfast.data.libraries import is_dask
 from lmfast.data.read import formulas, read
 from lmfast.data.request import Request
 from lmfast.data.rows import Rows

@@ -10,7 +10,7 @@ import numpy as np
 
 from lmfast.core.errors import require
 from lmfast.data.design import Coding
-from lmfast.data.frames import is_dask
+from lmfast.data.libraries import is_dask
 from lmfast.data.read import formulas
 from lmfast.data.request import Request
 from lmfast.data.rows import check_length

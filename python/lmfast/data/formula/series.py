@@ -14,8 +14,9 @@ from lmfast.core.frozen import seal
 from lmfast.core.numerics import EPSILON, BoolArray, IntArray
 from lmfast.data.columns import Columns, finite_floats, roundoff_of
 from lmfast.data.formula.factors import plain
-from lmfast.data.frames import Frame, as_series, declared_levels, kind_of
+from lmfast.data.frames import Frame
 from lmfast.data.keys import find_levels
+from lmfast.data.series import as_series, declared_levels, kind_of
 
 
 class Inputs:

@@ -12,7 +12,8 @@ import pandas as pd
 
 from lmfast.core.errors import FormulaError
 from lmfast.data.design import Captured, Imported
-from lmfast.data.frames import as_frame, as_series
+from lmfast.data.frames import as_frame
+from lmfast.data.series import as_series
 
 _LIBRARIES_OF_DATA = "builtins", "datetime", "decimal", "numpy", "pandas"
 

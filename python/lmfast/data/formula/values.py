@@ -10,7 +10,8 @@ from lmfast.core.errors import FormulaError
 from lmfast.core.numerics import EPSILON, AnyArray, BoolArray, IntArray
 from lmfast.data.columns import Columns, as_floats, roundoff_of
 from lmfast.data.formula.factors import Factor, Labels, found_factor
-from lmfast.data.frames import Frame, as_series, kind_of, series_values
+from lmfast.data.frames import Frame
+from lmfast.data.series import as_series, kind_of, series_values
 
 
 class Numbers(NamedTuple):

@@ -10,7 +10,8 @@ from lmfast.core.numerics import AnyArray, FloatArray
 from lmfast.core.problem import Problem
 from lmfast.data.columns import as_floats, numeric
 from lmfast.data.design import Design, as_list
-from lmfast.data.frames import as_frame, pandas_index
+from lmfast.data.frames import as_frame
+from lmfast.data.libraries import pandas_index
 from lmfast.methods.equations.linear import Equations, read_equations
 from lmfast.methods.hypotheses import Hypothesis, columns_vanish, restrictions_hold
 
