@@ -9,6 +9,9 @@
 /* Scores this close, relatively, are tied. */
 static const double TIE = 1e-12;
 
+/* A step that leaves less of the RSS is measured, since the difference would have cancelled. */
+static const double LEAST_SHARE_LEFT = 1e-4;
+
 /* With fewer predictors, rows or predictors to a step than these, bounds do not pay. */
 enum { FEWEST_TO_BOUND = 96, LEAST_DEPTH = 16, PREDICTORS_PER_STEP = 4 };
 
@@ -19,14 +22,17 @@ typedef struct {
     int p, depth;
     double nobs;
     double unit;         /* turns a squared residual into rss / tss */
+    double most_noise;   /* the longest residual that could be only rounding */
     lm_lengths *lengths; /* of the root's columns */
-    lm_panel columns;    /* scaled: y, and then the candidates */
-    int *places;         /* of each term among those, or 0 */
+    lm_panel columns;    /* scaled: y, the triangle, and then the other candidates */
+    int *places;         /* of each of the root's columns among those, or 0 */
+    int *sources;        /* the root's column at each place */
     lm_outlook *outlook; /* NULL if every term is a candidate */
     lm_qr qr, spare_qr;
     lm_panel spare;
     uint8_t *in, *aliased; /* for each term; the second, as far as is known */
     int *order, count;     /* the model's terms, as they entered */
+    int *others;           /* all but one of those */
     int *ranks;            /* before each of those */
     int size;
     double rss;
@@ -35,6 +41,7 @@ typedef struct {
 typedef struct {
     int term, rank;
     double score;
+    bool is_doubtful; /* whether the rank rule may yet find the column aliased */
 } move;
 
 static double *response(const search *s) {
@@ -42,42 +49,88 @@ static double *response(const search *s) {
 }
 
 static move move_to(const search *s, int term, int rank, double rss) {
-    return (move){term, rank, s->choice->gain[rank] * rss * s->unit + s->choice->cost[rank]};
+    return (move){term, rank, s->choice->gain[rank] * rss * s->unit + s->choice->cost[rank], false};
+}
+
+static double *candidate(const search *s, int j) {
+    return lm_column(s->columns, s->places[j]);
+}
+
+static bool is_candidate(const search *s, int t) {
+    return s->places[lm_term_first(s->choice, t)] > 0;
 }
 
 static void enlist(search *s, int t) {
-    int first = lm_term_first(s->choice, t), width = lm_term_width(s->choice, t);
-    lm_panel own = lm_columns(s->columns, s->places[t] = s->columns.columns, width);
-    for (int c = 0; c < width; c++)
-        lm_scale_column(s->moments, first + c, s->lengths[first + c], lm_column(own, c));
-    lm_qr_rotate(&s->qr, 0, own);
-    s->columns.columns += width;
-}
-
-/* Pushes term t, whose columns start at `at` in `columns`, and rotates all of those. Once the call
- * is stopped it does nothing, and `walk` discards what follows. */
-static void push_term(const search *s, lm_qr *qr, lm_panel columns, int t, int at) {
-    for (int c = 0; c < lm_term_width(s->choice, t) && lm_check(s->exec) == LM_OK; c++) {
-        double *column = lm_column(columns, at + c);
-        if (!lm_qr_push(qr, column, s->lengths[lm_term_first(s->choice, t) + c])) continue;
-        lm_qr_rotate(qr, qr->rank - 1, columns);
-        lm_zero(column + qr->rank, qr->depth - qr->rank);
+    int before = s->columns.columns;
+    for (int j = lm_term_first(s->choice, t); j < lm_term_first(s->choice, t + 1); j++) {
+        s->places[j] = s->columns.columns++;
+        s->sources[s->places[j]] = j;
+        lm_scale_column(s->moments, j, s->lengths[j], candidate(s, j));
     }
+    lm_qr_rotate(&s->qr, 0, lm_columns(s->columns, before, s->columns.columns - before));
 }
 
 static double rss_of(const search *s, lm_qr *qr, const double *y) {
-    return lm_square(lm_qr_fit(qr, y, s->lengths[s->p]));
+    double length = lm_norm(y + qr->rank, s->depth - qr->rank);
+    return lm_square(length > s->most_noise ? length : lm_qr_fit(qr, y, s->lengths[s->p]));
+}
+
+/* Swaps the root's column j with that at `place`. */
+static void move_column(search *s, int j, int place) {
+    int other = s->sources[place];
+    if (other == j) return;
+    lm_copy(s->spare.data, candidate(s, j), s->depth);
+    lm_copy(candidate(s, j), candidate(s, other), s->depth);
+    lm_copy(candidate(s, other), s->spare.data, s->depth);
+    s->places[other] = s->places[j];
+    s->sources[s->places[other]] = other;
+    s->places[j] = place;
+    s->sources[place] = j;
+}
+
+/* Adds a column to the triangle, unless it is aliased. Its reflection does nothing to those that
+ * are there already. */
+static void push_column(search *s, int j) {
+    if (!lm_qr_push(&s->qr, candidate(s, j), s->lengths[j])) return;
+    int rank = s->qr.rank;
+    move_column(s, j, rank);
+    lm_qr_rotate(&s->qr, rank - 1, lm_columns(s->columns, 0, 1));
+    lm_qr_rotate(&s->qr, rank - 1, lm_columns(s->columns, rank, s->columns.columns - rank));
+    lm_zero(candidate(s, j) + rank, s->depth - rank);
 }
 
 /* Decomposes the model's terms again, from place `from` on. */
 static lm_status refactor(search *s, int from) {
     s->qr.rank = s->ranks[from];
     for (int i = from; i < s->count; i++) {
-        push_term(s, &s->qr, s->columns, s->order[i], s->places[s->order[i]]);
+        int t = s->order[i];
+        for (int j = lm_term_first(s->choice, t); j < lm_term_first(s->choice, t + 1); j++) {
+            LM_TRY(lm_check(s->exec));
+            push_column(s, j);
+        }
         s->ranks[i + 1] = s->qr.rank;
     }
     s->rss = rss_of(s, &s->qr, response(s));
-    return lm_check(s->exec);
+    return LM_OK;
+}
+
+/* Adds copies of these terms' columns to `qr`, and returns the RSS. Once the call is stopped it
+ * adds no more, and `walk` discards what follows. */
+static double try_terms(const search *s, lm_qr *qr, const int *terms, int count) {
+    int known = qr->rank;
+    double *x = lm_column(s->spare, 0), *y = lm_column(s->spare, 1);
+    for (int i = 0; i < count; i++) {
+        int end = lm_term_first(s->choice, terms[i] + 1);
+        for (int j = lm_term_first(s->choice, terms[i]); j < end && lm_check(s->exec) == LM_OK;
+             j++) {
+            lm_copy(x, candidate(s, j), s->depth);
+            lm_qr_rotate(qr, known, lm_columns(s->spare, 0, 1));
+            lm_qr_push(qr, x, s->lengths[j]);
+        }
+    }
+    lm_copy(y, response(s), s->depth);
+    lm_qr_rotate(qr, known, lm_columns(s->spare, 1, 1));
+    return rss_of(s, qr, y);
 }
 
 /* Puts a term in or takes it out, and returns the first place in the order that has changed. */
@@ -94,24 +147,25 @@ static int toggle(search *s, int t) {
     return place;
 }
 
-/* Unless `sure`, a column that may be aliased is taken to be sound, which is far cheaper. */
-static move try_adding(search *s, int t, bool sure) {
-    int k = s->qr.rank, depth = s->depth;
-    int first = lm_term_first(s->choice, t), width = lm_term_width(s->choice, t);
-    const double *x = lm_column(s->columns, s->places[t]);
-    if (width == 1 && k < s->qr.limit && !sure) {
-        double left = lm_norm(x + k, depth - k);
-        if (s->aliased[t] || left <= lm_least_noise(s->lengths[first]))
-            return move_to(s, t, k, s->rss);
-        double rss = s->rss - lm_square(lm_dot(x + k, response(s) + k, depth - k) / left);
-        if (rss > 1e-4 * s->rss || s->rss == 0) return move_to(s, t, k + 1, lm_greater(rss, 0));
-    }
-    lm_panel trial = lm_columns(s->spare, 0, width + 1);
-    lm_copy(trial.data, x, (int64_t)width * depth);
-    lm_copy(lm_column(trial, width), response(s), depth);
-    push_term(s, &s->qr, trial, t, 0);
-    move made = move_to(s, t, s->qr.rank, rss_of(s, &s->qr, lm_column(trial, width)));
+static move try_adding(search *s, int t) {
+    int k = s->qr.rank;
+    double rss = try_terms(s, &s->qr, &t, 1);
+    move made = move_to(s, t, s->qr.rank, rss);
     s->qr.rank = k;
+    return made;
+}
+
+/* Likewise, but a lone column that may be aliased is taken to be sound, which is far cheaper. */
+static move estimate_adding(search *s, int t) {
+    int k = s->qr.rank, j = lm_term_first(s->choice, t);
+    if (lm_term_width(s->choice, t) > 1 || k == s->qr.limit) return try_adding(s, t);
+    const double *x = candidate(s, j) + k;
+    double left = lm_norm(x, s->depth - k);
+    if (s->aliased[t] || left <= lm_least_noise(s->lengths[j])) return move_to(s, t, k, s->rss);
+    double rss = s->rss - lm_square(lm_dot(x, response(s) + k, s->depth - k) / left);
+    if (rss <= LEAST_SHARE_LEFT * s->rss && s->rss > 0) return try_adding(s, t);
+    move made = move_to(s, t, k + 1, lm_greater(rss, 0));
+    made.is_doubtful = left <= lm_sure_length(&s->choice->problem, s->lengths[j]);
     return made;
 }
 
@@ -123,12 +177,11 @@ static move try_dropping(search *s, int place) {
         return move_to(s, t, s->qr.rank - count, stays_exact ? 0 : s->rss + cost);
     }
     /* An aliased column may take the term's place. */
-    lm_copy(s->spare.data, s->columns.data, (int64_t)s->depth * s->spare.columns);
     lm_qr_start(&s->spare_qr, &s->choice->problem, s->nobs);
-    for (int i = 0; i < s->count; i++) {
-        if (i != place) push_term(s, &s->spare_qr, s->spare, s->order[i], s->places[s->order[i]]);
-    }
-    return move_to(s, t, s->spare_qr.rank, rss_of(s, &s->spare_qr, s->spare.data));
+    memcpy(s->others, s->order, (size_t)place * sizeof(int));
+    memcpy(s->others + place, s->order + place + 1, (size_t)(s->count - place - 1) * sizeof(int));
+    double rss = try_terms(s, &s->spare_qr, s->others, s->count - 1);
+    return move_to(s, t, s->spare_qr.rank, rss);
 }
 
 static bool beats(double score, double other) {
@@ -148,8 +201,8 @@ static bool has_rows_to_spare(const search *s) {
 static move most_promising(search *s) {
     move best = {.term = -1};
     for (int t = 0; t < s->choice->terms && has_rows_to_spare(s); t++) {
-        if (!s->places[t] || !may_add(s, t)) continue;
-        move made = try_adding(s, t, false);
+        if (!is_candidate(s, t) || !may_add(s, t)) continue;
+        move made = estimate_adding(s, t);
         bool idle = made.rank == s->qr.rank, best_idle = best.rank == s->qr.rank;
         if (best.term < 0 || (idle == best_idle ? beats(made.score, best.score) : best_idle))
             best = made;
@@ -160,20 +213,16 @@ static move most_promising(search *s) {
 static move best_candidate(search *s) {
     for (;;) {
         move best = most_promising(s);
-        if (best.term < 0 || try_adding(s, best.term, true).rank == best.rank ||
-            s->aliased[best.term])
-            return best;
+        if (!best.is_doubtful || try_adding(s, best.term).rank == best.rank) return best;
         s->aliased[best.term] = true;
     }
 }
 
 /* The best that a term of one column could do. */
 static move at_best(const search *s, int t) {
-    lm_lengths y = s->lengths[s->p];
-    double noise = LM_STORED_MARGIN * y.roundoff * y.uncentred + LM_EXACT_CAP * y.centred;
     double rss = s->rss * (1 - TIE) - s->outlook->gains[lm_term_first(s->choice, t)];
     /* A residual that may be only rounding may count as 0. */
-    return move_to(s, t, s->qr.rank + 1, rss > noise * noise ? rss : 0);
+    return move_to(s, t, s->qr.rank + 1, rss > lm_square(s->most_noise) ? rss : 0);
 }
 
 /* Enlists the terms that have no bound, and the one whose bound is best. */
@@ -181,7 +230,7 @@ static lm_status enlist_likeliest(search *s) {
     int likeliest = -1;
     double most = -1;
     for (int t = 0; t < s->choice->terms; t++) {
-        if (s->places[t] || !may_add(s, t)) continue;
+        if (is_candidate(s, t) || !may_add(s, t)) continue;
         double gain = lm_term_width(s->choice, t) == 1
                           ? s->outlook->gains[lm_term_first(s->choice, t)]
                           : INFINITY;
@@ -207,7 +256,7 @@ static lm_status best_addition(search *s, move *best) {
     *best = best_candidate(s);
     int before = s->columns.columns;
     for (int t = 0; t < s->choice->terms; t++) {
-        if (s->places[t] || !may_add(s, t)) continue;
+        if (is_candidate(s, t) || !may_add(s, t)) continue;
         double bound = at_best(s, t).score;
         /* A tie goes to the earlier term. */
         bool loses = t < best->term ? beats(best->score, bound) : bound >= best->score;
@@ -222,7 +271,7 @@ static lm_status best_addition(search *s, move *best) {
 /* Aliased terms leave first. */
 static lm_status best_removal(search *s, move *best) {
     *best = (move){.term = -1};
-    rss_of(s, &s->qr, response(s)); /* for qr.noise */
+    if (s->rss == 0) rss_of(s, &s->qr, response(s)); /* for qr.noise */
     for (int place = s->count - 1; place >= 0; place--) {
         if (s->ranks[place + 1] > s->ranks[place] ||
             !lm_may_drop(s->choice, s->in, s->order[place]))
@@ -251,6 +300,7 @@ static void measure_column(void *context, int j) {
 static lm_status measure(search *s) {
     lm_lengths y = s->lengths[s->p] = lm_scaled_column(s->moments, s->p, LM_EPSILON, response(s));
     s->unit = y.centred > 0 ? 1 / lm_square(y.centred) : 0;
+    s->most_noise = LM_STORED_MARGIN * y.roundoff * y.uncentred + LM_EXACT_CAP * y.centred;
     return lm_each_column(s->p, s->depth, measure_column, s, s->exec);
 }
 
@@ -305,10 +355,11 @@ lm_status lm_stepwise(const lm_choice *choice, const uint8_t *start, lm_directio
     s.nobs = lm_free_rows(s.moments.counts);
     s.lengths = lm_take(&arena, p + 1, sizeof *s.lengths);
     s.columns = (lm_panel){lm_doubles(&arena, depth * ((int64_t)p + 1)), depth, 1};
-    s.places = lm_take_zeroed(&arena, choice->terms, sizeof(int));
+    s.places = lm_take_zeroed(&arena, p, sizeof(int));
+    s.sources = lm_take(&arena, p + 1, sizeof(int));
     s.qr = lm_qr_new(&arena, depth, forward ? choice->max_size : p);
     s.spare_qr = lm_qr_new(&arena, depth, forward ? 0 : p);
-    s.spare = (lm_panel){NULL, depth, 1 + (forward ? lm_widest_term(choice) : p)};
+    s.spare = (lm_panel){NULL, depth, 1 + (int)lm_max(1, lm_widest_term(choice))};
     s.spare.data = lm_doubles(&arena, (int64_t)depth * s.spare.columns);
     lm_outlook outlook;
     bool few_enter = PREDICTORS_PER_STEP * lm_min(choice->max_size, depth) <= p;
@@ -319,6 +370,7 @@ lm_status lm_stepwise(const lm_choice *choice, const uint8_t *start, lm_directio
     s.in = lm_take_zeroed(&arena, choice->terms, 1);
     s.aliased = lm_take_zeroed(&arena, choice->terms, 1);
     s.order = lm_take(&arena, choice->terms, sizeof(int));
+    s.others = lm_take(&arena, choice->terms, sizeof(int));
     s.ranks = lm_take_zeroed(&arena, choice->terms + 1, sizeof(int));
     return lm_release(&arena, arena.failed ? LM_NO_MEMORY
                                            : walk(&s, start, direction, deadline, moves, count));
