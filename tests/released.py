@@ -14,6 +14,7 @@ from lmfast.sklearn import LassoRegressor, OLSRegressor, PLSRegressor, SubsetReg
 _random = np.random.RandomState(0)  # whose stream is frozen
 X = _random.standard_normal((300, 3))
 Y = X @ _random.standard_normal((3, 2)) + _random.standard_normal((300, 2)) * abs(X[:, :1])
+SHORT = _random.standard_normal((36, 40)).round(1)
 y, groups = Y[:, 0], np.arange(300) % 3
 frame = pd.DataFrame({"x": X[:, 0], "z": X[:, 1], "g": np.array([*"abc"])[groups], "y": y})
 
@@ -23,6 +24,8 @@ CALLS = {
     "robust fit": lambda: lmfast.ols(X, y, cov="HC3"),
     "robust responses": lambda: lmfast.ols(X, Y, cov="HC3"),
     "robust groups": lambda: lmfast.ols(X, y, cov="HAC", by=groups, intercept=False),
+    "robust aliased groups": lambda: lmfast.ols(X[:, [0, 0, 1, 2]], y, cov="HC1", by=groups),
+    "robust responses on few rows": lambda: lmfast.ols(SHORT[:, :9], SHORT[:, 9:], cov="HC0"),
     "clustered formula": lambda: lmfast.ols(
         "y ~ center(x) * g", data=frame, cov="cluster", clusters=np.arange(300) // 10
     ),
@@ -35,6 +38,7 @@ CALLS = {
     "pcr": lambda: lmfast.pcr(X, y),
     "pls": lambda: lmfast.pls(X, y, cv=np.arange(300) % 5),
     "ridge": lambda: lmfast.ridge(X, y, penalties=[100, 1]),
+    "lasso": lambda: lmfast.lasso(X, y),
     "lasso model": lambda: lmfast.lasso(X, y).select("bic"),
     "stepwise": lambda: lmfast.stepwise(X, y, direction="both"),
     "subsets": lambda: lmfast.best_subsets("y ~ x + z + g", data=frame, keep=2),
@@ -56,5 +60,7 @@ def used(result):
 
 
 if __name__ == "__main__":
+    results = {name: (call(), used(call())) for name, call in CALLS.items()}
+    results["beyond repair"] = pickle.dumps(lmfast.ols(X[:, [0, 0, 1]], Y, cov="HC1"))
     with lzma.open(sys.argv[1], "wb") as file:
-        pickle.dump({name: (call(), used(call())) for name, call in CALLS.items()}, file)
+        pickle.dump(results, file)

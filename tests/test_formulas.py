@@ -448,10 +448,19 @@ def test_code_notices_a_column_that_changes_its_type(D):
         lmfast.accumulate(formula, data=text) + lmfast.accumulate(formula, data=D)
 
 
-def test_a_duration_keeps_its_fitted_unit(D):
-    frame = D.assign(wait=pd.to_timedelta(D.x, "s").dt.as_unit("s"))
-    fit = lmfast.ols("y ~ wait.astype('int64')", data=frame)
-    close(fit.predict(frame.assign(wait=frame.wait.dt.as_unit("us"))), fit.predict(frame))
+@pytest.mark.parametrize("term", ["t.astype('int64')", "pd.to_numeric(t)", "np.asarray(t, 'i8')"])
+@pytest.mark.parametrize("start", [pd.Timedelta(0), pd.Timestamp("2020-01-01")])
+def test_times_that_become_numbers_keep_their_fitted_unit(D, term, start):
+    frame = D.assign(t=(start + pd.to_timedelta(D.x, "D")).dt.as_unit("s"))
+    finer = frame.assign(t=frame.t.dt.as_unit("us"))
+    fit = lmfast.ols(f"y ~ {term}", data=frame)
+    close(fit.predict(finer), lmfast.ols("y ~ x", data=D).predict(D))
+    close(lmfast.ols(f"y ~ {term}", data=[frame[:6], finer[6:]]).coef, fit.coef)
+
+
+def test_other_times_lose_no_digits_to_the_fitted_unit(D):
+    fit = lmfast.ols("y ~ t.dt.total_seconds()", data=D.assign(t=D.x.astype("m8[s]")))
+    close(fit.predict({"t": [pd.Timedelta("500ms")]}), fit.coef @ [1, 0.5])
 
 
 @pytest.mark.parametrize(
@@ -477,3 +486,31 @@ def test_a_zone_from_dateutil(D):
     )
     fit = lmfast.ols("y ~ I(t.dt.hour)", data=D.assign(t=t))
     close(fit.predict(D.assign(t=t.tz_convert("UTC"))), fit.predict(D.assign(t=t)))
+
+
+def test_a_function_that_would_treat_other_rows_apart_is_seen(rng):
+    def capped(v):
+        return v.clip(v.mean() - 3 * v.std(), v.mean() + 3 * v.std())
+
+    def lumped(g):
+        return g.where(g.isin(g.value_counts().index[:3]), "other")
+
+    levels = rng.choice([*"abc"], 500)
+    levels[[3, 77]] = "d", "e"
+    frame = pd.DataFrame({"x": rng.random(500), "y": rng.random(500), "g": levels})
+    assert capped(frame.x).equals(frame.x)
+    assert lumped(frame.g).nunique() == 4
+    for term in "capped(x)", "lumped(g)":
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            lmfast.ols(f"y ~ {term}", data=frame).predict(frame[:1])
+
+
+def test_series_in_a_dict_are_not_realigned(D):
+    with pytest.raises(ValueError, match="indexes of 'y' and 'x' differ"):
+        lmfast.ols("y ~ x", data={"y": D.y[::-1], "x": D.x})
+    close(coef("y ~ x", {"y": D.y[::-1], "x": D.x[::-1]}), coef("y ~ x", D))
+
+
+def test_a_factor_that_changes_its_type_between_chunks_is_refused(D):
+    with pytest.raises(ValueError, match="text in some chunks and numbers in others"):
+        lmfast.ols("y ~ C(z)", data=[D, D.assign(z=D.g)])

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import released_formulas
 from helpers import close, unwarned
-from released import CALLS, X, frame, groups
+from released import CALLS, SHORT, X, Y, frame, groups
 
 import lmfast
 
@@ -54,9 +54,15 @@ def predictions(result, name):
     model = result.select() if isinstance(result, lmfast.ModelPath) else result
     if name in ("clustered formula", "subsets"):
         return model.predict(frame)
-    return model.predict(X[:20], **({"by": groups[:20]} if name == "robust groups" else {}))
+    rows = {
+        "robust aliased groups": X[:, [0, 0, 1, 2]],
+        "robust responses on few rows": SHORT[:, :9],
+    }
+    keys = {"by": groups[:20]} if name.endswith("groups") else {}
+    return model.predict(rows.get(name, X)[:20], **keys)
 
 
+@pytest.mark.filterwarnings("ignore::lmfast.RankWarning")
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("used", [False, True])
 def test_a_pickle_of_0_1_0_gives_what_the_call_gives_now(stored, name, used):
@@ -70,6 +76,13 @@ def test_a_pickle_of_0_1_0_gives_what_the_call_gives_now(stored, name, used):
         assert old.table().notes == new.table().notes
     if isinstance(new, lmfast.Fit | lmfast.SufficientStats) and new.keys is not None:
         same_tables(old[-1].table(), new[-1].table())
+
+
+def test_errors_that_cannot_be_corrected_are_nan(stored):
+    with pytest.warns(UserWarning, match="0.1.0 had them wrong"):
+        fits = pickle.loads(stored["beyond repair"])
+    assert np.isnan(fits.stderr).all()
+    close(fits.coef[:, [0, 1, 3]], lmfast.ols(X[:, :2], Y).coef)
 
 
 @pytest.mark.parametrize("formula", released_formulas.SOUND)

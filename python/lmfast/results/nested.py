@@ -72,6 +72,8 @@ def _check_same_rows(a: Fit, b: Fit) -> None:
     advice = "Drop the rows that either lacks, and fit both again."
     if a._keys is not None and a._keys.roll:
         advice += " Rolling fits also need the same min_obs."
+    elif a._keys is not None:
+        advice += " Batches also need the same members, in the same order."
     raise ValueError(f"The fits are on different rows, weights or responses{counts}. {advice}")
 
 

@@ -78,6 +78,11 @@ def with_levels(coding: Coding, parts: Sequence[Mapping[str, Any]]) -> Coding:
         found: list[Found] = [one for part in parts if (one := part.get(name))]
         lists = [one.levels for one in found]
         same = all(one == lists[0] for one in lists)
+        if len({isinstance(level, str) for level in itertools.chain(*lists)}) > 1 and not same:
+            raise FormulaError(
+                f"The factor {name!r} holds text in some chunks and numbers in others. "
+                "Read it as one type."
+            )
         levels[name] = labels(lists[0] if same else sorted(set().union(*lists)))
         if not any(one.declared for one in found):
             refuse_identifier(name, len(levels[name]), sum(one.rows for one in found))

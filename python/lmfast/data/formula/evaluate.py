@@ -70,10 +70,11 @@ class Code:
         for one in self.meanings.values():
             if isinstance(one, Column) and one.name not in series:
                 values, self.roundoff[one.name] = as_pandas(frame, one.name, self.number)
-                series[one.name] = conformed(
-                    f"{one.name!r} in {self.text}", values, types, self.words
-                )
+                series[one.name] = conformed(self.type_key(one.name), values, types, self.words)
         self.inputs = Inputs(series, len(frame))
+
+    def type_key(self, column: str) -> str:
+        return f"{column!r} in {self.text}"
 
     def _meaning(self, part: Step | Name) -> Any:
         return self.meanings[part] if isinstance(part, Name) else None

@@ -1,59 +1,103 @@
-"""What running an expression on a few rows shows: whether it mixes them, and how it rounds."""
+"""What running an expression on a few rows shows: whether it mixes them, how it rounds, and
+whether it sees the unit in which times are stored."""
 
 import contextlib
 
 import numpy as np
 import pandas as pd
 
-from lmfast.core.numerics import IntArray, norm, quietly, unit_of
+from lmfast.core.numerics import AnyArray, IntArray, norm, quietly, unit_of
 from lmfast.data.formula.evaluate import ACROSS_ROWS, Code
 from lmfast.data.formula.interpreter import Gaps
 from lmfast.data.formula.series import Inputs
 from lmfast.data.formula.values import Numbers, Value
 
-_SAMPLE, _NUDGE = 32, 2.0**-36
+_SAMPLE, _NUDGE, _OUTLYING = 32, 2.0**-36, 100
 # Bounds on what a few odd rows can claim: a gain in roundoff, and the roundoff itself.
 _MOST_GAIN, _MOST_ROUNDOFF = 1e11, 1e-2
 
 
-def mixes_rows(code: Code, value: Value, probed_before: bool) -> bool:
+def _spaced(count: int) -> IntArray:
+    return np.arange(0, count, count // _SAMPLE + 1)
+
+
+def _differ(ours: AnyArray, theirs: AnyArray) -> bool:
+    if pd.isna(ours).all() and pd.isna(theirs).all():
+        return False
+    if object in (ours.dtype, theirs.dtype) or ours.shape != theirs.shape:
+        return bool(ours.tolist() != theirs.tolist())
+    return not np.allclose(ours, theirs, rtol=1e-9, atol=1e-14, equal_nan=True)
+
+
+def mixes_rows(code: Code, value: Value) -> bool:
     """Whether a row's value depends on the other rows, as with ``x - x.mean()`` or a lag."""
-    count, series = code.inputs.count, code.inputs.series
-    if code.is_bare or not count:
+    inputs = code.inputs
+    if code.is_bare or not inputs.count:
         return False
-    if "reduces" in code.findings or code.words & ACROSS_ROWS or not series:
+    if "reduces" in code.findings or code.words & ACROSS_ROWS or not inputs.series:
         return True
-    if code.is_plain:
+    if code.is_plain or inputs.count == 1:
         return False
-    gap = np.flatnonzero(code.inputs.absent)[:1]
-    if probed_before and not len(gap):
-        return False
-    leading, ends = next(iter(series.values())).dropna(), [0, count - 1]
-    if len(leading) and leading.dtype.kind in "fiM":
-        ends = [leading.idxmin(), leading.idxmax()]
-    odd, backwards = np.r_[ends, gap], np.arange(count - 1, -1, -(count // _SAMPLE + 1))
-    return any(_differs_alone(code, value, rows) for rows in [np.r_[backwards, odd], *odd[:, None]])
+    odd, backwards = _odd_rows(inputs), inputs.count - 1 - _spaced(inputs.count)
+    trials = np.r_[backwards, odd], *odd[:, None]
+    return any(_differs_alone(code, inputs, value, rows) for rows in trials) or any(
+        _treats_outlier_apart(code, backwards, sign) for sign in (1, -1)
+    )
 
 
-def _differs_alone(code: Code, value: Value, rows: IntArray) -> bool:
+def _odd_rows(inputs: Inputs) -> IntArray:
+    """The extremes of the first column, or its commonest and rarest values; and a gap."""
+    gap = np.flatnonzero(inputs.absent)[:1]
+    leading = next(iter(inputs.series.values())).dropna()
+    if not len(leading):
+        return gap
+    if leading.dtype.kind in "fiM":
+        return np.append([leading.idxmin(), leading.idxmax()], gap)
+    codes = leading.factorize()[0]
+    repeats = np.bincount(codes)[codes]
+    return np.append(leading.index[[repeats.argmin(), repeats.argmax()]], gap)
+
+
+def _differs_alone(code: Code, inputs: Inputs, value: Value, rows: IntArray) -> bool:
     try:
-        alone = code.on(code.inputs.take(rows)).value.at()
+        alone = code.on(inputs.take(rows)).value.at()
     except Exception:  # whatever it needed, these rows did not have it
         return True
-    together = value.at(rows)
-    if pd.isna(alone).all() and pd.isna(together).all():
+    return _differ(alone, value.at(rows))
+
+
+def _treats_outlier_apart(code: Code, rows: IntArray, sign: int) -> bool:
+    """Capping at three deviations, say, changes none of these rows, but would change others."""
+    sample = code.inputs.take(np.r_[rows, rows[0]])
+    last = np.arange(sample.count) == len(rows)
+    floats = {name: x for name, x in sample.series.items() if x.dtype.kind == "f"}
+    if not floats:
         return False
-    if object in (alone.dtype, together.dtype) or alone.shape != together.shape:
-        return bool(alone.tolist() != together.tolist())
-    return not np.allclose(alone, together, rtol=1e-9, atol=1e-14, equal_nan=True)
+    with contextlib.suppress(Exception):  # the code need not take such a value
+        wild = {name: x.mask(last, sign * _OUTLYING * x.abs().max()) for name, x in floats.items()}
+        inputs = Inputs({**sample.series, **wild}, sample.count)
+        return _differs_alone(code, inputs, code.on(inputs).value, np.flatnonzero(last))
+    return False
+
+
+def sees_unit(code: Code, name: str) -> bool:
+    """Whether the same times give other values in another unit, as with ``np.int64(t)``."""
+    sample = code.inputs.take(_spaced(code.inputs.count))
+    seconds = sample.series[name].dt.as_unit("s")
+    with contextlib.suppress(Exception):
+        coarse, fine = (
+            code.on(Inputs({**sample.series, name: times}, sample.count)).value.at()
+            for times in (seconds, seconds.dt.as_unit("ms"))
+        )
+        return _differ(coarse, fine)
+    return True
 
 
 def inherited_roundoff(code: Code, value: Numbers, idle: Gaps) -> float:
     """``x - 2020`` keeps the absolute rounding of x. Nudging a few rows by one step and by two
     shows how much, and tells a slope from a jump."""
     stored = max([value.roundoff, *code.roundoff.values()])
-    count, series = code.inputs.count, code.inputs.series
-    rows = np.arange(0, count, count // _SAMPLE + 1)
+    series, rows = code.inputs.series, _spaced(code.inputs.count)
     rows = rows if idle is False else rows[~idle[rows]]
     sample = {name: column.array.take(np.tile(rows, 3)) for name, column in series.items()}
     floats = {name: np.asarray(x) for name, x in sample.items() if x.dtype.kind == "f"}

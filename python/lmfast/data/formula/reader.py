@@ -34,8 +34,20 @@ _WITNESSES = 2048  # rows among which to look for each level, before looking at 
 Outcomes = dict[Expression, Outcome]
 
 
+def _check_one_index(columns: Mapping[Any, Any], argument: str) -> None:
+    """pandas would sort and match the series, and leave any arrays as they are."""
+    indexed = [name for name, values in columns.items() if isinstance(values, pd.Series)]
+    for name in indexed[1:]:
+        if not columns[name].index.equals(columns[indexed[0]].index):
+            raise ValueError(
+                f"In {argument}, the pandas indexes of {indexed[0]!r} and {name!r} differ. "
+                "Put them in one frame first."
+            )
+
+
 def frame_of(data: Any, argument: str) -> Frame:
     if isinstance(data, Mapping):
+        _check_one_index(data, argument)
         data = pd.DataFrame(dict(data) if any(map(np.ndim, data.values())) else [data])
     elif isinstance(data, np.ndarray) and data.dtype.names:
         data = pd.DataFrame(data)
@@ -119,7 +131,7 @@ class _Reader:
             raise FormulaError(f"The formula's {text!r} cannot be evaluated: {cause}") from error
         release_0_1.check_run(self.coding, code, self.frame)
         fitting, pooled = self.request is not None, self.coding.pooled
-        if text in pooled or probes.mixes_rows(code, value, probed_before=not fitting):
+        if text in pooled or probes.mixes_rows(code, value):
             if fitting:
                 pooled[text] = self._fingerprint(code)
             elif pooled.get(text) != self._fingerprint(code):
@@ -127,9 +139,19 @@ class _Reader:
                     f"The formula's {text!r} depends on the other rows, so it would mean something "
                     "else on new data. Use center(x), scale(x) or constants, or make it a column."
                 )
+        if fitting:
+            self._note_units(code)
         if fitting and isinstance(value, Numbers):
             value = value._replace(roundoff=probes.inherited_roundoff(code, value, idle))
         return Outcome(value, flaws)
+
+    def _note_units(self, code: Code) -> None:
+        """So that later rows' times are converted to them."""
+        types = self.coding.types or {}
+        for name, values in code.inputs.series.items():
+            key = code.type_key(name)
+            if key in types and values.dtype.kind in "mM" and probes.sees_unit(code, name):
+                types[key] = [*types[key][:2], values.dt.unit]
 
     def _columns_in(self, expressions: Iterable[Expression]) -> list[str]:
         names = (name for one in expressions for name in columns_in(one, self.frame, self.coding))

@@ -80,15 +80,15 @@ def as_pandas(frame: Frame, name: str, number: type) -> tuple[Any, float]:
 
 
 def _describe(values: Any, words: Container[str]) -> list[Any]:
-    """What a column holds; and then its zone and unit, or its levels and whether they are ordered,
-    where code could tell them."""
+    """What a column holds; and then its zone and a place for its unit, or its levels and whether
+    they are ordered, where code could tell them."""
     is_coded = values.dtype == "category"
     letter = (values.cat.categories if is_coded else values).dtype.kind
     holds = "numbers" if letter in "biuf" else {"M": "times", "m": "durations"}.get(letter, "text")
     if values.dtype.kind in "mM":
         zone = getattr(values.dtype, "tz", None)
         name = zone and re.sub(r"^tzfile\('(.*)'\)$", r"dateutil/\1", str(zone))  # as pandas reads
-        return [holds, name, values.dt.unit if "astype" in words else None]
+        return [holds, name, None]
     if is_coded and (values.cat.ordered or "cat" in words):
         return [holds, [*map(plain, values.cat.categories)], values.cat.ordered]
     return [holds, None, None]
