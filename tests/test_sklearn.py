@@ -85,6 +85,10 @@ def test_a_given_number_of_components_and_their_scores(rng):
     close(ours.predict(X), theirs.predict(X))
     with pytest.raises(ValueError, match="leave out rule"):
         adapters.PLSRegressor(2, rule="cp").fit(X, y)
+    with pytest.raises(ValueError, match="n_features = 3"):
+        adapters.PLSRegressor(7).fit(X[:, :3], y)
+    with pytest.warns(lmfast.RankWarning, match="only 3 components"):
+        assert adapters.PCRRegressor(4).fit(X[:, [0, 1, 2, 2]], y).n_components_ == 3
 
 
 @pytest.mark.parametrize("name", ["PCR", "PLS"])

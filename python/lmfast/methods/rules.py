@@ -1,11 +1,12 @@
 """The names of the rules by which a model is chosen."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 Rule: TypeAlias = Literal[
     "cp", "search_cp", "aic", "bic", "gcv", "adj_r2", "cv", "cv1se", "cp<=df", "f<1"
 ]
 
+RULES: tuple[Rule, ...] = get_args(Rule)
 NEED_FOLDS: tuple[Rule, ...] = "cv", "cv1se"
 NEED_NOISE: tuple[Rule, ...] = "cp", "search_cp", "cp<=df", "f<1"
 NEED_RESIDUALS: tuple[Rule, ...] = "aic", "bic", "gcv", "adj_r2"
