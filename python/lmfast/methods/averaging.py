@@ -22,12 +22,9 @@ def _scaled_falls(residual: FloatArray) -> tuple[FloatArray, FloatArray]:
     return np.maximum((before - after) * (before + after), 0), unit
 
 
-def least_cp_weights(residual: FloatArray, df: FloatArray, sigma: PerMember) -> FloatArray:
-    """From the models' residual lengths, along the last axis. Ties go to the smaller model."""
-    falls, unit = _scaled_falls(residual)
-    costs = np.diff(df, axis=-1) * (along(sigma) / unit) ** 2
-    # An isotonic regression at j is the least over i ≤ j of the greatest mean from i to j or
-    # beyond.
+def _decreasing_shares(falls: FloatArray, costs: FloatArray) -> FloatArray:
+    """An isotonic regression at j is the least over i ≤ j of the greatest mean from i to j or
+    beyond. These are at most 1."""
     shares = np.ones_like(falls)
     with quietly():
         for i in range(falls.shape[-1]):
@@ -35,6 +32,17 @@ def least_cp_weights(residual: FloatArray, df: FloatArray, sigma: PerMember) -> 
             means[np.isnan(means)] = -np.inf  # of steps that add nothing
             greatest = np.maximum.accumulate(means[..., ::-1], axis=-1)[..., ::-1]
             np.minimum(shares[..., i:], greatest, out=shares[..., i:])
+    return shares
+
+
+def least_cp_weights(residual: FloatArray, df: FloatArray, sigma: PerMember) -> FloatArray:
+    """From the models' residual lengths, along the last axis. Ties go to the smaller model."""
+    falls, unit = _scaled_falls(residual)
+    costs = np.diff(df, axis=-1) * (along(sigma) / unit) ** 2
+    # On wide data nearly all the steps come after the last that adds anything.
+    end = np.flatnonzero(np.atleast_2d((falls != 0) | (costs != 0)).any(axis=0)).max(initial=-1) + 1
+    shares = np.zeros_like(falls)
+    shares[..., :end] = _decreasing_shares(falls[..., :end], costs[..., :end])
     weights: FloatArray = 0 - np.diff(prepend(1, np.maximum(shares, 0)), axis=-1, append=0)
     return weights
 

@@ -8,6 +8,7 @@ import numpy as np
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import (
     EPSILON,
+    AnyArray,
     FloatArray,
     IntArray,
     PerMember,
@@ -113,6 +114,9 @@ class Models:
         slopes = self.slopes
         own: FloatArray = slopes[index] if slopes.ndim == 2 else slopes[range(len(slopes)), index]
         return own
+
+    def average_slopes(self, weights: FloatArray) -> FloatArray:
+        return times(transposed(self.slopes), weights)
 
     def fitted(self, places: IntArray) -> FloatArray:
         """Models × depth: one problem's fitted values, in the rows of its root."""
@@ -279,9 +283,21 @@ class Sweep(Models):
         return slopes
 
     def slopes_at(self, index: PerMember) -> FloatArray:
-        whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
-        inside = np.arange(effects.shape[-1]) < np.asarray(pick(self.ranks, index))[..., None]
-        return self._in_all_columns(times(whitener, effects * inside))
+        inside = np.arange(self._directions) < along(pick(self.ranks, index))
+        return self._slopes_of(inside)
+
+    def average_slopes(self, weights: FloatArray) -> FloatArray:
+        inside = np.arange(self._directions)[:, None] < self.ranks[..., None, :]
+        return self._slopes_of(times(inside.astype(float), weights))
+
+    @property
+    def _directions(self) -> int:
+        return int(self.lead.geometry.effects.shape[-1])
+
+    def _slopes_of(self, shares: AnyArray) -> FloatArray:
+        """Those that keep such a share of y's effect along each direction."""
+        geometry = self.lead.geometry
+        return self._in_all_columns(times(geometry.whitener, geometry.effects * shares))
 
     def _running_predictions(self, x: FloatArray) -> FloatArray:
         geometry = self.lead.geometry
@@ -317,12 +333,10 @@ class Sweep(Models):
     def smoother(self) -> Smoother | None:
         if not self.fixed_order:
             return None
-        whitener, effects = self.lead.geometry.whitener, self.lead.geometry.effects
-        return Smoother(
-            transposed(self._in_all_columns(transposed(whitener))),
-            effects,
-            (np.arange(effects.shape[-1]) < self.ranks[..., None]).astype(float),
-        )
+        geometry = self.lead.geometry
+        basis = transposed(self._in_all_columns(transposed(geometry.whitener)))
+        inside = np.arange(self._directions) < self.ranks[..., None]
+        return Smoother(basis, geometry.effects, inside.astype(float))
 
     def leave_one_out(self) -> Smoother | None:
         return self.smoother()

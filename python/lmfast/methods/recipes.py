@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import InitVar, dataclass
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from lmfast.methods import components, lasso, penalised, ridge, ridge_splits, su
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models, Sweep, column_scales
 from lmfast.methods.noise import NoiseFrom, full_model_noise, noise_at
-from lmfast.methods.rules import NEED_RESIDUALS, Rule, untrusted
+from lmfast.methods.rules import NEED_RESIDUALS, RULES, Rule, untrusted
 from lmfast.methods.separate import Separate, each_member
 from lmfast.methods.spectrum import Directions
 from lmfast.methods.terms import Terms
@@ -280,7 +280,7 @@ class Stepwise(_Search):
         super().__post_init__()
         self.start = None if self.start is None else as_list(self.start, "start")
         check_choice("direction", self.direction, ("forward", "backward", "both"))
-        check_choice("rule", self.default_rule, get_args(Rule))
+        check_choice("rule", self.default_rule, RULES)
         if self.direction == "both":
             check_choice('With direction="both", rule', self.default_rule, _SCORED)
 

@@ -14,7 +14,7 @@ from lmfast.methods.held_out import HeldOut, Validation
 from lmfast.methods.joint import JointPls
 from lmfast.report.table import Table
 from lmfast.results.base import row_table, stacked
-from lmfast.results.path_statistics import PathStatistics
+from lmfast.results.path_components import PathComponents
 from lmfast.results.stats import summary_of
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.folds import Folds
@@ -25,7 +25,7 @@ from lmfast.sources.source import have_same_rows
 _OF_ERROR, _OF_SPREAD = 1e-6, 1e-9
 
 
-def _validation_of(path: PathStatistics) -> Validation:
+def _validation_of(path: PathComponents) -> Validation:
     if path._errors is None:
         raise ValueError("held_out needs cross-validation. Make the path with cv=.")
     if path._validation is None and isinstance(path._models, JointPls):
@@ -72,7 +72,7 @@ def _other_rows() -> ValueError:
 
 
 def held_out(
-    path: PathStatistics, index: PerMember, X: Data, y: Data, weights: Data, freq: Data, cv: Data
+    path: PathComponents, index: PerMember, X: Data, y: Data, weights: Data, freq: Data, cv: Data
 ) -> FloatArray:
     plan, rows = _validation_of(path), path._apply(X, y, response=True).rows
     weigh(rows, path._side("weights", weights, rows), path._side("freq", freq, rows))
@@ -101,7 +101,7 @@ def held_out(
 
 
 def _together(
-    path: PathStatistics, plan: Validation, index: PerMember, rows: Rows, codes: IntArray | None
+    path: PathComponents, plan: Validation, index: PerMember, rows: Rows, codes: IntArray | None
 ) -> FloatArray:
     """For one response, or for several that are alike in their rows."""
     if not have_same_rows(summary_of(path._stats), Summarise().on(Chunk(rows))):
@@ -125,7 +125,7 @@ def _together(
 
 
 def _check_folds(
-    path: PathStatistics, index: PerMember, errors: FloatArray, weights: FloatArray
+    path: PathComponents, index: PerMember, errors: FloatArray, weights: FloatArray
 ) -> None:
     problem = path._problem
     reported = pick(path.cv_rmse, index)
@@ -143,7 +143,7 @@ def _check_folds(
         )
 
 
-def measurable(path: PathStatistics) -> Components:
+def measurable(path: PathComponents) -> Components:
     """The components of a path that has distances."""
     components = path._components()
     if isinstance(components, JointPls) and not path._problem.moments.shared:
@@ -161,7 +161,7 @@ def measurable(path: PathStatistics) -> Components:
 
 
 def distance_table(
-    path: PathStatistics, size: int, laws: Laws, X: Data, level: float, missing: Missing | None
+    path: PathComponents, size: int, laws: Laws, X: Data, level: float, missing: Missing | None
 ) -> Table:
     if check_number("level", level, below=1) < 0.5:
         raise ValueError(

@@ -1,7 +1,5 @@
 """How each rule chooses a model from a path."""
 
-from typing import get_args
-
 import numpy as np
 
 from lmfast.core.errors import SelectionWarning, check_choice, warn
@@ -17,17 +15,17 @@ from lmfast.core.numerics import (
 )
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Noise
-from lmfast.methods.rules import NEED_FOLDS, NEED_NOISE, NEED_RESIDUALS, Rule, untrusted
+from lmfast.methods.rules import NEED_FOLDS, NEED_NOISE, NEED_RESIDUALS, RULES, Rule, untrusted
 from lmfast.results.path_statistics import PathStatistics
 
-_FEWEST_DF = 5
+_FEWEST_DF = 5  # on which sigma2 is not weak
+_TIE = 1e-13  # scores this close, relatively, are tied
 
 
 def _lowest(scores: FloatArray) -> BoolArray:
-    scores = np.where(np.isnan(scores), np.inf, scores)
-    best = scores.min(axis=-1, keepdims=True)
-    lowest: BoolArray = (scores == best) | (scores <= best + 1e-13 * abs(best))
-    return lowest & (scores < np.inf)
+    best = np.fmin.reduce(scores, axis=-1, keepdims=True)
+    is_lowest: BoolArray = (scores == best) | (scores <= best + _TIE * abs(best))
+    return is_lowest & (best < np.inf)
 
 
 def _is_joint(path: PathStatistics) -> bool:
@@ -41,48 +39,59 @@ def _pooled(path: PathStatistics, values: FloatArray) -> FloatArray:
     return np.broadcast_to(values[varies].mean(axis=0), values.shape)
 
 
+def _by_folds(path: PathStatistics, rule: Rule) -> BoolArray:
+    if path._errors is None:
+        raise ValueError(f"The rule {rule!r} needs cross-validation. Make the path with cv=.")
+    mse, se, unit, _ = path._errors
+    if _is_joint(path):
+        shares = along(unit * (path._problem.total > 0))
+        shares = (shares / unit_of(shares.max())) ** 2
+        mse, se = _pooled(path, mse * shares), _pooled(path, se * shares)
+    best = _lowest(mse)
+    if rule == "cv":
+        return best
+    within_reach: BoolArray = mse <= along(pick(mse + se, _smallest(path, best))) * (1 + _TIE)
+    return within_reach
+
+
+def _before_a_weak_step(path: PathStatistics) -> BoolArray:
+    if not path._models.nested:
+        raise ValueError(
+            'The rule "f<1" needs a nested path, such as cp_sweep\'s or a forward one.'
+        )
+    # A step that adds no rank has no F, and is passed over.
+    fvalue = _pooled(path, path.step_fvalue)
+    reached = ~np.logical_or.accumulate(fvalue < 1, axis=-1)
+    return _lowest(np.where(reached, -1.0 * np.cumsum(~np.isnan(fvalue), axis=-1), np.nan))
+
+
+def losses(path: PathStatistics, statistic: str) -> FloatArray:
+    """The statistic, signed so that less is better."""
+    values: FloatArray = getattr(path, statistic)
+    return -values if statistic == "adj_r2" else values
+
+
 def _acceptable(path: PathStatistics, rule: Rule) -> BoolArray:
     """The models that the rule would take. The smallest of them is chosen."""
     if rule in NEED_FOLDS:
-        if path._errors is None:
-            raise ValueError(f"The rule {rule!r} needs cross-validation. Make the path with cv=.")
-        mse, se, unit = path._errors.mse, path._errors.se, path._errors.unit
-        if _is_joint(path):
-            shares = along(unit * (path._problem.total > 0))
-            shares = (shares / unit_of(shares.max())) ** 2
-            mse, se = _pooled(path, mse * shares), _pooled(path, se * shares)
-        best = _lowest(mse)
-        return (
-            best
-            if rule == "cv"
-            else mse <= along(pick(mse + se, _smallest(path, best))) * (1 + 1e-13)
-        )
-    if rule == "cp<=df":
-        return np.asarray(_pooled(path, path.cp) <= path.df + 1e-9 + 1e-13 * path._n)
+        return _by_folds(path, rule)
     if rule == "f<1":
-        if not path._models.nested:
-            raise ValueError(
-                'The rule "f<1" needs a nested path, such as cp_sweep\'s or a forward one.'
-            )
-        # A step that adds no rank has no F, and is passed over.
-        fvalue = _pooled(path, path.step_fvalue)
-        reached = ~np.logical_or.accumulate(fvalue < 1, axis=-1)
-        return _lowest(np.where(reached, -1.0 * np.cumsum(~np.isnan(fvalue), axis=-1), np.nan))
+        return _before_a_weak_step(path)
+    if rule == "cp<=df":
+        return np.asarray(_pooled(path, path.cp) <= path.df + 1e-9 + _TIE * path._n)
     if _is_joint(path):
-        return _lowest(_pooled(path, -path.adj_r2 if rule == "adj_r2" else getattr(path, rule)))
+        return _lowest(_pooled(path, losses(path, rule)))
     if rule in ("cp", "search_cp"):
         # The root of sigma2 (cp + n), which is finite however small the noise is.
         df = path.df if rule == "cp" else np.maximum(path.search_df, 0)
         return _lowest(np.hypot(path._residual, along(path._noise.sigma) * np.sqrt(2 * df)))
-    if rule == "gcv":
-        return _lowest(path._residual / (path._n - path.df))
-    return _lowest(-path.adj_r2 if rule == "adj_r2" else getattr(path, rule))
+    return _lowest(path._residual / (path._n - path.df) if rule == "gcv" else losses(path, rule))
 
 
 def _smallest(path: PathStatistics, flags: BoolArray) -> PerMember:
     """The place of the smallest model that is flagged, or -1."""
     models = path._models
-    order = np.argsort(models.size if models.penalty is None else -models.penalty, kind="stable")
+    order = (models.size if models.penalty is None else -models.penalty).argsort(kind="stable")
     return where(flags.any(axis=-1), order[flags[..., order].argmax(axis=-1)], -1)
 
 
@@ -95,25 +104,28 @@ def is_weak(noise: Noise) -> PerMember:
     return (noise.df < _FEWEST_DF) | noise.fallback
 
 
+def _exact_fit(path: PathStatistics) -> PerMember:
+    """The place of the smallest model that leaves no residual, or -1; None if no member has one."""
+    problem, is_exact = path._problem, _pooled(path, path._residual) == 0
+    if not is_exact.any():
+        return None
+    # A model that spends all but a fraction of the rows fits anything.
+    rows = along(where(problem.interpolates, problem.df, problem.nobs))
+    return _smallest(path, is_exact & (path._models.effective_df <= rows - 1))
+
+
 def judge(path: PathStatistics, rule: Rule) -> tuple[PerMember, PerMember]:
     """The place of the chosen model, or -1, and whether the choice rests on a weak ``sigma2``."""
-    check_choice("rule", rule, get_args(Rule))
-    problem = path._problem
+    check_choice("rule", rule, RULES)
     with quietly():
-        index = _smallest(path, _acceptable(path, rule))
-    weak = np.False_
-    if rule not in NEED_FOLDS:
-        if rule in NEED_NOISE:
-            index = where(np.isnan(path._noise.sigma), -1, index)
-            weak = is_weak(path._noise)
-        elif rule in NEED_RESIDUALS:
-            index = where(problem.interpolates, -1, index)
-        fits = _pooled(path, path._residual) == 0
-        if fits.any():  # a model that spends all but a fraction of the rows fits anything
-            rows = along(where(problem.interpolates, problem.df, problem.nobs))
-            fits &= path._models.effective_df <= rows - 1
-        exact = _smallest(path, fits)
-        index, weak = where(exact >= 0, exact, index), weak & (exact < 0) & (index >= 0)
+        index, weak = _smallest(path, _acceptable(path, rule)), np.False_
+    if rule in NEED_NOISE:
+        index = where(np.isnan(path._noise.sigma), -1, index)
+        weak = is_weak(path._noise) & (index >= 0)
+    elif rule in NEED_RESIDUALS:
+        index = where(path._problem.interpolates, -1, index)
+    if rule not in NEED_FOLDS and (exact := _exact_fit(path)) is not None:
+        index, weak = where(exact >= 0, exact, index), weak & (exact < 0)
     return (np.full_like(index, index.min()) if _is_joint(path) else index), weak
 
 

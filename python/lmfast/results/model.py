@@ -1,45 +1,34 @@
 """One model of a path."""
 
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from lmfast.core.errors import check_choice
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import (
-    AnyArray,
-    BoolArray,
     FloatArray,
-    IntArray,
-    PerMember,
-    along,
-    pick,
-    quietly,
-    times,
-    transposed,
-    where,
 )
 from lmfast.core.problem import blank
 from lmfast.data.read import read_new
 from lmfast.data.request import Data, Missing
-from lmfast.methods.averaging import residual_of_average
 from lmfast.methods.distances import Laws, laws_of
 from lmfast.methods.joint import JointPls
-from lmfast.methods.prediction import Deviations
 from lmfast.methods.robust import Cov, check_cov
 from lmfast.report.table import Table
-from lmfast.results import calibration, path_tables, refitting
-from lmfast.results.base import Batchable, Index, coefficient_table, stacked
+from lmfast.results import calibration, refitting
 from lmfast.results.effects import effects_table
 from lmfast.results.excerpts import strongest_members
 from lmfast.results.fit import Fit
-from lmfast.results.path_statistics import PathStatistics
+from lmfast.results.model_statistics import ModelStatistics
+from lmfast.results.model_tables import model_table
+from lmfast.results.path_components import PathComponents
 from lmfast.results.predictor import Predictor, make_predictor
 
 PlotKind = Literal["coef", "vip", "scores", "predicted", "held_out"]
 
 
-class Model(Batchable):
+class Model(ModelStatistics):
     """One model from a path, with its coefficients and predictions.
 
     It comes from ``ModelPath.select``, ``ModelPath.at``, ``ModelPath.average`` or ``path[i]``. It
@@ -52,125 +41,6 @@ class Model(Batchable):
         index: The model's position on its path. For an average, it is that of the largest model in
             the average.
     """
-
-    index: PerMember
-    _path: PathStatistics
-    _rule: str | None
-    _weights: FloatArray | None = None  # if it is an average
-
-    def __init__(
-        self,
-        path: PathStatistics,
-        index: PerMember,
-        rule: str | None = None,
-        weights: FloatArray | None = None,
-    ) -> None:
-        self._set(
-            index=int(index) if path._keys is None else index,
-            _path=path,
-            _keys=path._keys,
-            _rule=rule,
-            _weights=weights,
-        )
-
-    def _take(self, index: Index) -> Self:
-        path = self._path._take(index)  # alone, a member does not repeat its last model
-        count = len(path._models.size)
-        weights = None if self._weights is None else self._weights[index, :count]
-        return type(self)(path, np.minimum(self.index[index], count - 1), self._rule, weights)
-
-    def _own(self, values: AnyArray, otherwise: float = np.nan) -> PerMember:
-        return where(self.index < 0, otherwise, pick(values, self.index))
-
-    @property
-    def names(self) -> AnyArray:
-        """The names of all the coefficients, used or not, with any intercept first."""
-        return self._path.names
-
-    @lazy
-    def weights(self) -> FloatArray:
-        """The weight in this model of each of the path's models.
-
-        The weights sum to 1. Unless the model is an average, one of them is 1 and the rest are 0.
-        """
-        if self._weights is not None:
-            return self._weights
-        places = np.arange(len(self._path._models.size))
-        return np.where(along(self.index < 0), np.nan, places == along(self.index))
-
-    @lazy
-    def _slopes(self) -> FloatArray:
-        if self._weights is not None:
-            return times(transposed(self._path._models.slopes), self._weights)
-        return np.where(along(np.isnan(self.rss)), np.nan, self._path._models.slopes_at(self.index))
-
-    @lazy
-    def coef(self) -> FloatArray:
-        """The coefficients in the data's units, one for each of ``names``; 0 if left out."""
-        return self._path._problem.with_intercept(self._slopes[..., None, :])[..., 0, :]
-
-    @lazy
-    def terms(self) -> tuple[Any, ...]:
-        """The names of the model's terms, as a tuple. A batch has a tuple for each model."""
-        if self._keys is None:
-            return self._path._terms_at(self.index) if self.index >= 0 else ()
-        terms = {i: self._path._terms_at(i) if i >= 0 else () for i in set(self.index)}
-        return tuple(terms[i] for i in self.index)
-
-    @lazy
-    def _deviations(self) -> Deviations:
-        return Deviations(self._path._problem, self._slopes, np.isnan(self.rss))
-
-    @lazy
-    def _deficient(self) -> list[tuple[int, IntArray]]:
-        """The places and the columns of the least-squares models here that have aliased ones."""
-        if not self._path._models.picks_columns:
-            return []
-        short = self._own(self._path.df) < self.size + self._path._problem.fixed_df
-        places = np.unique(np.asarray(self.index)[short])
-        found = ((index, self._path._models.columns_at(index)) for index in places)
-        return [(index, columns) for index, columns in found if columns is not None]
-
-    @lazy
-    def estimable(self) -> BoolArray:
-        """Whether each coefficient would be the same whichever aliased column was left out."""
-        problem, flags = self._path._problem, ~np.isnan(self.coef)
-        for index, columns in self._deficient:
-            places = np.append(np.arange(int(problem.intercept)), columns + problem.intercept)
-            flags[..., places] &= problem.subset(columns).estimable | along(self.index != index)
-        return flags
-
-    @lazy
-    def size(self) -> PerMember:
-        """The model's number of columns, components or non-zero slopes, without the intercept."""
-        return self._own(self._path.size, 0)
-
-    @lazy
-    def df(self) -> PerMember:
-        """The model's degrees of freedom, with those of the intercept or the absorbed effects.
-
-        For an average, this is the weighted mean over its models.
-        """
-        if self._weights is not None:
-            return (self._weights * self._path.df).sum(axis=-1)
-        return self._own(self._path.df)
-
-    @lazy
-    def penalty(self) -> PerMember:
-        """The model's penalty, for ridge, the lasso and the elastic net; otherwise NaN."""
-        return self._own(self._path.penalty)
-
-    @lazy
-    def rss(self) -> PerMember:
-        """The model's weighted residual sum of squares."""
-        if self._weights is None:
-            return self._own(self._path.rss)
-        with quietly():
-            return where(
-                self.index < 0,
-                np.nan,
-                residual_of_average(self._path._residual, self._weights) ** 2,
-            )
 
     def predict(
         self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
@@ -224,7 +94,7 @@ class Model(Batchable):
             coding of their factors and transforms, and any absorbed effects.
         """
         path, used = self._path, np.zeros(self._slopes.shape[-1], bool)
-        for index in np.unique(np.asarray(self.index)[np.asarray(self.index) >= 0]):
+        for index in np.unique(np.extract(self.index >= 0, self.index)):
             used[path._models.used_at(index)] = True
         deficient = [(np.equal(self.index, i), columns) for i, columns in self._deficient]
         missing = path._reading.missing
@@ -353,7 +223,7 @@ class Model(Batchable):
             )
         return calibration.held_out(self._path, self.index, X, y, weights, freq, cv)
 
-    def _single(self, what: str) -> PathStatistics:
+    def _single(self, what: str) -> PathComponents:
         if self._keys is not None:
             raise ValueError(
                 f"Each member of a batch has its own {what}. Take one, as in models[i]."
@@ -379,12 +249,6 @@ class Model(Batchable):
             An array of rows × ``size``.
         """
         return self._single("scores")._scores(X, absorb, missing, int(self.size))
-
-    @lazy
-    def vip(self) -> FloatArray:
-        """Each predictor's importance in the projection of a PLS model. Their squares average 1."""
-        own = self.index if self._keys is None else (np.arange(len(self)), self.index)
-        return np.where(along(self.index < 0), np.nan, self._path._vip[own])
 
     @lazy
     def _laws(self) -> Laws:
@@ -448,7 +312,7 @@ class Model(Batchable):
         check_choice("kind", kind, get_args(PlotKind))
         path = self._single("plots")
         place = f"size {self.size}" if np.isnan(self.penalty) else f"penalty {self.penalty:.4g}"
-        if self._weights is not None and (count := np.count_nonzero(self._weights)) > 1:
+        if (count := np.count_nonzero(self.weights)) > 1:
             place = f"an average of {count} models"
         title, response = f"{path._models.title}, {place}", path._stats._design.response
         if kind in ("coef", "vip"):
@@ -481,36 +345,12 @@ class Model(Batchable):
             keys and each model's ``size``. The wide table has a column for each coefficient and for
             whether it is estimable, with ``size``, ``df`` and ``rss``.
         """
-        return _table(self, wide)
+        return model_table(self, wide)
 
     def _printout(self) -> Table:
         return strongest_members(
             self,
-            lambda models: _table(models, brief=True),
+            lambda models: model_table(models, brief=True),
             lambda: self._own(self._path.r2),
             len(self.names),
         )
-
-
-def _table(model: Model, wide: bool = False, brief: bool = False) -> Table:
-    columns: dict[str, Any] = {"term": model.names, "coef": model.coef}
-    if not (brief and model.estimable.all()):
-        columns["estimable"] = model.estimable
-    if model._keys is not None:
-        columns["size"] = along(model.size)
-        note = f"{len(model):,} models"
-    else:
-        penalty = "" if np.isnan(model.penalty) else f", penalty {model.penalty:.4g}"
-        count = 1 if model._weights is None else np.count_nonzero(model._weights)
-        which = f"Model {model.index}" if count == 1 else f"An average of {count} models"
-        note = f"{which}: size {model.size}, df {model.df:.4g}{penalty}"
-        note += f", RSS {model.rss:.5g}"
-    note += f", chosen by {model._rule}." if model._rule else "."
-    title = path_tables.title_of(model._path)
-    if not wide:
-        return Table(stacked(model._keys, columns), title, [note])
-    overall = {name: getattr(model, name) for name in ("size", "df", "rss")}
-    parts: dict[str, Any] = {"{}": model.coef, "{}_estimable": model.estimable}
-    return coefficient_table(
-        model._keys, model.names, model.estimable, parts, overall, title, [note]
-    )

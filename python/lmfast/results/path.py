@@ -6,15 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from lmfast.core.errors import check_choice, check_count, listed
-from lmfast.core.frozen import lazy
 from lmfast.core.numerics import (
-    FloatArray,
     along,
-    unit_of,
 )
-from lmfast.data.request import Data, Missing
 from lmfast.methods.averaging import least_cp_weights
-from lmfast.methods.components import Components, PartialComponents
 from lmfast.methods.rules import Rule
 from lmfast.report.table import Table
 from lmfast.results import path_tables, splitting
@@ -23,10 +18,10 @@ from lmfast.results.choosing import choose, is_weak, voice_doubts
 from lmfast.results.estimates import Estimates
 from lmfast.results.excerpts import strongest_members
 from lmfast.results.model import Model
-from lmfast.results.path_statistics import PathStatistics
+from lmfast.results.path_components import PathComponents
 
 
-class ModelPath(PathStatistics):
+class ModelPath(PathComponents):
     """A sequence of models from simple to complex, with the statistics by which to choose one.
 
     It is the result of ``cp_sweep``, ``stepwise``, ``best_subsets``, ``ridge``, ``lasso``,
@@ -43,68 +38,6 @@ class ModelPath(PathStatistics):
             rule that a search was given or stopped by; else ``"search_cp"`` after a search; else
             ``"cp"``.
     """
-
-    # Components
-
-    @lazy
-    def x_weights(self) -> FloatArray:
-        """The weights that define the components of PCR or PLS, p × components.
-
-        Each column is a unit vector whose largest entry is positive.
-        """
-        return self._of_each(Components, lambda own: own.weights * own.signs[..., None, :], 2)
-
-    @lazy
-    def x_loadings(self) -> FloatArray:
-        """The PCR or PLS loadings, p × components: the scaled predictors' slopes on the scores."""
-        return self._of_each(
-            Components,
-            lambda own: own.loadings * (own.signs / unit_of(own.spreads))[..., None, :],
-            2,
-        )
-
-    @lazy
-    def x_explained(self) -> FloatArray:
-        """The share of the scaled predictors' sum of squares in each component of PCR or PLS."""
-        return self._of_each(Components, lambda own: own.explained, 1)
-
-    @lazy
-    def vip(self) -> FloatArray:
-        """Each predictor's importance in the projection of PLS, models × p.
-
-        A model's squared values average 1. The model with no components has zeros.
-        """
-        return self._vip
-
-    @lazy
-    def df_raw(self) -> FloatArray:
-        """Each PLS model's exact degrees of freedom: the trace of the fit's derivative by y.
-
-        ``df`` is the running maximum of these. They are NaN with ``joint=True``.
-        """
-        return self._of_each(PartialComponents, lambda own: own.trace, 1, by_model=True)
-
-    def transform(
-        self, X: Data, *, absorb: Data = None, missing: Missing | None = None
-    ) -> FloatArray:
-        """Compute the scores of rows on all the components of PCR or PLS.
-
-        With absorbed factors, the scores are of what the factors' effects leave of the rows.
-
-        Args:
-            X: Rows with all the path's predictors. A frame's columns are matched by name, and an
-                array's by position.
-            absorb: The rows' levels of any absorbed factors, given as they were to the fit.
-                Default: the frame's columns of those names.
-            missing: ``"raise"``, or ``"drop"`` to give NaN for a row with a missing value. Default:
-                as when the path was made.
-
-        Returns:
-            An array of rows × components.
-        """
-        return self._scores(X, absorb, missing)
-
-    # Choosing
 
     def select(self, rule: Rule | None = None) -> Model:
         """Choose a model by a rule. Ties go to the smaller model.
@@ -188,12 +121,8 @@ class ModelPath(PathStatistics):
                 f"{listed(np.unique(self._models.size), 20)}."
             )
         residuals = self._residual[..., places]
-        return Model(
-            self,
-            places[
-                (residuals <= residuals.min(axis=-1, keepdims=True) * (1 + 1e-10)).argmax(axis=-1)
-            ],
-        )
+        is_least = residuals <= residuals.min(axis=-1, keepdims=True) * (1 + 1e-10)
+        return Model(self, places[is_least.argmax(axis=-1)])
 
     def __getitem__(self, index: Selection) -> Any:
         if self._keys is None:

@@ -21,7 +21,7 @@ from lmfast.report.plots import (
     side_legend,
     wrapped,
 )
-from lmfast.results.choosing import is_weak, judge
+from lmfast.results.choosing import is_weak, judge, losses
 from lmfast.results.path_statistics import PathStatistics
 from lmfast.results.path_tables import chosen_index
 
@@ -53,14 +53,8 @@ def _need_noise(path: PathStatistics) -> None:
         )
 
 
-def _losses(path: PathStatistics, statistic: str) -> FloatArray:
-    """The statistic, signed so that less is better."""
-    values: FloatArray = getattr(path, statistic)
-    return -values if statistic == "adj_r2" else values
-
-
 def _ranking(path: PathStatistics, statistic: str) -> IntArray:
-    return np.lexsort((path.size, _losses(path, statistic)))
+    return np.lexsort((path.size, losses(path, statistic)))
 
 
 # Marks on a curve
@@ -95,10 +89,10 @@ def _name_leaders(ax: Any, path: PathStatistics, statistic: str, top: float) -> 
     """They are named in the legend, since they are often too close for labels of their own."""
     if not path._models.picks_columns or _places(path).by_penalty:
         return
-    y, losses = getattr(path, statistic), _losses(path, statistic)
-    leaders = [i for i in _ranking(path, statistic)[: len(_LEADERS)] if losses[i] <= top]
+    y, loss = getattr(path, statistic), losses(path, statistic)
+    leaders = [i for i in _ranking(path, statistic)[: len(_LEADERS)] if loss[i] <= top]
     names = _subset_names([path._terms_at(i) for i in leaders])
-    reach = 0.04 * (top - losses[np.isfinite(losses)].min(initial=top))
+    reach = 0.04 * (top - loss[np.isfinite(loss)].min(initial=top))
     for rank, (i, name, (marker, color)) in enumerate(zip(leaders, names, _LEADERS, strict=False)):
         # One that would lie hidden under better ones is drawn larger.
         better = leaders[:rank]
@@ -111,7 +105,7 @@ def _name_leaders(ax: Any, path: PathStatistics, statistic: str, top: float) -> 
 def _scores(ax: Any, path: PathStatistics, statistic: str, color: str, label: str) -> None:
     """A line through the best model at each place, and dots for the rest."""
     places, y = _places(path), getattr(path, statistic)
-    line = places.lowest(_losses(path, statistic))
+    line = places.lowest(losses(path, statistic))
     curve(ax, places.x[line], y[line], color=color, label=label)
     if len(rest := np.setdiff1d(np.arange(len(y)), line)):
         ax.plot(places.x[rest], y[rest], "o", markersize=3, alpha=0.35, color=color, mew=0)
@@ -152,15 +146,15 @@ def _cp(path: PathStatistics, rule: Rule, ax: Any) -> Any:
 def _criterion(path: PathStatistics, rule: Rule, ax: Any) -> Any:
     if path._problem.interpolates:
         raise untrusted(rule)
-    y, losses = getattr(path, rule), _losses(path, rule)
+    y, loss = getattr(path, rule), losses(path, rule)
     ax, places = _start(path, ax)
-    best = np.fmin.reduce(losses)
+    best = np.fmin.reduce(loss)
     unit = {"gcv": best / path._n, "adj_r2": (1 + best) / path._n}.get(rule, 1)
-    top = ceiling(places, losses, float(np.squeeze(unit)))
+    top = ceiling(places, loss, float(np.squeeze(unit)))
     _scores(ax, path, rule, MAIN, rule)
     marked = [_mark(ax, path, each, y) for each in dict.fromkeys([path.rule, rule])]
     _name_leaders(ax, path, rule, top)
-    zoom(ax, places.x, y, [-top if rule == "adj_r2" else top, y[losses <= top], *marked])
+    zoom(ax, places.x, y, [-top if rule == "adj_r2" else top, y[loss <= top], *marked])
     return _finish(ax, path, "adjusted R²" if rule == "adj_r2" else rule.upper())
 
 

@@ -1,8 +1,7 @@
 """The numbers of a path, on which its choices, tables and plots are built."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,13 +16,11 @@ from lmfast.core.numerics import (
     along,
     doubles,
     prepend,
-    transposed,
     where,
 )
 from lmfast.core.runtime import check_memory
 from lmfast.data.design import labels
-from lmfast.data.request import Data, Missing, Reading
-from lmfast.methods.components import Components, PartialComponents
+from lmfast.data.request import Reading
 from lmfast.methods.crossval import Errors
 from lmfast.methods.held_out import Validation
 from lmfast.methods.joint import JointPls
@@ -32,12 +29,12 @@ from lmfast.methods.noise import NoiseFrom, find_noise
 from lmfast.methods.recipes import Method, Procedure
 from lmfast.methods.rules import Rule
 from lmfast.methods.search_df import Spent, simulate, spent_without_search
-from lmfast.methods.separate import Separate
 from lmfast.results.base import Batchable, Index
 from lmfast.results.scores import Scores
 from lmfast.results.stats import SufficientStats
 
-C = TypeVar("C", bound=Components)
+# Those of a path that was not cross-validated.
+_NO_ERRORS = Errors(np.array(np.nan), np.array(np.nan), 1.0, "")
 
 
 class PathStatistics(Scores, Batchable):
@@ -108,7 +105,9 @@ class PathStatistics(Scores, Batchable):
         return along(value)
 
     def _for_all(self, values: AnyArray) -> AnyArray:
-        return np.broadcast_to(values, (*self._problem.moments.shape, len(self._models.size)))
+        """With an entry for each model of each member."""
+        shape = *self._problem.moments.shape, len(self._models.size)
+        return values if values.shape == shape else np.broadcast_to(values, shape)
 
     def __len__(self) -> int:
         return len(self._models.size if self._keys is None else self._keys)
@@ -168,9 +167,8 @@ class PathStatistics(Scores, Batchable):
     @lazy
     def penalty(self) -> FloatArray:
         """Each model's penalty, for ridge, the lasso and the elastic net; otherwise NaN."""
-        return self._for_all(
-            np.array(np.nan) if self._models.penalty is None else self._models.penalty
-        )
+        penalty = self._models.penalty
+        return self._for_all(np.array(np.nan) if penalty is None else penalty)
 
     @property
     def optimal(self) -> bool:
@@ -184,48 +182,6 @@ class PathStatistics(Scores, Batchable):
         It equals ``rss`` unless ``time_limit`` stopped the search.
         """
         return self.rss if self._models.bounds is None else self._models.bounds**2
-
-    def _components(self) -> Components:
-        if not isinstance(self._models, Components):
-            raise AttributeError("Only pcr and pls paths have components.")
-        return self._models
-
-    def _of_each(
-        self, kind: type[C], get: Callable[[C], FloatArray], axes: int, by_model: bool = False
-    ) -> FloatArray:
-        """An array with so many axes for each member. One with fewer components than the others
-        has zeros for the rest or, if its first axis is ``by_model``, repeats its last model."""
-        models = self._models
-        parts = models.members if isinstance(models, Separate) else [models]
-        values = [get(part) for part in parts if isinstance(part, kind)]
-        if not values:
-            raise AttributeError(
-                "Only pcr and pls paths have components."
-                if kind is Components
-                else "Only pls paths have vip and df_raw."
-            )
-        if not isinstance(models, Separate):
-            (own,), batch = values, self._problem.moments.shape
-            return np.broadcast_to(own, batch + own.shape[-axes:]) if batch else own
-        widths = np.zeros((len(parts), axes, 2), int)
-        widths[:, 0 if by_model else -1, 1] = [len(models.size) - len(one.size) for one in parts]
-        mode: Literal["edge", "constant"] = "edge" if by_model else "constant"
-        return np.array([np.pad(*pair, mode) for pair in zip(values, widths, strict=True)])
-
-    @lazy
-    def _vip(self) -> FloatArray:
-        return self._of_each(PartialComponents, lambda own: own.vip, 2, by_model=True)
-
-    def _scores(
-        self, X: Data, absorb: Data, missing: Missing | None, size: int | None = None
-    ) -> FloatArray:
-        if self._keys is not None:
-            raise ValueError("transform takes one member of a batch, as in path[i].transform(X).")
-        components = self._components()
-        rotations = components.basis * (components.signs * components.spreads)
-        applied = self._apply(X, absorb=absorb, missing=missing)
-        scores = applied.map(transposed(prepend(0, rotations.T[:size]))).T
-        return applied.without_unplaced(scores, "scores")
 
     # Their statistics
 
@@ -257,11 +213,9 @@ class PathStatistics(Scores, Batchable):
         then NaN, as is all that depends on it.
         """
         given = self._noise_from.sigma2
-        return (
-            self._noise.sigma**2
-            if given is None
-            else np.full(self._problem.moments.shape, given)[()]
-        )
+        if given is None:
+            return self._noise.sigma**2
+        return np.full(self._problem.moments.shape, given)[()]
 
     @quiet_lazy
     def cp(self) -> FloatArray:
@@ -373,18 +327,14 @@ class PathStatistics(Scores, Batchable):
     @quiet_lazy
     def cv_mse(self) -> FloatArray:
         """Each model's weighted mean squared error on held-out rows; NaN without ``cv``."""
-        errors = self._errors
-        return self._for_all(
-            np.array(np.nan) if errors is None else errors.mse * along(errors.unit) ** 2
-        )
+        errors = self._errors or _NO_ERRORS
+        return self._for_all(errors.mse * along(errors.unit) ** 2)
 
     @quiet_lazy
     def cv_rmse(self) -> FloatArray:
         """The square root of ``cv_mse``, in the response's units: the RMSECV of chemometrics."""
-        errors = self._errors
-        return self._for_all(
-            np.array(np.nan) if errors is None else np.sqrt(errors.mse) * along(errors.unit)
-        )
+        errors = self._errors or _NO_ERRORS
+        return self._for_all(np.sqrt(errors.mse) * along(errors.unit))
 
     @quiet_lazy
     def cv_se(self) -> FloatArray:
@@ -393,7 +343,5 @@ class PathStatistics(Scores, Batchable):
         It is the square root of ``Σ s² (m - cv_mse)² / (1 - Σ s²)``, where m is each fold's mean
         squared error and s its share of the weight. For K equal folds that is ``sd(m) / √K``.
         """
-        errors = self._errors
-        return self._for_all(
-            np.array(np.nan) if errors is None else errors.se * along(errors.unit) ** 2
-        )
+        errors = self._errors or _NO_ERRORS
+        return self._for_all(errors.se * along(errors.unit) ** 2)
