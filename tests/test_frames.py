@@ -240,6 +240,20 @@ def test_a_column_named_1_is_not_the_intercept(rng):
     same_fit(lmfast.ols("y ~ .", data=pd.DataFrame(X).assign(y=y)), lmfast.ols(X, y))
 
 
+def test_a_number_that_is_one_columns_place_and_anothers_name_is_refused(rng):
+    X, y = regression(rng, 30, 3)
+    backwards = pd.DataFrame(X, columns=[2, 1, 0])
+    for call in (
+        lambda: lmfast.accumulate(backwards, y).subset([0]),
+        lambda: lmfast.ols(backwards, y, terms={"pair": [1, 0]}),
+        lambda: lmfast.stepwise(backwards, y, force=[0]),
+    ):
+        with pytest.raises(ValueError, match="Give the name as text: '2' or '0'"):
+            call()
+    close(lmfast.accumulate(backwards, y).subset([1, "0"]).mean_x, X[:, 1:].mean(axis=0))
+    close(lmfast.accumulate(pd.DataFrame(X), y).subset([2, 0]).mean_x, X[:, [2, 0]].mean(axis=0))
+
+
 def test_other_kinds_of_level(data, tmp_path):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(data.k, "D")
     arrow = pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
@@ -312,6 +326,7 @@ def test_clear_errors(data):
         "has no column 'c'": lambda: lmfast.ols("y ~ a + c", data=data),
         "has no column 'q'": lambda: lmfast.ols("y ~ np.log(q)", data=data),
         "X has no column 'b'": lambda: lmfast.ols(data[["a", "b"]], data.y).predict(data[["a"]]),
+        "by position, pass": lambda: lmfast.ols(data[["a"]], data.y, names=["c"]).predict(data),
         "X has no column 'g'": lambda: fit.predict(data[["a"]]),
         "level 'new', which its coding lacks": lambda: fit.predict(data.assign(g="new")),
         "level 'hi', which": lambda: lmfast.ols("y ~ C(g, levels=['lo', 'mid'])", data=data),

@@ -21,7 +21,7 @@ _KINDS = {
     "V": "records",
 }
 _ROUNDOFF = {"f": 2.0**-24, "e": 2.0**-11}
-FORMULA_ADVICE = "Convert it to numbers or leave it out; a formula can take it as a factor."
+FORMULA_ADVICE = "Convert it to numbers, leave it out, or make it a factor with C() in a formula."
 
 
 class Coded(NamedTuple):

@@ -151,23 +151,26 @@ class Design(NamedTuple):
 
     def find(self, columns: Iterable[str | int], argument: str) -> list[int]:
         """The positions of columns given by name or position. A term's name means its columns."""
-        return self.find_among(columns, argument, self.columns_by_name())
+        return self._find_among(columns, argument, self.columns_by_name())
 
     def columns_by_name(self) -> dict[str, tuple[int, ...]]:
         known = {term.name: term.columns for term in self.groups or ()}
         return known | {name: (j,) for j, name in enumerate(self.names)}
 
-    def find_among(
+    def _find_among(
         self, columns: Iterable[str | int], argument: str, known: Mapping[str, tuple[int, ...]]
     ) -> list[int]:
         found: list[int] = []
         for column in as_list(columns, argument):
-            if (
-                isinstance(column, numbers.Integral)
-                and not isinstance(column, bool)
-                and -len(self.names) <= int(column) < len(self.names)
-            ):
-                found.append(int(column) % len(self.names))
+            is_whole = isinstance(column, numbers.Integral) and not isinstance(column, bool)
+            if is_whole and -len(self.names) <= int(column) < len(self.names):
+                found.append(place := int(column) % len(self.names))
+                if known.get(str(column), (place,)) != (place,):
+                    raise ValueError(
+                        f"{argument} has the number {column}, which is the position of the column "
+                        f"{self.names[place]!r} but the name of another. Give the name as text: "
+                        f"{self.names[place]!r} or {str(column)!r}."
+                    )
             elif isinstance(column, str) and column in known:
                 found += known[column]
             else:
@@ -253,7 +256,7 @@ class Design(NamedTuple):
         given = [
             Term(
                 str(name),
-                tuple(sorted(plain.find_among(columns, f"terms[{name!r}]", known))),
+                tuple(sorted(self._find_among(columns, f"terms[{name!r}]", known))),
                 frozenset(str(name).split(":")),
             )
             for name, columns in terms.items()

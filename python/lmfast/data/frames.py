@@ -84,11 +84,12 @@ class Frame:
     def __contains__(self, name: object) -> bool:
         return name in self._places
 
-    def require(self, names: Sequence[str]) -> None:
+    def require(self, names: Sequence[str], advice: str = "") -> None:
         missing = [] if names is self.names else [x for x in names if x not in self._places]
         if missing:
             odd = [name for name in self.names if not name.isidentifier() and missing[0] in name]
-            advice = f" In a formula, write `{odd[0]}`, in backticks." if odd else ""
+            if odd and not advice:
+                advice = f" In a formula, write `{odd[0]}`, in backticks."
             raise ValueError(
                 f"{self.argument} has no column {listed(missing)}. "
                 f"Its columns are {listed(self.names)}.{advice}"
@@ -226,8 +227,9 @@ class _PolarsFrame(Frame):
         return polars_numbers(self.native.to_series(place))
 
     def _copy(self) -> AnyArray | None:
-        types = self.native.dtypes
-        return _unrounded(self.native.to_numpy(), types[0]) if _are_one_number(types) else None
+        first, *rest = self.native.dtypes  # which compare slowly, as their classes do not
+        is_plain = str(first) in MACHINE_NUMBERS and {*map(type, rest)} <= {type(first)}
+        return _unrounded(self.native.to_numpy(), first) if is_plain else None
 
 
 class _ArrowFrame(Frame):

@@ -20,6 +20,8 @@ from lmfast.data.request import Data, Request
 from lmfast.data.rows import Rows
 from lmfast.data.weights import weigh
 
+_BY_POSITION = " A frame is matched to the model's names. To go by position, pass X.to_numpy()."
+
 
 def formulas() -> ModuleType:
     require("formulaic", "formula")
@@ -68,11 +70,13 @@ def _refuse_swapped(rows: Rows) -> None:
 
 
 def restyle(design: Design, options: Mapping[str, Any]) -> Design:
-    """Applies ``names`` and ``terms``."""
+    """Applies ``names``, ``terms`` and ``intercept``."""
     if options.get("names") is not None:
         design = design.renamed(options["names"])
     if options.get("terms") is not None:
         design = design.grouped(options["terms"])
+    if options.get("intercept", design.intercept) != design.intercept:
+        design = design.with_intercept(options["intercept"])
     return design
 
 
@@ -84,8 +88,8 @@ def read(
     X, y, options = request.X, request.y, request.options
     if (
         type(X) is type(y) is np.ndarray
-        and X.ndim == 2
-        and y.shape == X.shape[:1]
+        and (X.ndim, y.ndim) == (2, 1)
+        and len(X) == len(y)
         and X.dtype.kind in "fiub"
         and y.dtype.kind in "fiub"
     ):
@@ -101,8 +105,6 @@ def read(
         weigh(rows, options.get("weights"), options.get("freq"))
         if rows.freq is not None:
             rows.design.refuse_learning("freq")
-        if options.get("intercept", rows.design.intercept) != rows.design.intercept:
-            rows.design = rows.design.with_intercept(options["intercept"])
     return rows
 
 
@@ -132,21 +134,26 @@ def read_new(
                 "so pass y after the frame."
             )
         rows: Rows = formulas().read_new(design, X, response and y is None, responses)
-    elif (frame := _by_name(X, "X", design.names, design.named)) is not None:
-        rows = Block(frame.arrays(design.names), design.names, False, frame.native, frame).rows(
-            design
-        )
     else:
-        block = read_block(X, "X")
-        rows, columns, p = block.rows(design), sum(map(width_of, block.arrays)), len(design.names)
-        if columns != p:
-            advice = " For a single row, pass [row]." if block.flat and rows.count == p else ""
-            raise ValueError(
-                f"X has {columns} columns, but the model has {p}: {listed(design.names)}.{advice}"
-            )
+        rows = _new_predictors(design, X)
     if response:
         _add_new_response(rows, design, y, responses)
     return rows
+
+
+def _new_predictors(design: Design, X: Data) -> Rows:
+    names = design.names
+    if (frame := _by_name(X, "X", names, design.named)) is not None:
+        frame.require(names, _BY_POSITION)
+        return Block(frame.arrays(names), names, False, frame.native, frame).rows(design)
+    block = read_block(X, "X")
+    if (columns := sum(map(width_of, block.arrays))) != len(names):
+        is_row = block.flat and len(block.sized) == len(names)
+        raise ValueError(
+            f"X has {columns} columns, but the model has {len(names)}: {listed(names)}."
+            + " For a single row, pass [row]." * is_row
+        )
+    return block.rows(design)
 
 
 def _add_new_response(rows: Rows, design: Design, y: Data, responses: Keys | None) -> None:

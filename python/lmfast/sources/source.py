@@ -34,7 +34,8 @@ class Source:
         return None
 
     def styled(self, stats: Summary) -> Summary:
-        """Chunks are matched by their own names, so only their sum is renamed."""
+        """With the options that rename and group the columns. Chunks are matched by their own
+        names, so those apply only to their sum."""
         return stats.with_design(restyle(stats.design, self.request.options))
 
     def summarise(self) -> Summary:
@@ -135,14 +136,10 @@ class Summarised(Source):
 
     def summarise(self) -> Summary:
         stats: Summary = self.request.X
-        _, y, options, by, *_ = self.request
-        given = {"y": y, "by": by, **options}
+        given = {"y": self.request.y, "by": self.request.by, **self.request.options}
         if late := [name for name in ("y", "by", "weights", "freq") if given.get(name) is not None]:
             raise ValueError(
                 f"{late[0]} cannot be applied to statistics. "
                 "Pass it to lmfast.accumulate, with the rows."
             )
-        design = restyle(stats.design, options)
-        if options.get("intercept", design.intercept) != design.intercept:
-            design = design.with_intercept(options["intercept"])
-        return stats.with_design(design)
+        return self.styled(stats)

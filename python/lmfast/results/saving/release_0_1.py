@@ -65,15 +65,16 @@ def _signs_of_a_response(problem: Problem) -> FloatArray:
     return problem.orientation * np.nan
 
 
-def _procedure_of(models: Models, rule: str) -> Procedure | None:
+def _procedure_of(models: Models, names: tuple[str, ...], rule: str) -> Procedure | None:
     """A path did not keep its method's options, but those of a sweep or a search show in it."""
     if isinstance(models, Subsets):
         terms = models.terms
-        force, max_size = terms.columns_of(terms.forced).tolist(), int(terms.max_size)
+        forced, max_size = terms.columns_of(terms.forced), int(terms.max_size)
     elif isinstance(models, Sweep):
-        force, max_size = models.order[: models.size[0]].tolist(), int(models.size[-1])
+        forced, max_size = models.order[: models.size[0]], int(models.size[-1])
     else:
         return None
+    force = [names[j] for j in forced]
     scored: Any = rule if rule in ("aic", "bic", "gcv", "adj_r2") else "cp"
     recipe: Recipe
     if models.fixed_order:
@@ -110,7 +111,8 @@ def _upgrade_path(state: State) -> None:
     for name in "variance", "bias2":
         state.pop(name, None)
     state["_noise_from"] = NoiseFrom(*state["_noise_from"])
-    state["_procedure"] = _procedure_of(state["_models"], state["rule"])
+    names = state["_stats"]._design.names
+    state["_procedure"] = _procedure_of(state["_models"], names, state["rule"])
 
 
 def _upgrade_lasso(state: State) -> None:
