@@ -7,6 +7,18 @@ is a function is needed only for that check, and is called outside the timing. A
 Each module holds the jobs of one topic, and its docstring is their heading in the manual.
 """
 
-from jobs import batches, fits, groups, loops, machine, panels, paths, searches, sources, wide
+from jobs import (
+    batches,
+    calls,
+    fits,
+    groups,
+    loops,
+    machine,
+    panels,
+    paths,
+    searches,
+    sources,
+    wide,
+)
 
-TOPICS = fits, paths, wide, searches, batches, groups, loops, sources, panels, machine
+TOPICS = fits, calls, paths, wide, searches, batches, groups, loops, sources, panels, machine

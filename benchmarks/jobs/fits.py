@@ -63,8 +63,6 @@ def limit(n, p):
     ("fit, 200,000 x 100", {"statsmodels": 50, "normal equations": 3}, 200_000, 100),
     ("fit, 10,000 x 20", {"normal equations": 2}, 10_000, 20),
     ("fit, 20,000 x 500", {"statsmodels": 15, "normal equations": 1.5}, 20_000, 500),
-    ("fit, 100 x 5", {"statsmodels": 10}, 100, 5),
-    ("fit, 1,000 x 10", {"statsmodels": 10}, 1000, 10),
     *fresh_fits(),
 )
 def fit(n, p, form="C"):
