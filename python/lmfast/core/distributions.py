@@ -71,6 +71,8 @@ def t_multiple(level: float, df: Any) -> Any:
             f"level is {level:g}, but it is the interval's coverage, not statsmodels' alpha, and "
             f"must be at least 0.5. For the usual interval, pass level={1 - level:g}."
         )
+    if not np.ndim(df):
+        return -_special().stdtrit(df, (1 - level) / 2)
     distinct, places = np.unique(df, return_inverse=True)
     quantiles = -_special().stdtrit(distinct, (1 - level) / 2)
     return quantiles[places].reshape(np.shape(df))[()]

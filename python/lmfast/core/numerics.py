@@ -34,16 +34,20 @@ def ratio(top: Any, bottom: Any) -> Any:
 
 
 def hypot(a: Any, b: Any) -> Any:
-    return (
-        np.float64(math.hypot(a, b))
-        if isinstance(a, float) and isinstance(b, float)
-        else np.hypot(a, b)
-    )
+    """Quicker than NumPy's for two scalars."""
+    if isinstance(a, float) and isinstance(b, float):
+        return np.float64(math.hypot(a, b))
+    return np.hypot(a, b)
 
 
 def where(condition: Any, yes: Any, no: Any) -> Any:
     """``numpy.where``, giving a scalar for scalars."""
     return np.where(condition, yes, no)[()]
+
+
+def for_any(flags: Any) -> bool:
+    """Whether a NumPy flag holds for any member. A scalar's own ``any`` is slow."""
+    return bool(flags.any() if flags.ndim else flags)
 
 
 def along(value: PerMember) -> Any:
@@ -103,9 +107,8 @@ def pick(values: Any, index: PerMember) -> PerMember:
         return values[index]
     shape = np.broadcast_shapes(np.shape(index), values.shape[:-1])
     places = np.broadcast_to(index, shape)[..., None]
-    return np.take_along_axis(np.broadcast_to(values, (*shape, values.shape[-1])), places, -1)[
-        ..., 0
-    ][()]
+    values = np.broadcast_to(values, (*shape, values.shape[-1]))
+    return np.take_along_axis(values, places, -1)[..., 0][()]
 
 
 def _for_the_core(values: Any, dtype: type) -> AnyArray:

@@ -18,6 +18,7 @@ from lmfast.core.numerics import (
     PerMember,
     along,
     doubles,
+    for_any,
     integers,
     norm,
     pick,
@@ -31,6 +32,7 @@ from lmfast.core.runtime import check_memory
 
 # How many times its own rounding an aliased relation may be broken by.
 _ESTIMABLE_MARGIN = 8
+# Up to this rank, an exact fit with a few aliased columns is more likely real than forced.
 _FEWEST_TO_CROWD = 10
 
 
@@ -69,7 +71,7 @@ class Problem:
         self.centred, self.roundoff, self.intercept = centred, roundoff, intercept
         self.tol, self.threads = tol, threads
         if not intercept:
-            self.absorbs = bool(centred.data[ABSORBED].any())
+            self.absorbs = for_any(centred.data[ABSORBED])
         if self.absorbs:
             moments = centred.without_means()
         elif moments is None and not intercept:
@@ -337,7 +339,7 @@ class Problem:
 
     @lazy
     def any_aliased(self) -> bool:
-        return bool(self.has_aliased.any())
+        return for_any(self.has_aliased)
 
     @lazy
     def interpolates(self) -> PerMember:
@@ -345,7 +347,7 @@ class Problem:
         exact fit counts too if its aliasing is such as a lack of distinct rows would cause."""
         saturated = self.df_resid == 0
         suspect = ~saturated & (self.residual == 0) & self.has_aliased
-        if not suspect.any():  # what follows needs the geometry, which is costly on wide data
+        if not for_any(suspect):  # what follows needs the geometry, which is costly on wide data
             return saturated
         absorbed, k = self.centred.data[ABSORBED], self.moments.predictors + self.intercept
         rank, n = self.df - absorbed, self.nobs - absorbed

@@ -124,7 +124,8 @@ class Request(NamedTuple):
         return self._replace(options=options, by=sides["by"], labels=labels)
 
     def unstyled(self) -> "Request":
-        return self._replace(options={**self.options, "names": None, "terms": None})
+        options = {key: x for key, x in self.options.items() if key not in ("names", "terms")}
+        return self._replace(options=options)
 
     @property
     def drop(self) -> bool:

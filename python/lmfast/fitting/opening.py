@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from lmfast.core.moments import DROPPED
+from lmfast.core.moments import DROPPED, NOBS
 from lmfast.core.problem import Problem
 from lmfast.data.design import INTERCEPT
 from lmfast.data.request import Data, DataOptions, Request, make_request
@@ -63,7 +63,7 @@ def rows_in_memory(request: Request, need: str, each_alone: bool = False) -> Row
 def pose(stats: Summary, options: Mapping[str, Any], tol: float = 0) -> Problem:
     """The least-squares problem that the statistics stand for."""
     moments, design = stats.moments, stats.design
-    if stats.keys is None and not moments.data[0]:
+    if stats.keys is None and not moments.data[NOBS]:
         if dropped := int(moments.data[DROPPED]):
             raise ValueError(f"The data have no rows: all {dropped:,} have a missing value.")
         raise ValueError(

@@ -16,6 +16,7 @@ from lmfast.core.numerics import (
     IntArray,
     PerMember,
     doubles,
+    for_any,
     integers,
     prepend,
     quietly,
@@ -53,9 +54,10 @@ class Linear:
     def maps(self) -> tuple[FloatArray, FloatArray]:
         """One centre for all the members, and a row of the matrix for each."""
         moments = self.problem.moments
-        matrix = doubles(np.atleast_2d(np.where(np.isnan(self.vector), 0, self.vector)))
-        high, low = (np.atleast_2d(moments.x_part(part)) for part in (moments.high, moments.low))
-        centre = doubles(high[np.argmax(moments.weight)])
+        matrix = np.array(self.vector, order="C", ndmin=2)
+        matrix[np.isnan(matrix)] = 0
+        high, low = moments.x_part(moments.high), moments.x_part(moments.low)
+        centre = doubles(high if moments.members is None else high[moments.weight.argmax()])
         with quietly():
             matrix[:, 0] += (((centre - high) - low) * matrix[:, 1:]).sum(axis=1)
         return centre, matrix
@@ -79,7 +81,7 @@ class Deviations(Linear):
     def __init__(self, problem: Problem, slopes: FloatArray, void: PerMember = False) -> None:
         super().__init__(problem, prepend(0, slopes))
         void = void | (problem.moments.weight == 0)
-        self.blanks = np.where(void, np.nan, 0) if void.any() else None
+        self.blanks = np.where(void, np.nan, 0) if for_any(void) else None
 
 
 class Application:

@@ -28,7 +28,7 @@ def count_statuses(status: AnyArray) -> str:
 
 def constant_hint(problem: Problem, design: Design) -> str:
     """For those who add a column of ones, as statsmodels needs. Empty if there is none."""
-    if not problem.intercept or not np.any(telling := problem.nobs > 1):
+    if not (problem.intercept and problem.any_aliased and np.any(telling := problem.nobs > 1)):
         return ""
     moments, members = problem.moments, np.atleast_1d(telling)
     if not np.isnan(np.atleast_2d(problem.slopes))[members].all(axis=0).any():

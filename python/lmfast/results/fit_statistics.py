@@ -37,6 +37,11 @@ from lmfast.results.scores import Scores
 from lmfast.results.stats import SufficientStats
 
 
+def _share(explained: PerMember, residual: PerMember) -> PerMember:
+    """Of the sum of these lengths' squares. 1 - rss / tss would lose the digits of a small R²."""
+    return ratio(explained, hypot(explained, residual)) ** 2
+
+
 class FitStatistics(TStatistics, Scores, Batchable):
     _design: Design
     # Pickles from 0.1.0 hold only those of these that it set.
@@ -254,10 +259,10 @@ class FitStatistics(TStatistics, Scores, Batchable):
 
     @property
     def _residual(self) -> PerMember:
-        residual = self._problem.residual
-        return (
-            residual if self._keys is None else np.where(self._problem.nobs > 0, residual, np.nan)
-        )
+        problem = self._problem
+        if self._keys is None:
+            return problem.residual
+        return np.where(problem.nobs > 0, problem.residual, np.nan)
 
     @lazy
     def _explained_within(self) -> PerMember:
@@ -330,14 +335,13 @@ class FitStatistics(TStatistics, Scores, Batchable):
     @lazy
     def r2(self) -> PerMember:
         """R², the share of the response's variation that the fit explains: ``ss_reg / tss``."""
-        # A path has only its residuals, and 1 - rss / tss loses the digits of a small R².
-        return ratio(self._explained, self._total) ** 2
+        return _share(self._explained, self._residual)
 
     @lazy
     def r2_within(self) -> PerMember:
         """The within R²: the share that the slopes explain of the variation that the absorbed
         effects leave in the response. With no absorbed factors it equals ``r2``."""
-        return ratio(self._explained_within, hypot(self._explained_within, self._residual)) ** 2
+        return _share(self._explained_within, self._residual)
 
     @lazy
     def fvalue(self) -> PerMember:

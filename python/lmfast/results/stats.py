@@ -15,6 +15,7 @@ from lmfast.core.numerics import (
     PerMember,
     along,
     norm,
+    quietly,
     times,
     transposed,
     where,
@@ -189,12 +190,14 @@ class SufficientStats(Batchable):
         """The response's centred sum of squares, ``Σ w (y - mean_y)²``."""
         return norm(self._moments.y_part(self._moments.root)) ** 2
 
-    def _lengths(self, expanded: Moments) -> FloatArray:
-        """Of the centred columns; 0 if absorbed effects leave only rounding."""
-        lengths: FloatArray = norm(expanded.root, axis=-2)
+    def _unit_root(self) -> tuple[FloatArray, FloatArray]:
+        """Each member's root with columns of length 1, and the lengths that they had. A column is
+        NaN, of length 0, if it is constant or absorbed effects leave only its rounding."""
+        moments = self._moments.expanded()
+        lengths: FloatArray = norm(moments.root, axis=-2)
         if self._effects is not None:
-            lengths[lengths <= 8 * EPSILON * expanded.high * along(expanded.weight**0.5)] = 0
-        return lengths
+            lengths[lengths <= 8 * EPSILON * moments.high * along(moments.weight**0.5)] = 0
+        return moments.root / np.where(lengths > 0, lengths, np.nan)[..., None, :], lengths
 
     @quiet_lazy
     def corr(self) -> FloatArray:
@@ -202,12 +205,10 @@ class SufficientStats(Batchable):
 
         The response is last. A constant column's correlations are NaN.
         """
-        moments = self._moments.expanded()
-        check_memory(moments.columns**2 * (moments.members or 1), "corr")
-        lengths = self._lengths(moments)
-        unit = moments.root / np.where(lengths > 0, lengths, np.nan)[..., None, :]
+        check_memory((self._moments.predictors + 1) ** 2 * self._moments.size, "corr")
+        unit, _ = self._unit_root()
         correlations: FloatArray = np.clip(transposed(unit) @ unit, -1, 1)
-        return correlations if moments.depth else correlations * np.nan
+        return correlations if unit.size else correlations * np.nan
 
     def subset(self, columns: Iterable[str | int]) -> "SufficientStats":
         """Keep only some of the predictors.
@@ -260,15 +261,12 @@ class SufficientStats(Batchable):
             ``column``, ``nobs``, ``mean``, ``ss`` (the sum of squares about the mean) and
             ``corr_y``. A batch has those rows for each member, led by its key.
         """
-        moments = self._moments.expanded()
-        plain = moments if self._effects is None else self._plain.expanded()
-        lengths = self._lengths(moments)
-        with np.errstate(all="ignore"):
-            unit = moments.root / np.where(lengths > 0, lengths, np.nan)[..., None, :]
+        with quietly():
+            unit, lengths = self._unit_root()
             columns: dict[str, Any] = {
                 "column": labels([*self._design.names, self._design.response]),
                 "nobs": along(self.nobs),
-                "mean": where(along(plain.weight > 0), plain.high + plain.low, np.nan),
+                "mean": self._plain.by_member(self._means).reshape(lengths.shape),
                 "ss": lengths**2,
                 "corr_y": where(lengths > 0, times(transposed(unit), unit[..., -1]), np.nan),
             }

@@ -18,7 +18,7 @@ from lmfast.sources.chunk import read_chunk
 from lmfast.sources.lazy import needed
 from lmfast.sources.passes import Pass
 from lmfast.sources.source import Source
-from lmfast.sources.streams import blaming, is_empty
+from lmfast.sources.streams import Blaming, is_empty
 from lmfast.sources.summary import Summary
 
 T = TypeVar("T")
@@ -60,13 +60,8 @@ def _blocks(values: Any, like: Any, argument: str, ready: Mapping[int, list[Any]
     """An argument's part for each partition of ``like``."""
     if id(values) in ready:
         return ready[id(values)]
-    count = (
-        len(ready[id(like)])
-        if ready
-        else like.npartitions
-        if _is_frame(like)
-        else like.numblocks[0]
-    )
+    count = like.npartitions if _is_frame(like) else like.numblocks[0]
+    count = len(ready[id(like)]) if ready else count  # optimising may have merged some
     if values is None or isinstance(values, str):
         return [values] * count
     if argument == "by" and (
@@ -118,12 +113,12 @@ class _Tasks(Generic[T]):
         return self.blank.with_data(data).with_sides(given)._replace(y=y)
 
     def levels(self, number: int, *part: Any) -> dict[str, Any]:
-        with blaming(f"partition {number}"):
+        with Blaming("partition", number):
             return formulas().levels_in(self.coding, self._request(*part)) if len(part[0]) else {}
 
     def on(self, number: int, *part: Any) -> _Parcel[T] | None:
         assert self.work is not None
-        with blaming(f"partition {number}"):
+        with Blaming("partition", number):
             if is_empty(request := self._request(*part)):
                 return None
             return _Parcel(self.work.value.on(read_chunk(request, self.coding, number)))
@@ -141,7 +136,8 @@ class Partitions(Source):
         if isinstance(request.X, str):
             names = {str(label): label for label in self.data.columns}
             columns, self.coding = needed(request, list(names))
-            self.data = self.data[[names[name] for name in columns]]
+            if len(columns) < len(self.data.columns):
+                self.data = self.data[[names[name] for name in columns]]
         elif request.y is None:
             raise TypeError("y is missing.")
         given = {"X": self.data, "y": request.y, **sides}

@@ -17,20 +17,26 @@ from lmfast.sources.source import Source, refuse_other_rows
 T = TypeVar("T")
 
 
-@contextlib.contextmanager
-def blaming(part: str) -> Iterator[None]:
-    """Makes errors say which chunk or partition they are about."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        error.args = (f"In {part}: {error}",)
-        raise
+class Blaming:
+    """Makes the errors within it say which chunk or partition they are about."""
+
+    def __init__(self, part: str, number: int) -> None:
+        self.part, self.number = part, number
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (ValueError, TypeError)):
+            error.args = (f"In {self.part} {self.number}: {error}",)
 
 
 def is_empty(request: Request) -> bool:
     """An empty chunk is passed over: it has no levels, and often no types."""
-    sized = [request.data] if isinstance(request.y, str | None) else [request.data, request.y]
-    return all(hasattr(part, "__len__") and not len(part) for part in sized)
+    data, y = request.data, request.y
+    if not hasattr(data, "__len__") or len(data):
+        return False
+    return isinstance(y, str | None) or (hasattr(y, "__len__") and not len(y))
 
 
 def check_named(request: Request) -> None:
@@ -48,6 +54,7 @@ class Stream(Source):
     def __init__(self, request: Request, coding: Coding | None = None) -> None:
         check_named(request)
         self.request, self.coding, data = request, coding, request.data
+        self.unstyled = request.unstyled()
         self.start = data if callable(data) else lambda: data
         self.once = not (callable(data) or isinstance(data, list | tuple))
         self.design: Design | None = None  # of the chunks so far
@@ -61,9 +68,8 @@ class Stream(Source):
             )
 
     def _request(self, chunk: Any) -> Request:
-        request = self.request.unstyled()
+        request, is_pair = self.unstyled, isinstance(chunk, (tuple, list))
         is_formula = isinstance(request.X, str)
-        is_pair = isinstance(chunk, tuple | list)
         is_frame = is_formula and (names_response(request.X) or not is_pair)
         if is_frame or request.y is not None or (request.chosen and not is_pair):
             return request.with_data(chunk)
@@ -72,13 +78,15 @@ class Stream(Source):
                 "y is missing, or this is not an (X, y) pair. "
                 "For chunks that are frames, pass a formula and data=chunks."
             )
-        return request.with_data(chunk[0])._replace(y=chunk[1])
+        if is_formula:
+            return request.with_data(chunk[0])._replace(y=chunk[1])
+        return Request(chunk[0], chunk[1], *request[2:])
 
     def _each(self, act: Callable[[Request, int], T]) -> Iterator[T]:
         number = 0  # enumerate would hold on to a chunk while the next is read
         with Progress("reading chunks") as progress:
             for chunk in self.start():
-                with blaming(f"chunk {number}"):
+                with Blaming("chunk", number):
                     request = self._request(chunk)
                     done = [] if is_empty(request) else [act(request, number)]
                 del chunk, request
