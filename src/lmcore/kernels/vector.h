@@ -106,7 +106,13 @@ INLINE void exchange(vec *a, vec *b, int run) {
 #endif
 }
 
+/* For loops whose length is a constant after inlining. Given a count, Clang would unroll them
+ * before that, and their arrays of vectors would never reach the registers. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 INLINE void transpose(vec v[LANES]) {
     UNROLL for (int stage = 0; stage < __builtin_ctz(LANES); stage++) {
