@@ -4,6 +4,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import optional_polars  # noqa: F401
 import pandas as pd
 import pytest
 

@@ -26,7 +26,8 @@ def members(thing):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_docstrings_match_signatures(name):
-    assert f"::: lmfast.{name}\n" in (Path(__file__).parents[1] / "docs" / "api.md").read_text()
+    page = Path(__file__).parents[1] / "docs" / "api.md"
+    assert f"::: lmfast.{name}\n" in page.read_text(encoding="utf-8")
     for member in members(getattr(lmfast, name)):
         assert member.__doc__, member
         if inspect.isfunction(member) and "Args:" in member.__doc__:

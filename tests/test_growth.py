@@ -108,7 +108,7 @@ def test_type_2_refits_nothing(rng, calls_to, cov):
 def test_all_of_a_calls_searches_share_its_time_limit(rng, calls_to, monkeypatch):
     X, y = regression(rng, 60, 8)
     searches, now = calls_to(_lmcore, "best_subsets"), [0.0]
-    monkeypatch.setattr(subsets.time, "monotonic", lambda: now[0] + 2.0 * len(searches))
+    monkeypatch.setattr(subsets.time, "perf_counter", lambda: now[0] + 2.0 * len(searches))
     lmfast.best_subsets(X, y, cv=4, time_limit=10)
     close([arguments[3] for arguments in searches], [2] * 5)
     searches.clear()

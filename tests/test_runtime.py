@@ -11,6 +11,7 @@ import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 import threadpoolctl
 from helpers import conditioned, regression, run_python
@@ -18,7 +19,9 @@ from helpers import conditioned, regression, run_python
 import lmfast
 from lmfast.core import cgroups, runtime
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="needs fork, cgroups, ulimit or /proc"
+)
 
 
 def test_the_same_bits_at_any_thread_count(rng):
@@ -70,7 +73,6 @@ def test_the_child_of_a_fork_gets_threads_of_its_own():
     assert output.split() == ["True", "2", "0"]
 
 
-@on_linux
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     "call",
@@ -86,12 +88,12 @@ def test_the_child_of_a_fork_gets_threads_of_its_own():
 def test_ctrl_c_ends_work_that_would_take_days(call):
     assert (
         run_python(f"""
-        import signal, numpy as np, lmfast
+        import signal, threading, numpy as np, lmfast
         rng = np.random.default_rng(0)
         X, y = rng.standard_normal((300, 120)), rng.standard_normal(300)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
+            threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
             lmfast.{call}
         except KeyboardInterrupt:
             print("stopped")
@@ -459,6 +461,10 @@ def test_the_size_guard_follows_a_ulimit(limit, field):
     """)
 
 
+def test_the_size_guard_sees_the_memory_of_the_machine():
+    assert 1e8 < runtime.memory_limit() <= psutil.virtual_memory().total
+
+
 def test_small_fits_do_not_ask_the_system_about_memory(rng, monkeypatch):
     monkeypatch.setattr(runtime, "memory_limit", lambda: pytest.fail("It asked."))
     X, y = regression(rng, 100, 5)
@@ -490,11 +496,9 @@ def test_import_lists_every_name_but_loads_none_before_its_use():
 
 def resident_bytes():
     gc.collect()
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return psutil.Process().memory_info().rss
 
 
-@on_linux
 @pytest.mark.heavy
 def test_100_000_calls_leak_nothing(rng):
     X, y = regression(rng, 40, 3)

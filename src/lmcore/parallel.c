@@ -6,7 +6,7 @@
 
 static const double POLL_SECONDS = 0.1;
 static const double WORK_PER_THREAD = 1.5e6;
-enum { TURNS_BEFORE_SLEEP = 4000, TURNS_BEFORE_PARKING = 200, IDLE_SECONDS = 1 };
+enum { TURNS_BEFORE_PARKING = 200, IDLE_SECONDS = 1 };
 
 /* A task that ends before its turn to commit leaves its scratch, and the worker goes on in a spare
  * one. Workers with large scratch wait instead: their tasks are long beside the wait. */
@@ -68,12 +68,23 @@ static bool start_helper(void) {
     return _beginthread(enter, 0, NULL) != (uintptr_t)-1;
 }
 
+/* The shortest sleep can last 16 ms, so a thread yields for longer than that before it risks one.
+ */
 void lm_wait(int *turns) {
-    Sleep(*turns < TURNS_BEFORE_SLEEP ? (++*turns, 0) : 1);
+    enum { TURNS_BEFORE_SLEEP = 200000 };
+    if (*turns < TURNS_BEFORE_SLEEP) {
+        ++*turns;
+        SwitchToThread();
+    } else {
+        Sleep(1);
+    }
 }
 
 double lm_now(void) {
-    return 1e-3 * (double)GetTickCount64();
+    LARGE_INTEGER ticks, per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return (double)ticks.QuadPart / (double)per_second.QuadPart;
 }
 #else
 #include <pthread.h>
@@ -129,6 +140,7 @@ static bool start_helper(void) {
 }
 
 void lm_wait(int *turns) {
+    enum { TURNS_BEFORE_SLEEP = 4000 };
     if (*turns < TURNS_BEFORE_SLEEP) {
         ++*turns;
         sched_yield();

@@ -3,6 +3,8 @@
 import contextlib
 import warnings
 
+from optional_polars import HAS_POLARS
+
 from crossing import features, refusals
 from crossing.draw import draw
 from crossing.reference import Borderline
@@ -21,10 +23,13 @@ def _promise(seed):
 
 def run():
     """Raises at the first seed that fails, or if something is never reached."""
-    reached, borderline = set(), 0
+    excused = {feature for feature in features.EVERYTHING if "polars" in feature}
+    reached, borderline = set() if HAS_POLARS else excused, 0
     for seed in range(LAST):
         if seed >= FIRST and reached >= features.OF_CASES:
             break
+        if not HAS_POLARS and draw(seed).form.library == "polars":
+            continue
         if seed < FIRST or _promise(seed) & features.OF_CASES - reached:
             trial = Trial(seed)
             trial.run()

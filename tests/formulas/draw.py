@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+from optional_polars import HAS_POLARS
 
 ROWS = 120
 ZONE = "America/New_York"
@@ -207,6 +208,8 @@ STORES = {
         _POLARS_TYPES, _polars_column, lambda columns: pa.table(pl.DataFrame(columns))
     ),
 }
+if not HAS_POLARS:
+    STORES = {name: store for name, store in STORES.items() if "polars" not in name}
 
 
 def types_of(store, column):

@@ -49,9 +49,12 @@ def default_threads() -> int:
 
 @functools.cache
 def _total_memory() -> float:
-    """Windows commits memory when it is allocated, so there the allocation refuses."""
     if sys.platform == "win32":
-        return math.inf
+        import ctypes
+
+        # A MEMORYSTATUSEX starts with its own size, and its second word is the physical memory.
+        status = (ctypes.c_uint64 * 8)(64)
+        return status[1] if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else math.inf
     from lmfast.core import cgroups
 
     return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), cgroups.memory())
@@ -97,6 +100,15 @@ def check_memory(doubles: float, what: str, advice: str = "Use fewer columns.") 
             f"{what} would need {_size(needed)}, which is too large for the "
             f"{_size(limit)} of memory {source}. {advice}"
         )
+
+
+def affordable_threads(threads: int | None, shared: float, each: float, what: str) -> int | None:
+    """No more threads than there is memory for, if the work holds ``shared`` doubles and ``each``
+    for every thread. The result does not depend on their number."""
+    if each < 1e5:
+        return threads
+    check_memory(shared + each, what)
+    return int(min(threads or default_threads(), max(1, (memory_limit() / 8 - shared) / each)))
 
 
 @functools.cache
@@ -155,12 +167,3 @@ class Progress:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def affordable_threads(threads: int | None, shared: float, each: float, what: str) -> int | None:
-    """No more threads than there is memory for, if the work holds ``shared`` doubles and ``each``
-    for every thread. The result does not depend on their number."""
-    if each < 1e5:
-        return threads
-    check_memory(shared + each, what)
-    return int(min(threads or default_threads(), max(1, (memory_limit() / 8 - shared) / each)))

@@ -26,16 +26,16 @@ class Budget:
     """A call's ``time_limit``, which its ``searches`` share."""
 
     def __init__(self, seconds: float) -> None:
-        self.deadline, self.searches = time.monotonic() + seconds, 1
+        self.deadline, self.searches = time.perf_counter() + seconds, 1
         self.ran_out = False  # whether it has stopped any of them
 
     def for_steps(self) -> float:
-        return self.deadline + _GRACE - time.monotonic()
+        return self.deadline + _GRACE - time.perf_counter()
 
     def for_search(self) -> float:
         """An equal share of what is left."""
         self.searches -= 1
-        return max(self.deadline - time.monotonic(), 0) / max(self.searches + 1, 1)
+        return max(self.deadline - time.perf_counter(), 0) / max(self.searches + 1, 1)
 
 
 class Choice(NamedTuple):

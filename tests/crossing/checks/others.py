@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+from optional_polars import HAS_POLARS
 
 import lmfast
 import lmfast.sklearn
@@ -52,7 +53,8 @@ def printouts(trial):
     if trial.case.count < 1000 and trial.dice.chance(0.3):
         assert repr(trial.result)
         table = trial.result.table()
-        assert list(table.to_pandas()) == table.to_polars().columns == list(table)
+        assert list(table.to_pandas()) == list(table)
+        assert not HAS_POLARS or table.to_polars().columns == list(table)
         indexed = trial.result.to_pandas()
         assert [*filter(None, indexed.index.names), *indexed] == list(table)
         if len(indexed) < 100:
