@@ -11,7 +11,13 @@ SOURCES := $(shell find src python -type f) meson.build meson.options pyproject.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4
 PEERS_AT_THEIR_BEST := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test kernels fuzz lint format docs bench bench-docs survey reach honesty portability sanitize dist install clean
+ALL_PLATFORMS := linux-64 linux-aarch64 win-64
+PLATFORMS ?= $(ALL_PLATFORMS)
+GLIBC := 2.17
+TOOLS := $(abspath $(VENV))/tools
+CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge
+
+.PHONY: demo test kernels fuzz lint format docs bench bench-docs bench-builds survey reach honesty portability sanitize dist install clean
 .SECONDARY:
 
 demo: install $(VENV)/.demo
@@ -51,6 +57,13 @@ bench: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
 bench-docs:
 	$(MAKE) bench ARGS=--publish=docs
 
+# Run `make dist` first.
+bench-builds: install
+	rm -rf build/wheel build/with-clang
+	$(PIP) --no-deps --target build/wheel dist/*x86_64.whl
+	CC=clang $(PIP) --no-deps --target build/with-clang --no-build-isolation .
+	$(BIN)/python benchmarks/builds.py build/wheel build/with-clang $(ARGS)
+
 survey: install $(VENV)/.extras $(VENV)/.test $(VENV)/.bench
 	PYTHONPATH=benchmarks $(PEERS_AT_THEIR_BEST) $(BIN)/python -m survey $(ARGS)
 
@@ -81,13 +94,18 @@ sanitize: $(VENV)/.extras $(VENV)/.test
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		$(PYTEST) -q --capture=sys -m "not heavy" $(ARGS)
 
-# The sdist is made from the last commit, and the wheel from the sdist.
-dist: $(VENV)/.dist
-	rm -rf dist build/unrepaired
-	$(BIN)/python -m build --outdir build/unrepaired -Csetup-args=-Dpython.allow_limited_api=true >/dev/null
-	$(BIN)/auditwheel repair --wheel-dir dist build/unrepaired/*.whl
-	$(BIN)/abi3audit --strict dist/*.whl
-	cp build/unrepaired/*.tar.gz dist/
+# The sdist is made from the last commit, and the wheels from the sdist.
+dist: $(VENV)/.dist $(TOOLS)/compilers $(addprefix $(TOOLS)/,linux-64 $(PLATFORMS))
+	rm -rf dist
+	$(BIN)/python -m build --sdist >/dev/null
+	$(BIN)/python wheels/build.py dist/*.tar.gz $(TOOLS) $(PLATFORMS)
+
+$(TOOLS)/compilers:
+	$(CONDA) --prefix $@ $(patsubst %,gcc_impl_%=15.2,$(ALL_PLATFORMS)) sysroot_linux-64=$(GLIBC) sysroot_linux-aarch64=$(GLIBC)
+
+# Each platform's Python: its headers for the build, and the rest for .ci/installs.
+$(addprefix $(TOOLS)/,$(ALL_PLATFORMS)): $(TOOLS)/%:
+	CONDA_OVERRIDE_GLIBC=$(GLIBC) $(CONDA) --prefix $@ --platform $* python=3.11 pip
 
 install: $(VENV)/.installed
 

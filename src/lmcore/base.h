@@ -7,6 +7,14 @@
 #include <math.h>
 #include <string.h>
 
+/* The headers of glibc 2.17 and of MinGW, which build the wheels, would make these calls. */
+#undef isfinite
+#undef isnan
+#undef isnormal
+#define isfinite __builtin_isfinite
+#define isnan __builtin_isnan
+#define isnormal __builtin_isnormal
+
 #define LM_LARGEST_NORM 1e307 /* the sum of two is still finite */
 
 #define LM_TRY(call)                                                                               \
@@ -85,6 +93,7 @@ void *lm_take_zeroed(lm_arena *arena, int64_t count, size_t size);
 
 /* A column-major square, of which only the upper triangle will be used. */
 double *lm_take_triangle(lm_arena *arena, int64_t columns);
+
 /* Frees everything, and returns `status`, or LM_NO_MEMORY if an allocation failed. */
 lm_status lm_release(lm_arena *arena, lm_status status);
 

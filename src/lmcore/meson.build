@@ -1,4 +1,17 @@
 cc = meson.get_compiler('c')
+features = '''
+  #include <stdatomic.h>
+  typedef double vec __attribute__((vector_size(16)));
+  vec twice(vec v, atomic_int *calls) { ++*calls; return 2 * v; }
+'''
+if not cc.compiles(features, name: 'vector extensions and atomics')
+  error(
+    'lmfast needs a C compiler with GNU vector extensions and C11 atomics, and',
+    cc.get_id(), cc.version(), 'failed to compile them.',
+    'Install one of lmfast\'s wheels, or set the environment variable CC to GCC or Clang.',
+  )
+endif
+
 include = include_directories('.')
 system = [cc.find_library('m', required: false), dependency('threads')]
 
@@ -11,7 +24,20 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 common_flags = cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math')
-kernel_flags = cc.get_supported_arguments('-ffp-contract=fast', '-fno-strict-aliasing')
+kernel_flags = cc.get_supported_arguments(
+  '-ffp-contract=fast',
+  '-fno-strict-aliasing',
+  '-Wno-pass-failed', # Clang's remark that it has left a loop rolled
+)
+if host_machine.system() == 'windows' and cc.get_id() == 'gcc'
+  # There GCC spills AVX registers to a stack that it has not aligned for them (its bug 54412).
+  unaligned = '-Wa,-muse-unaligned-vector-move'
+  if not cc.has_argument(unaligned)
+    error('On Windows, lmfast needs GCC to have binutils 2.38 or later. Update them, or use Clang.')
+  endif
+  kernel_flags += unaligned
+  system += declare_dependency(link_args: '-static-libgcc')
+endif
 kernels = []
 foreach name, flags : instruction_sets
   kernels += static_library(
