@@ -32,6 +32,32 @@ def test_the_promise_holds_for_awkward_columns(rng, trouble):
     accuracy.check_promise(trouble(rng, X), y, rng)
 
 
+def autoregressive(rng, n, p, correlation):
+    X = rng.standard_normal((n, p))
+    for j in range(1, p):
+        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    return X
+
+
+@pytest.mark.parametrize("correlation", [0.98, -1 + 1e-10])
+@pytest.mark.parametrize("noise", [1, 1e-8])
+def test_the_promise_holds_where_neighbours_correlate(rng, correlation, noise):
+    X = autoregressive(rng, 330, 141, correlation)
+    y = accuracy.response(rng, X, noise)
+    accuracy.check_promise(accuracy.units(rng, X), y, rng)
+
+
+@pytest.mark.parametrize("multiple", [1, 3, 0])
+def test_a_multiple_of_a_correlated_neighbour_is_aliased(rng, multiple):
+    X, y = autoregressive(rng, 1100, 300, 0.99), rng.standard_normal(1100)
+    X[:, 9], X[:, 200] = multiple * X[:, 8], multiple * X[:, 199]
+    with pytest.warns(lmfast.RankWarning):
+        one, three = (lmfast.ols(X, y, threads=threads) for threads in (1, 3))
+    assert np.array_equal(one.coef, three.coef, equal_nan=True)
+    rest = with_ones(np.delete(X, [9, 200], axis=1))
+    close(np.delete(one.coef, [10, 201]), np.linalg.lstsq(rest, y, rcond=None)[0], 1e-8)
+
+
 def test_the_promise_holds_for_uneven_weights(rng):
     X = rng.standard_normal((330, 141))
     accuracy.check_promise(X, accuracy.response(rng, X), rng, 10 ** rng.uniform(-6, 6, 330))

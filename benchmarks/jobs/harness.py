@@ -53,9 +53,10 @@ def draw(n, p, kind="plain"):
         X[:, p // 2] = X[:, 0] - 2 * X[:, 1]
     elif kind == "rare dummies":
         X[:, 1:4] = rng.random((n, 3)) < 20 / n
-    elif kind == "correlated":
+    elif kind in ("correlated", "correlation 0.98"):
+        rho = 0.7 if kind == "correlated" else 0.98
         for j in range(1, p):
-            X[:, j] = 0.7 * X[:, j - 1] + np.sqrt(0.51) * X[:, j]
+            X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
     return rng, X, X @ rng.standard_normal(p) + rng.standard_normal(n)
 
 

@@ -69,23 +69,27 @@ def nearly_square(n, p):
     *(
         (f"forward, 30 steps, {shape(n, p)}, {kind}", {"OrthogonalMatchingPursuit": 1}, n, p, kind)
         for n, p in SHAPES
-        for kind in ("plain", "correlated")
+        for kind in ("plain", "correlated", "correlation 0.98")
     )
 )
 def forward_on_wide_data(n, p, kind):
-    """The two rank columns differently, so they are compared on the strong ones."""
+    """The two rank columns differently, so they are compared on the strong ones. Where neighbours
+    are nearly alike, a close one will do."""
     rng, X, _ = draw(n, p, kind)
     strong = np.arange(20) * (p // 20)
     y = X[:, strong] @ np.geomspace(8, 2, 20) + 3 * rng.standard_normal(n)
 
-    def ours():
-        return {"found": 1.0 * (lmfast.stepwise(X, y, max_size=30).at(30).coef[1 + strong] != 0)}
+    near = strong[:, None] + (np.arange(-5, 6) if kind == "correlation 0.98" else [0])
 
-    def theirs():
-        slopes = OrthogonalMatchingPursuit(n_nonzero_coefs=30).fit(X, y).coef_
-        return {"found": 1.0 * (slopes[strong] != 0)}
+    def found(slopes):
+        return {"found": 1.0 * slopes[near].any(axis=1)}
 
-    return {"lmfast": ours, "OrthogonalMatchingPursuit": theirs}
+    return {
+        "lmfast": lambda: found(lmfast.stepwise(X, y, max_size=30).at(30).coef[1:]),
+        "OrthogonalMatchingPursuit": lambda: found(
+            OrthogonalMatchingPursuit(n_nonzero_coefs=30).fit(X, y).coef_
+        ),
+    }
 
 
 def ridge_problem(n, p, correlation, responses=()):

@@ -13,6 +13,7 @@ typedef struct {
     int rows;
     lm_panel root; /* which comes cleared */
     double *norms, *work;
+    double *lags; /* each column's slope on the one before it, or 0 */
 } squat;
 
 static lm_panel all_but_last(lm_panel panel) {
@@ -109,11 +110,61 @@ static lm_status probe(const squat *s, bool *promising, const lm_exec *exec) {
     return LM_OK;
 }
 
+/* ---- Neighbours that correlate, as in spectra and lags ----
+ *
+ * With z_j = x_j - lag_j x_(j-1), the z may be well conditioned where the x are not. Their roots
+ * are related in the same way. No lag exceeds the ratio of the two lengths, so an error in one
+ * column never grows on its way to the next. */
+
+enum { DIFFERENCE_ROWS = 1024 };
+
+static void find_lag(void *context, int j) {
+    const squat *s = context;
+    if (j == 0) return;
+    const double *x = lm_column(s->a, j), *before = lm_column(s->a, j - 1);
+    double product = lm_dot(x, before, s->rows), squares = lm_dot(before, before, s->rows);
+    double own = lm_dot(x, x, s->rows);
+    if (!lm_in_safe_range(squares) || !lm_in_safe_range(own)) return;
+    if (product / squares * product > own / 2) s->lags[j] = product / squares;
+}
+
+static lm_status difference_task(void *context, int64_t task, const lm_exec *self) {
+    (void)self;
+    const squat *s = context;
+    int64_t top = task * DIFFERENCE_ROWS, height = lm_min(DIFFERENCE_ROWS, s->rows - top);
+    for (int j = s->a.columns - 1; j > 0; j--) {
+        if (s->lags[j] != 0)
+            lm_add_scaled(lm_column(s->a, j) + top, -s->lags[j], lm_column(s->a, j - 1) + top,
+                          height);
+    }
+    return LM_OK;
+}
+
+static lm_status difference(squat *s, const lm_exec *exec) {
+    LM_TRY(lm_each_column(s->a.columns - 1, s->rows, find_lag, s, exec));
+    int64_t tasks = lm_ceil_div(s->rows, DIFFERENCE_ROWS);
+    int workers = lm_workers(exec, tasks, 8.0 * s->rows * s->a.columns);
+    return lm_run(&(lm_job){tasks, workers, s, difference_task, NULL, {0}}, exec);
+}
+
+static void undo_difference(const squat *s) {
+    for (int j = 1; j < s->root.columns; j++) {
+        if (s->lags[j] != 0)
+            lm_add_scaled(lm_column(s->root, j), s->lags[j], lm_column(s->root, j - 1), j);
+    }
+}
+
 static lm_status factor(squat *s, const lm_exec *exec) {
     bool sound = false;
-    if (s->rows >= LEAST_ASPECT * s->a.columns) LM_TRY(probe(s, &sound, exec));
+    if (s->rows >= LEAST_ASPECT * s->a.columns) {
+        LM_TRY(probe(s, &sound, exec));
+        if (!sound) LM_TRY(difference(s, exec));
+        if (!sound) LM_TRY(probe(s, &sound, exec));
+    }
     if (sound) LM_TRY(root_by_gram(s, s->a.columns, LM_MOST_MAGNIFICATION, &sound, exec));
-    return sound ? settle_last_column(s, exec) : lm_triangle_of(s->a, s->rows, s->root, exec);
+    LM_TRY(sound ? settle_last_column(s, exec) : lm_triangle_of(s->a, s->rows, s->root, exec));
+    undo_difference(s);
+    return LM_OK;
 }
 
 lm_status lm_reduce_squat(lm_moments out, const lm_rows *rows, int64_t first, int64_t end,
@@ -122,7 +173,8 @@ lm_status lm_reduce_squat(lm_moments out, const lm_rows *rows, int64_t first, in
     lm_arena arena = {0};
     lm_moments centred = out;
     centred.root = lm_panel_new(&arena, depth, m);
-    squat s = {centred.root, depth, out.root, lm_doubles(&arena, m), lm_doubles(&arena, m)};
+    squat s = {centred.root,       depth, out.root, lm_doubles(&arena, m), lm_doubles(&arena, m),
+               lm_zeros(&arena, m)};
     lm_status status =
         arena.failed ? LM_NO_MEMORY : lm_centre_rows(centred, rows, first, end, exec);
     if (status == LM_OK && out.counts[LM_WEIGHT] > 0) status = factor(&s, exec);
