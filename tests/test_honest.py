@@ -6,12 +6,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import close, lstsq, regression, with_ones
+from helpers import close, conditioned, lstsq, regression, with_ones
 from scipy import optimize
 
 import lmfast
 from lmfast.core import runtime
-from lmfast.methods import recipes, search_df, subsets
+from lmfast.methods import search_df, subsets
 
 SEARCHES = {
     "best": lmfast.best_subsets,
@@ -183,8 +183,17 @@ def test_swaps_keep_terms_whole_and_cope_with_aliased_columns(rng, noise):
 def test_the_stand_in_charges_what_the_exact_search_does(rng, monkeypatch):
     X, y = weak(rng, 100, 26)
     quick = lmfast.best_subsets(X, y).search_df
-    monkeypatch.setattr(recipes, "_MOST_IN_SMALL", 26)
+    monkeypatch.setattr(subsets, "_MOST_IF_SOUND", 26)
     close(quick, lmfast.best_subsets(X, y).search_df, rtol=0.05)
+
+
+@pytest.mark.parametrize(("condition", "searches"), [(10, 81), (1e8, 1)])
+def test_the_exact_search_is_repeated_only_where_it_is_quick(rng, monkeypatch, condition, searches):
+    search, calls = subsets.search, []
+    monkeypatch.setattr(subsets, "search", lambda *given: calls.append(1) or search(*given))
+    path = lmfast.best_subsets(conditioned(rng, 100, 14, condition), rng.standard_normal(100))
+    assert path.search_df[1] > path.df[1]
+    assert len(calls) == searches
 
 
 @pytest.mark.parametrize("seed", range(4))

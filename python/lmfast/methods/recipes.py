@@ -25,8 +25,6 @@ from lmfast.methods.spectrum import Directions
 from lmfast.methods.terms import Terms
 
 _SCORED = "cp", *NEED_RESIDUALS
-# With no more columns, an exact search takes a millisecond or so, whatever the data.
-_MOST_IN_SMALL = 24
 
 
 @dataclass
@@ -395,7 +393,7 @@ class _Exchange(BestSubsets):
     seeds: Sequence[IntArray] = ()
 
     def find(self, choice: subsets.Choice) -> Models:
-        if len(choice.terms.order) <= _MOST_IN_SMALL:
+        if subsets.is_quick(choice.problem):
             return super().find(choice)
         return subsets.exchange(choice, self.seeds, self.min_size, self.best_by is not None)
 

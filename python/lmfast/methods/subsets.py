@@ -20,6 +20,9 @@ from lmfast.methods.terms import Terms
 _GRACE = 1.0
 # A walk both ways ends long before it has made so many moves for each term.
 _MOST_MOVES_PER_TERM = 50
+# An exact search takes a millisecond or less on so many columns, whatever they are; and on so many,
+# if their variance inflation factors sum to no more than this.
+_MOST_IF_COLLINEAR, _MOST_IF_SOUND, _MOST_INFLATION = 12, 24, 1e6
 
 
 class Budget:
@@ -171,6 +174,15 @@ def step(choice: Choice, start: BoolArray, direction: str) -> Models:
         start, moves = choice.terms.forced, moves[::-1]
     order, sizes, ends = _in_turn(choice.terms, start, moves)
     return Sweep(choice.whole, order, sizes, f"{direction.title()} selection", False, ends)
+
+
+def is_quick(problem: Problem) -> bool:
+    """Whether the exact search is. Nearly dependent columns deny it its best bounds."""
+    p = problem.moments.predictors
+    if not _MOST_IF_COLLINEAR < p <= _MOST_IF_SOUND:
+        return p <= _MOST_IF_COLLINEAR
+    spreads = problem.spreads[int(problem.intercept) :] * problem.lengths[:p]
+    return bool(np.nansum(spreads**2) <= _MOST_INFLATION)
 
 
 def exchange(choice: Choice, seeds: Sequence[IntArray], min_size: int, overall: bool) -> Subsets:
