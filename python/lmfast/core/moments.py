@@ -98,7 +98,7 @@ class Moments:
     def x_part(self, by_column: FloatArray) -> FloatArray:
         return by_column[..., : self.predictors]
 
-    def y_part(self, by_column: FloatArray) -> PerMember:
+    def y_part(self, by_column: AnyArray) -> PerMember:
         """The responses' entries, with the batch axis first."""
         if self.shared:
             return np.moveaxis(by_column[..., self.predictors :], -1, 0)

@@ -204,6 +204,15 @@ class Problem:
         )
         return rounding
 
+    @lazy
+    def rounding(self) -> FloatArray:
+        return self.rounding_of(self.moments, self.lengths)
+
+    @lazy
+    def varies(self) -> BoolArray:
+        """Whether each column of the root is more than rounding."""
+        return self.lengths > self.rounding
+
     def total_of(self, moments: Moments) -> PerMember:
         """The root of the total sum of squares. A constant's rounding counts as none."""
         lengths = np.zeros(moments.high.shape)  # only the responses' are read
@@ -216,9 +225,7 @@ class Problem:
 
     def without_rounding(self, residuals: FloatArray) -> FloatArray:
         """Models' residual lengths, with 0 for those that are only rounding."""
-        most = self.moments.y_part(
-            self.rounding_of(self.moments, self.lengths) + EXACT_CAP * self.lengths
-        )
+        most = self.moments.y_part(self.rounding + EXACT_CAP * self.lengths)
         if not (residuals <= along(most)).any():
             return residuals
         return np.where(residuals <= along(self._narrowed().geometry.noise_y), 0, residuals)
@@ -374,9 +381,7 @@ class Problem:
             return None
         from scipy.linalg import qr
 
-        lengths = np.where(
-            self.lengths > self.rounding_of(moments, self.lengths), self.lengths, np.inf
-        )
+        lengths = np.where(self.varies, self.lengths, np.inf)
         order = integers(qr(moments.x_part(moments.root / lengths), mode="r", pivoting=True)[1])
         return self.subset(order), order
 

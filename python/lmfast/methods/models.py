@@ -1,6 +1,7 @@
 """What each method makes of one problem: a sequence of models, with no view on which is best."""
 
 import copy
+import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -211,10 +212,11 @@ def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
 
 def running_slopes(basis: FloatArray, effects: FloatArray) -> FloatArray:
     """(..., 1 + d, p): the slopes along none of the directions, the first, the first two, ..."""
-    steps = effects[..., None] * transposed(basis)
-    *batch, d, p = steps.shape
-    slopes = np.zeros((*batch, 1 + d, p))
-    steps.cumsum(axis=-2, out=slopes[..., 1:, :])
+    *batch, p, d = basis.shape
+    slopes = np.zeros((*max(tuple(batch), effects.shape[:-1], key=len), 1 + d, p))
+    np.multiply(effects[..., None], transposed(basis), out=slopes[..., 1:, :])
+    for before, after in itertools.pairwise(slopes.swapaxes(0, -2)):  # far quicker than cumsum
+        after += before
     return slopes
 
 
@@ -345,17 +347,13 @@ class Sweep(Models):
 def column_scales(problem: Problem, standardise: bool) -> FloatArray:
     """What to multiply the columns by: 1, or that which gives them a variance of 1. It is 0 for one
     that is constant, to rounding, beside an intercept."""
-    source = problem.centred
-    lengths = problem.lengths if problem.intercept else norm(source.root, axis=-2)
-    varies = source.x_part(lengths - problem.rounding_of(source, lengths)) > 0
+    centred = problem.centred_twin
     # Without an intercept a constant column counts, and is scaled by its own size.
-    lengths = np.where(
-        varies,
-        source.x_part(lengths),
-        0 if problem.intercept or problem.absorbs else source.x_part(problem.lengths),
-    )
+    constant = 0 if centred is problem else problem.lengths
+    lengths = problem.moments.x_part(np.where(centred.varies, centred.lengths, constant))
     with quietly():
-        scales = np.where(lengths > 0, source.weight**0.5 / lengths if standardise else 1.0, 0.0)
+        units = centred.moments.weight**0.5 / lengths if standardise else 1.0
+    scales = np.where(lengths > 0, units, 0.0)
     if not np.isfinite(scales).all():
         raise ValueError("A column varies by too little to be scaled in a float64. Rescale it.")
     return scales
@@ -366,7 +364,7 @@ def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, PerMember
     outside them. With a shared design, those two lead with the batch axis."""
     moments = problem.moments
     if moments.depth <= moments.predictors:  # finding the rank would cost more than it saves
-        y = moments.y_part(moments.root) * along(problem.total > 0)
+        y = moments.y_part(moments.root) * along(moments.y_part(problem.varies))
         return moments.x_part(moments.root), y, np.zeros(moments.shape)[()]
     _ = problem.geometry  # which also finds the rank, in the same solve
     pivoted, order = problem.pivoted

@@ -36,7 +36,7 @@ def constant_hint(problem: Problem, design: Design) -> str:
     flat, means = (
         np.broadcast_to(values, (len(members), moments.predictors))[members]
         for values in (
-            moments.x_part(problem.lengths - problem.rounding_of(moments, problem.lengths)) <= 0,
+            ~problem.varies[..., : moments.predictors],
             moments.x_part(moments.high),
         )
     )
