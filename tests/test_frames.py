@@ -72,7 +72,9 @@ def test_frames_and_their_nulls(convert, d):
         assert np.isnan(dropped.residuals(X, y)).tolist() == [i == 4 for i in range(6)]
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars", "polars chunks", "arrow chunks"])
+@pytest.mark.parametrize(
+    "library", ["pandas", "polars", "polars chunks", "arrow chunks", "pandas on arrow"]
+)
 def test_columns_are_read_in_place(rng, library):
     frame = pd.DataFrame(rng.standard_normal((200_000, 4)), columns=list("abcy")).astype(
         {"b": np.float32}
@@ -99,6 +101,23 @@ def test_some_columns_of_one_block_are_read_in_any_order(rng):
     X = frame[[*"abcd"]].to_numpy()
     same_fit(fit, lmfast.ols(X, frame.y.to_numpy(), weights=frame.w.to_numpy()))
     close(fit.predict(frame.iloc[:, ::-1].copy()), fit.predict(X))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("formula", ["y ~ a + b + c + d", "y ~ b + a + d", "c + d + y ~ a + b"])
+def test_neighbouring_columns_of_a_row_major_frame(rng, dtype, formula):
+    values = (100 * rng.standard_normal((300, 5))).astype(dtype)
+    frames = [pd.DataFrame(values.copy(order), columns=[*"abcdy"], copy=False) for order in "CF"]
+    ours, theirs = (
+        lmfast.ols(formula, frame, by=np.arange(300) % 2, cov="HC1") for frame in frames
+    )
+    close([ours.coef, ours.stderr], [theirs.coef, theirs.stderr])
+
+
+def test_integer_keys_with_nulls_stay_exact(convert, d):
+    keys = pd.array([2**60, 2**60 + 1, 2**60, 2**60 + 1, None, 2**60], "Int64")
+    stats = lmfast.accumulate("y ~ x", convert(d.assign(k=keys)), by="k", missing="drop")
+    assert stats.keys.tolist() == [2**60, 2**60 + 1]
 
 
 def test_pandas_is_read_without_its_private_names(data, monkeypatch):

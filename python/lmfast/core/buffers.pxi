@@ -179,7 +179,10 @@ cdef class Arrays:
             need(described.length == length, "every column must have the same rows")
             need(described.width < INT32_MAX // 2 - out.columns, "there are too many columns")
             out.columns += described.width
-            if described.width:
+            if out.array_count and continues(described - 1, described, array):
+                described[-1].width += 1
+                described[-1].column_stride = array.itemsize
+            elif described.width:
                 out.array_count += 1
                 described += 1
         out.weights, out.freq = self.describe_side(weights, length), self.describe_side(freq, length)
@@ -207,6 +210,20 @@ cdef int check_weights(lm_rows *rows, int responses) except -1:
         need(factor.layers == rows.effects.factors.layers and factor.layers in (1, responses), "the layers are wrong")
         need(factor.stride > rows.columns - factor.layers, "the effects must have every column")
     return 0
+
+
+cdef bint continues(lm_array *matrix, lm_array *column, object array) except -1:
+    """Whether a column is the next of a row-major matrix. They are read much faster together."""
+    if column.width != 1 or column.row_stride != matrix.row_stride or not isinstance(array, ndarray):
+        return False
+    if matrix.chunks or matrix.table or matrix.has_gap:
+        return False
+    cdef Py_ssize_t size = array.itemsize
+    return (
+        column.type == matrix.type and column.swapped == matrix.swapped
+        and (matrix.width == 1 or matrix.column_stride == size)
+        and <uintptr_t>column.data == <uintptr_t>matrix.data + matrix.width * size
+    )
 
 
 cdef Py_ssize_t chunks_in(object source) except -1:

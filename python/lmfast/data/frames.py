@@ -15,6 +15,7 @@ from lmfast.data.design import check_distinct
 from lmfast.data.libraries import PLAIN_TYPES, is_dask, is_instance
 from lmfast.data.series import (
     MACHINE_NUMBERS,
+    array_of,
     arrow_numbers,
     as_series,
     kind_of,
@@ -53,7 +54,7 @@ class Frame:
         return self._wrapped[:, place].to_native()
 
     def _numbers(self, place: int) -> Columns | None:
-        """A column that is simply arrays of numbers."""
+        """As ``plain_numbers``."""
         return None
 
     def _copy(self) -> AnyArray | None:
@@ -109,7 +110,7 @@ class Frame:
         return as_series(self._column(self._place(name)))
 
     def plain_values(self, name: str) -> Columns | None:
-        """None unless the column is simply arrays of numbers."""
+        """None unless the column has a type of number that NumPy has."""
         return self._numbers(self._place(name))
 
     def values(self, name: str, label: str | None = None) -> Columns:
@@ -163,7 +164,7 @@ class _Patched(Frame):
 
     def _numbers(self, place: int) -> Columns | None:
         if (name := self.names[place]) in self._replaced:
-            return pandas_numbers(self._replaced[name])
+            return pandas_numbers(array_of(self._replaced[name]))
         return self._frame.plain_values(name)
 
 
@@ -200,10 +201,10 @@ class _PandasFrame(Frame):
         return self.native.iloc[:, place]
 
     def _numbers(self, place: int) -> Columns | None:
-        if (array_at := getattr(self.native, "_get_column_array", None)) is None:
-            return pandas_numbers(self._column(place))
-        values = array_at(place)
-        return values if type(values) is np.ndarray and values.dtype.kind in "fiub" else None
+        array_at = getattr(self.native, "_get_column_array", None)
+        return pandas_numbers(
+            array_of(self._column(place)) if array_at is None else array_at(place)
+        )
 
     def _copy(self) -> AnyArray | None:
         if self._view is not None:

@@ -276,8 +276,9 @@ class Rows:
         plain = None
         if isinstance(values, str):
             plain = self._frame_with(values, argument).plain_values(values)
-        is_array = isinstance(plain, np.ndarray)
-        levels = find_levels(plain if is_array else self.side(values, argument), argument)
+        # Floats may be integers that made room for nulls.
+        is_exact = isinstance(plain, np.ndarray) and plain.dtype.kind != "f"
+        levels = find_levels(plain if is_exact else self.side(values, argument), argument)
         if not self.drop and levels.codes.min(initial=0) < 0:
             raise ValueError(
                 f"{argument} has a missing value at row {np.argmin(levels.codes)}. {DROP_ADVICE}"

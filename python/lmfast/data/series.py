@@ -10,40 +10,54 @@ from lmfast.data.columns import FORMULA_ADVICE, Columns, numeric
 from lmfast.data.libraries import PLAIN_TYPES, is_instance, is_pandas
 
 _INTEGERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
-_POLARS_NUMBERS = "Float32", "Float64", *_INTEGERS
+_NULLABLE_NUMBERS = frozenset(["Float32", "Float64", *_INTEGERS])  # of Polars and of pandas
 # The types that NumPy can read where they lie, as each library prints them.
-MACHINE_NUMBERS = frozenset(["float", "double", *_POLARS_NUMBERS, *map(str.lower, _POLARS_NUMBERS)])
+MACHINE_NUMBERS = _NULLABLE_NUMBERS | {"float", "double", *map(str.lower, _NULLABLE_NUMBERS)}
 
 
-def pandas_numbers(series: Any) -> Columns | None:
-    is_numbers = isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "fiub"
-    return np.asarray(series.to_numpy()) if is_numbers else None
+def array_of(series: Any) -> Any:
+    """What a pandas series holds: a NumPy array, or one of pandas' own."""
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def pandas_numbers(values: Any) -> Columns | None:
+    """Of such an array."""
+    if isinstance(values, np.ndarray):
+        return values if values.dtype.kind in "fiub" else None
+    if hasattr(values.dtype, "pyarrow_dtype"):
+        return arrow_numbers(values.__arrow_array__())
+    if str(values.dtype) not in _NULLABLE_NUMBERS:
+        return None
+    stored = values.dtype.numpy_dtype
+    if values.isna().any():
+        return np.asarray(values.to_numpy(stored if stored.kind == "f" else float, na_value=np.nan))
+    return np.asarray(values.to_numpy(stored))
 
 
 def polars_numbers(series: Any) -> Columns | None:
-    if series.null_count() or str(series.dtype) not in MACHINE_NUMBERS:
+    if str(series.dtype) not in _NULLABLE_NUMBERS:
         return None
-    return _joined([series] if series.n_chunks() == 1 else series.get_chunks())
+    chunks = [series] if series.n_chunks() == 1 else series.get_chunks()
+    if series.null_count() and series.dtype.is_integer():
+        # Small ones would become float32, and be taken to have its rounding.
+        chunks = [chunk.cast(float) if chunk.null_count() else chunk for chunk in chunks]
+    return _column_of([chunk.to_numpy() for chunk in chunks if len(chunk)])
 
 
 def arrow_numbers(column: Any) -> Columns | None:
-    if column.null_count or str(column.type) not in MACHINE_NUMBERS:
+    if str(column.type) not in MACHINE_NUMBERS:
         return None
-    return _joined(column.chunks)
+    return _column_of([chunk.to_numpy(False) for chunk in column.chunks if len(chunk)])
 
 
 def plain_numbers(values: Any) -> Columns | None:
-    """Of a native series that is simply arrays of numbers; None for anything else. Wrapping each
-    in narwhals would cost more than fitting it."""
+    """Of a native series of a type that NumPy has; None for anything else. It is read in place, but
+    for chunks with nulls, which become NaN. Wrapping it in narwhals would cost more than a fit."""
     if is_instance(values, "pandas", "Series"):
-        return pandas_numbers(values)
+        return pandas_numbers(array_of(values))
     if is_instance(values, "polars", "Series"):
         return polars_numbers(values)
     return arrow_numbers(values) if is_instance(values, "pyarrow", "ChunkedArray") else None
-
-
-def _joined(chunks: list[Any]) -> Columns:
-    return _column_of([chunk.to_numpy() for chunk in chunks if len(chunk)])
 
 
 def _column_of(chunks: list[AnyArray]) -> Columns:
@@ -129,10 +143,12 @@ def kind_of(series: Any) -> str:
 
 
 def series_values(series: Any, label: str) -> Columns:
-    """A numeric series. Chunks are read in place, but for those with nulls, which become NaN."""
+    """The numbers of a narwhals series, with NaN for its nulls."""
     import narwhals as nw
 
     native, dtype = series.to_native(), series.dtype
+    if (plain := plain_numbers(native)) is not None:
+        return plain
     if is_pandas(native) and (dtype in (nw.Object, nw.Unknown) or native.dtype == object):
         return numeric(native.to_numpy(), label)
     if dtype == nw.String and series.null_count() == len(series):  # readers guess text for these
@@ -141,22 +157,8 @@ def series_values(series: Any, label: str) -> Columns:
         kind = "dates or times" if dtype.is_temporal() else f"{dtype} values"
         kind = "text" if dtype == nw.String else kind
         raise TypeError(f"{label} holds {kind}, not real numbers. {FORMULA_ADVICE}")
-    if series.implementation.is_polars() and native.n_chunks() > 1:
-        pieces = [nw.from_native(chunk, series_only=True) for chunk in native.get_chunks()]
-    elif series.implementation.is_pyarrow() and native.num_chunks > 1:
-        pieces = [as_series(chunk) for chunk in native.chunks]
-    else:
-        pieces = [series]
-    return _column_of([numeric(_to_numpy(piece), label) for piece in pieces if len(piece)])
-
-
-def _to_numpy(series: Any) -> Any:
-    import narwhals as nw
-
-    # Small integers would make room for their nulls as float32, whose rounding they do not have.
-    is_gappy = (series.dtype == nw.Boolean or series.dtype.is_integer()) and series.null_count()
-    if series.dtype == nw.Decimal:  # Arrow's own cast to a double is not correctly rounded
+    if dtype == nw.Decimal:  # Arrow's own cast to a double is not correctly rounded
         series = series.cast(nw.String).cast(nw.Float64)
-    elif is_gappy or series.dtype in (nw.Int128, nw.UInt128):
+    elif dtype.is_integer() or (dtype == nw.Boolean and series.null_count()):
         series = series.cast(nw.Float64)
-    return series.to_numpy()
+    return numeric(series.to_numpy(), label)
