@@ -43,6 +43,13 @@ class Absorbed(NamedTuple):
         return starts, self.groups.searchsorted(groups, "right") - starts
 
 
+def largest_first(nobs: Sequence[FloatArray]) -> list[int]:
+    """The factors' places, by the number of their levels that have rows in any layer."""
+    if len(nobs) == 1:
+        return [0]
+    return sorted(range(len(nobs)), key=lambda f: -np.count_nonzero(nobs[f].any(axis=0)))
+
+
 def are_first(labels: IntArray, factor: Absorbed) -> BoolArray:
     """For each layer and level: whether it has rows, and is its connected component's first."""
     flags = np.zeros(labels.shape, bool)
@@ -84,13 +91,16 @@ class Effects(NamedTuple):
     @property
     def largest(self) -> int:
         """The place of the factor with the most levels."""
-        return int(np.argmax([factor.nobs.any(axis=0).sum() for factor in self.factors]))
+        return largest_first([factor.nobs for factor in self.factors])[0]
 
     def sum_by_member(self, factor: Absorbed, values: AnyArray) -> PerMember:
         """Of values for each layer and level."""
         groups = self.groups
-        places = len(values) * factor.groups + np.arange(len(values))[:, None]
-        sums = np.bincount(places.ravel(), values.ravel(), groups * len(values))
+        if groups == 1:
+            sums = values.sum(axis=1, dtype=float)
+        else:
+            places = len(values) * factor.groups + np.arange(len(values))[:, None]
+            sums = np.bincount(places.ravel(), values.ravel(), groups * len(values))
         each = np.broadcast_to(sums.reshape(groups, len(values)), (groups, self.responses))
         return each.ravel()[self.members].reshape(self.plain.shape)[()]
 

@@ -19,6 +19,8 @@ from lmfast.sources.source import refuse_other_rows
 from lmfast.sources.summary import Summary
 
 T = TypeVar("T")
+# Effects that are subtracted in turn, each with its factor's place.
+Tables = Sequence[tuple[int, FloatArray]]
 
 
 def _sum_levels(chunk: Chunk, alike: bool) -> list[FloatArray]:
@@ -45,6 +47,16 @@ class Surveyed(NamedTuple):
     keys: list[Keys]
     sums: list[FloatArray]
     alike: bool
+
+    @property
+    def responses(self) -> int:
+        keys = self.stats.keys
+        return 1 if keys is None else len(keys.responses or (None,))
+
+    @property
+    def columns(self) -> int:
+        """Of a layer's sums, before the weights."""
+        return self.stats.moments.predictors + (self.responses if self.alike else 1)
 
 
 def renumbered(keys: Keys, groups: IntArray) -> Keys:
@@ -87,12 +99,10 @@ class LevelSums:
 
 
 class Within(Generic[T]):
-    """A pass on what the effects leave of the rows, whose levels are numbered as in all the chunks.
-    Each of the ``tables`` comes with its factor's place, and they are subtracted in turn."""
+    """A pass on what the effects leave of the rows. Their levels are numbered by the ``keys`` of
+    all the chunks."""
 
-    def __init__(
-        self, work: Pass[T], keys: Sequence[Keys], tables: Sequence[tuple[int, FloatArray]]
-    ) -> None:
+    def __init__(self, work: Pass[T], keys: Sequence[Keys], tables: Tables) -> None:
         self.work, self.keys, self.tables = work, keys, tables
 
     def on(self, chunk: Chunk) -> T:
