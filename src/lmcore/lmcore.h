@@ -90,7 +90,7 @@ typedef struct lm_array {
     const struct lm_array *chunks; /* if not NULL, one column stored in these non-empty pieces */
 } lm_array;
 
-/* Row i of the arrays has the level codes[i], or none if that is -1. */
+/* Row i of the arrays has the level codes[i], or none if that is out of range, as -1 is. */
 typedef struct {
     const int64_t *codes;
     int64_t levels;
@@ -139,10 +139,10 @@ lm_status lm_find_bad_value(const lm_rows *rows, int64_t *row, int *column, doub
 lm_status lm_number_keys(const char *keys, int64_t count, size_t size, int64_t *codes,
                          int64_t *firsts, int64_t *distinct);
 
-/* Stable counting sort. Group g's rows are order[starts[g] .. starts[g + 1]). Rows with a negative
- * code are in no group. If the rows are in order already, returns false and leaves `order`. */
-bool lm_sort_groups(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts,
-                    int64_t *order);
+/* Stable counting sort. Group g's rows are order[starts[g] .. starts[g + 1]). Rows with the code
+ * -1 are in no group. If the rows are in order already, clears `*moved` and leaves `order`. */
+lm_status lm_sort_groups(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts,
+                         int64_t *order, bool *moved, const lm_exec *exec);
 
 /* ---- Moments ---- */
 
@@ -394,8 +394,8 @@ typedef struct {
 } lm_links;
 
 /* Columns go in tiles of LM_PAD. In `others` and `fitted`, each tile has a row for each level. In
- * `sums` and `effects`, each eliminated level has a row of `stride`. All but `others` may be NULL.
- */
+ * `sums` and `effects`, each eliminated level has a row of `stride`. All but `others` may be NULL,
+ * and `effects` may be `sums`. */
 typedef struct {
     int tiles, stride;
     const double *others, *sums;

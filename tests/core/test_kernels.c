@@ -297,8 +297,7 @@ static void exact_level_sums(int n) {
     }
     double *turned = lm_doubles(&arena, lm_padded(n) * WIDTH);
     lm_kernel->turn_block(terms, n, turned);
-    lm_kernel->add_to_levels(turned, WIDTH, (lm_span){0, NULL, n, n}, codes,
-                             (lm_panel){(double *)sums, 2 * WIDTH, 0});
+    lm_kernel->add_to_levels(turned, WIDTH, codes, n, (lm_panel){(double *)sums, 2 * WIDTH, 0});
     EACH (l, LEVELS)
         EACH (j, 2 * WIDTH) CHECK(sums[l][j] == expected[l][j]);
 }
@@ -415,11 +414,12 @@ static bool is_stored(int entry, int m) {
 
 static void fill_lanes(int m) {
     int lanes = lm_kernel->lanes, size = record_size(m);
-    double *record = random_panel(size, 1).data;
+    int step = 1 + m % 3;
+    double *record = random_panel(size * step, 1).data;
     lm_panel batch = random_panel(size * lanes, 1), expected = copy_of(batch);
     EACH (e, size)
-        EACH (l, lanes * is_stored(e, m)) expected.data[e * lanes + l] = record[e];
-    lm_kernel->fill_lanes(record, m, batch.data);
+        EACH (l, lanes * is_stored(e, m)) expected.data[e * lanes + l] = record[e * step];
+    lm_kernel->fill_lanes(record, step, m, batch.data);
     CHECK(agree(batch, expected));
 }
 
@@ -477,56 +477,69 @@ static bool lane_summarises(const double *batch, int l, lm_panel data, int lengt
     return all;
 }
 
-/* Adds the rows in two rounds, so that the second meets moments that are not empty. */
-static void add_fringes(int n) {
-    int lanes = lm_kernel->lanes, m = 1 + n % 6, count = 1 + n % LM_FRINGE_ROWS, rows = 4 * count;
-    lm_panel data = random_panel(rows, 1 + m), counts = random_panel(rows, LM_COUNTS);
-    EACH (i, rows) AT(counts, i, LM_WEIGHT) = lm_square(data.data[i] += 2);
-    int64_t starts[LM_PAD], ends[LM_PAD];
+/* A copy of some rows, with the spare rows and column that lm_runs asks for. */
+static lm_panel with_room(lm_panel data, int rows) {
+    lm_panel made = lm_columns(random_panel(rows, data.columns + 1), 0, data.columns);
+    EACH (j, data.columns) lm_copy(lm_column(made, j), lm_column(data, j), rows);
+    return made;
+}
+
+static void add_and_count(const lm_runs *runs, lm_panel data, int rows, double *records) {
+    lm_panel counts = with_room(random_panel(rows, LM_COUNTS), rows);
+    EACH (i, rows)
+        EACH (c, LM_COUNTS)
+            AT(counts, i, c) = c == LM_WEIGHT ? lm_square(data.data[i]) : c == LM_NOBS;
+    double *scratch = lm_doubles(&arena, (LM_LANE_ROWS + 1) * data.columns * lm_kernel->lanes);
+    lm_kernel->add_runs(runs, with_room(data, rows), records, scratch);
+    lm_kernel->count_runs(runs, counts, records);
+}
+
+/* Adds a core, and then the rows on both sides of it. The last column is constant. */
+static void add_runs(int n) {
+    int lanes = lm_kernel->lanes, m = 1 + n % 6, rows = 3 * n;
+    lm_panel data = random_panel(rows, 1 + m);
+    EACH (i, rows) data.data[i] += 2, AT(data, i, m) = 0.1;
+    lm_runs core = {0}, fringe = {.gap_start = n, .gap = n};
     EACH (l, lanes) {
-        starts[l] = lm_min(l, count);
-        ends[l] = n % 2 ? rows : rows - lm_min(lanes - 1 - l, count);
+        core.starts[l] = core.lengths[l] = n;
+        fringe.starts[l] = 3 * l % (n + 1);
+        fringe.lengths[l] = n - fringe.starts[l] + 5 * l % (n + 1);
     }
-    double *batch = lm_zeros(&arena, record_size(m) * lanes);
-    double *scratch = lm_doubles(&arena, (2 * LM_FRINGE_ROWS + 1) * m * lanes);
-    EACH (round, 2) {
-        lm_fringe fringes[2];
-        EACH (side, 2) {
-            int first = (side ? 3 - round : round) * count;
-            fringes[side] =
-                (lm_fringe){lm_below(data, first), lm_below(counts, first), first, count};
-        }
-        lm_kernel->add_fringes(fringes, starts, ends, batch, scratch);
-    }
-    bool all = true;
+    double *records = lm_zeros(&arena, record_size(m) * lanes);
+    add_and_count(&core, data, rows, records);
+    add_and_count(&fringe, data, rows, records);
     EACH (l, lanes) {
-        double sums[LM_COUNTS] = {0};
-        int length = (int)(ends[l] - starts[l]);
-        EACH (c, LM_COUNTS) {
-            EACH (i, length) sums[c] += AT(counts, starts[l] + i, c);
-            all &= near(batch[c * lanes + l], sums[c]);
-        }
-        all &= lane_summarises(batch, l, lm_below(data, starts[l]), length);
+        int length = n + fringe.lengths[l];
+        CHECK(records[LM_NOBS * lanes + l] == length);
+        CHECK(lane_summarises(records, l, lm_below(data, fringe.starts[l]), length));
+        EACH (i, m) CHECK(records[(record_size(m) - m + i) * lanes + l] == 0);
     }
-    CHECK(all);
+}
+
+static void count_runs_without_weights(int n) {
+    int lanes = lm_kernel->lanes;
+    lm_runs runs = {0};
+    lm_panel records = copy_of(random_panel(LM_COUNTS * lanes, 1)), expected = copy_of(records);
+    EACH (l, lanes) {
+        runs.lengths[l] = n * l;
+        expected.data[LM_NOBS * lanes + l] += n * l;
+        expected.data[LM_WEIGHT * lanes + l] += n * l;
+    }
+    lm_kernel->count_runs(&runs, (lm_panel){0}, records.data);
+    CHECK(agree(records, expected));
 }
 
 /* Lane l has the `lengths[l]` rows from `starts[l]`. */
 static double *reduced_lanes(lm_panel data, const int *starts, const int *lengths) {
-    int lanes = lm_kernel->lanes, m = data.columns - 1, longest = 0;
-    double *records = lm_zeros(&arena, record_size(m) * lanes);
-    double *rows = lm_doubles(&arena, (m + 1) * LM_LANE_ROWS * lanes);
-    EACH (i, (m + 1) * LM_LANE_ROWS * lanes) rows[i] = NAN;
-    EACH (l, lanes) {
-        longest = (int)lm_max(longest, lengths[l]);
-        records[LM_NOBS * lanes + l] = lengths[l];
-        records[LM_WEIGHT * lanes + l] =
-            plain_dot(data.data + starts[l], data.data + starts[l], lengths[l]);
-        EACH (j, m + 1)
-            EACH (i, lengths[l])
-                rows[(j * LM_LANE_ROWS + i) * lanes + l] = AT(data, starts[l] + i, j);
+    lm_runs runs = {0};
+    int rows = 0;
+    EACH (l, lm_kernel->lanes) {
+        runs.starts[l] = starts[l];
+        runs.lengths[l] = lengths[l];
+        rows = (int)lm_max(rows, starts[l] + lengths[l]);
     }
-    lm_kernel->reduce_lanes(rows, lengths, longest, m, records);
+    double *records = lm_zeros(&arena, record_size(data.columns - 1) * lm_kernel->lanes);
+    add_and_count(&runs, data, rows, records);
     return records;
 }
 
@@ -548,11 +561,6 @@ static halves random_halves(int n, int m, int least_before) {
     made.before = reduced_lanes(made.data, zeros, made.cuts);
     made.after = reduced_lanes(made.data, made.cuts, rest);
     return made;
-}
-
-static void reduce_lanes(int n) {
-    halves two = random_halves(n, 1 + n % 6, 1);
-    EACH (l, lm_kernel->lanes) CHECK(lane_summarises(two.before, l, two.data, two.cuts[l]));
 }
 
 static void merge_lanes(int n) {
@@ -1203,7 +1211,7 @@ static void add_to_levels(int size) {
     int64_t *codes = random_codes(rows + 2);
     double *terms = lm_doubles(&arena, lm_padded(rows) * sums.stride);
     lm_kernel->turn_block(block, rows, terms);
-    lm_kernel->add_to_levels(terms, (int)sums.stride, (lm_span){2, NULL, rows, rows}, codes, sums);
+    lm_kernel->add_to_levels(terms, (int)sums.stride, codes + 2, rows, sums);
     EACH (i, rows)
         EACH (j, size)
             if (codes[2 + i] >= 0) AT(expected, j, codes[2 + i]) += AT(block, i, j);
@@ -1219,9 +1227,12 @@ static void subtract_levels(int size) {
     EACH (f, 2) {
         lm_panel table = random_table(size + 1);
         int64_t *codes = random_codes(rows);
+        codes[f] = f ? LEVELS : INT64_MIN;
         factors[f] = (lm_factor){codes, LEVELS, 1, (int)table.stride, table.data};
         EACH (i, rows)
-            EACH (j, size) AT(expected, i, j) -= AT(table, j + 1, lm_max(0, codes[reversed[i]]));
+            EACH (j, size)
+                AT(expected, i, j) -=
+                    AT(table, j + 1, lm_max(0, lm_level_of(&factors[f], reversed[i])));
     }
     lm_effects effects = {.count = 2, .factors = factors};
     lm_kernel->subtract_levels(block, (lm_span){0, reversed, rows, rows}, &effects, 1);
@@ -1283,9 +1294,9 @@ static void (*const TESTS[])(int size) = {
     reflect,
     update_qr,
     fill_lanes,
-    add_fringes,
+    add_runs,
+    count_runs_without_weights,
     rescale_lanes,
-    reduce_lanes,
     merge_lanes,
     score_nested,
     store_lanes,

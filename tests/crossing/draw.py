@@ -462,7 +462,7 @@ def _tuning(dice, function, sample, form, purpose):
 
 def _window_options(dice, sample):
     k = len(sample.design.names) + sample.intercept
-    length = dice.pick([k + dice.between(0, 4), dice.near([routes.PIECE, 2 * routes.PIECE]), 150])
+    length = dice.pick([k + dice.between(0, 4), dice.near([routes.LANES, routes.BUNCH]), 150])
     options = dice.some({"min_obs": dice.between(1, k + 3)}, 0.35)
     options |= dice.some({"half_life": dice.pick([1.5, k + 2, 40.0])}, 0.4)
     if "times" in sample.sides and dice.chance(0.6):

@@ -12,11 +12,11 @@ FEW_RESPONSES, SLAB = 32, 64
 MOST_LANE_PREDICTORS = 63  # with more, no response gets a matrix of its own in a lane
 STRIP = 64  # columns, or responses, that a scan of all pairs takes at a time
 LANES, LANE_COLUMNS = 8, 48  # so many members, of no more columns, are solved a lane each
-LANE_ROWS = 97  # groups and folds of no more rows are reduced a lane each
+LANE_ROWS = 256  # groups and folds of no more rows are reduced a lane each
 THREADED_VALUES, THREADED_WORK, THREADED_TERMS = 16_384, 3e6, 24
 SPARSE_TERMS = 64  # a search for a few of so many is bounded by the least eigenvalue
 LEAST_ROOM = 1e-3  # a row whose leverage is nearer to 1 is left out by fitting again
-PIECE, STRETCH = 16, 8192  # of the rows of rolling windows
+BUNCH, STRETCH = 64, 2048  # rolling windows that share a core, and a task
 LEADING = 128  # with fewer rows or columns, PCR always finds every component
 LEADING_ASPECT = 3  # from so many columns to a row, it finds the leading ones from a triangle
 RIDGE_GRAM = 32  # with fewer rows or columns, ridge always decomposes the root itself
@@ -35,7 +35,7 @@ CHANGES = (
     *("a lane for own weights", "a lane for own gaps", "one design's meats together"),
     *("several strips of columns", "several strips of responses"),
     *("a lane for each member", "too broad for lanes", "groups too long for lanes"),
-    *("windows of several pieces", "several stretches"),
+    *("windows that share a core", "several stretches"),
     *(f"sandwich of several blocks, for {what}" for what in ("one fit", "groups", "responses")),
     *("leave-one-out of several blocks", "leave-one-out by refitting", "threaded search"),
     "sparse search",
@@ -92,7 +92,7 @@ def sides_taken(case):
     if case.batch == "windows":
         beyond["several stretches"] = n > STRETCH
         if "window" in case.options:
-            beyond["windows of several pieces"] = case.options["window"] > PIECE
+            beyond["windows that share a core"] = case.options["window"] >= BUNCH
     elif whole and case.batch not in ("groups", "pairs"):
         projected = responses > most_joint_responses(p)
         if responses > 1:

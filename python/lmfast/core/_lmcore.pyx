@@ -185,15 +185,18 @@ def number_objects(list keys, codes, firsts):
     return len(seen)
 
 
-def sort_groups(codes, starts, order):
+def sort_groups(codes, starts, order, threads):
     cdef int64_t count = len(codes), groups = len(starts) - 1
     need(groups >= 0, "starts must have an end")
     cdef const int64_t *numbers = places(codes, count, -1, groups)
     cdef int64_t *firsts = integers_out(starts, groups + 1)
     cdef int64_t *rows = integers_out(order, count)
     cdef c_bool moved
+    cdef Call call = plain_call("sorting keys", threads, count)
+    cdef lm_status status
     with nogil:
-        moved = lm_sort_groups(numbers, count, groups, firsts, rows)
+        status = lm_sort_groups(numbers, count, groups, firsts, rows, &moved, &call.exec)
+    call.finish(status)
     return moved
 
 

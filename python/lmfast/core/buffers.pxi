@@ -108,7 +108,7 @@ cdef Factors factors_of(object pairs, int64_t rows, int flags):
             factor.table = <double *>address(table, FLOAT64, table.size, flags)
         else:
             factor.levels = table
-        factor.codes = places(codes, rows, -1, factor.levels)
+        factor.codes = <int64_t *>address(codes, INT64, rows, 0)  # the core checks each as it goes
         factor += 1
         out.count += 1
     return out

@@ -58,14 +58,14 @@ class Elimination:
         threads: int | None,
     ) -> None:
         starts, order = np.empty(len(totals[0]) + 1, np.int64), np.empty_like(codes[0])
-        moved = _lmcore.sort_groups(codes[0], starts, order)
-        rows = order[: starts[-1]] if moved else slice(None)
+        moved = _lmcore.sort_groups(codes[0], starts, order, threads)
+        rows = order[: starts[-1]]
         self.bounds = np.cumsum([0, *map(len, totals[1:])])
         stacked = np.empty((len(codes) - 1, starts[-1]), np.int32)
         for out, own, first in zip(stacked, codes[1:], self.bounds, strict=False):
-            out[:] = own.astype(np.int32)[rows] if moved else own
-            out += first
-        weights = None if weights is None else doubles(weights[rows])
+            # Narrowed first, so that the gathering reads half as much.
+            np.add(own.astype(np.int32)[rows] if moved else own, first, out, casting="unsafe")
+        weights = None if weights is None else doubles(weights[rows] if moved else weights)
         self.is_weighted = weights is not None
         self.totals = np.concatenate(totals[1:])[:, None]
         self.units, self.entries = _reciprocals(self.totals), stacked.size
@@ -157,7 +157,8 @@ class Elimination:
     ) -> Solution:
         """``scales`` and ``groups`` are for each level of the smaller factors, and ``noise`` is the
         sums' rounding. ``with_one``, the next column of the sums is solved too, from a random
-        start: it holds the weights, which are the sums of the constant."""
+        start: it holds the weights, which are the sums of the constant. The largest factor's
+        effects take the place of its sums."""
         levels, columns = scales.shape
         if with_one:
             scales = np.column_stack(
@@ -187,8 +188,8 @@ class Elimination:
         lengths = np.sqrt(_dot(others, others * self.totals))
 
         others = start + others * scales
-        first, rest = lined_zeros(sums[0].shape), lined_zeros((levels, sums[0].shape[1]))
-        self.links.sweep(others, None, sums[0], first)
+        first, rest = sums[0], lined_zeros((levels, sums[0].shape[1]))
+        self.links.sweep(others, None, first, first)
         rest[:, : tiles * PAD] = others.swapaxes(0, 1).reshape(levels, -1)
         effects = [first, *(rest[run] for run in runs)]
         errors = np.maximum(error, floor)

@@ -230,7 +230,7 @@ cdef extern from "lmcore.h" nogil:
     void lm_use_kernel(int)
     lm_status lm_find_bad_value(const lm_rows *, int64_t *, int *, double *, const lm_exec *)
     lm_status lm_number_keys(const char *, int64_t, size_t, int64_t *, int64_t *, int64_t *)
-    c_bool lm_sort_groups(const int64_t *, int64_t, int64_t, int64_t *, int64_t *)
+    lm_status lm_sort_groups(const int64_t *, int64_t, int64_t, int64_t *, int64_t *, c_bool *, const lm_exec *)
     lm_status lm_accumulate(const lm_rows *, const lm_batch *, const lm_exec *)
     lm_status lm_add_levels(const lm_batch *, const lm_level_means *, const lm_batch *, const lm_exec *)
     lm_status lm_accumulate_cells(const lm_rows *, const lm_cells *, const lm_batch *, const lm_exec *)

@@ -130,7 +130,7 @@ class Cells(NamedTuple):
         """A cell for each code within each cell, and those codes. There is one for each row of the
         arrays, and a negative one leaves its row out."""
         codes = self.own(codes)
-        bounds, order, found = sort_runs(codes)
+        bounds, order, found = sort_runs(codes, None, self.rows.threads)
         if len(self.starts) == 1:
             parents = np.zeros(len(found), np.int64)
             places = np.arange(bounds[-1]) if order is None else order
@@ -139,7 +139,9 @@ class Cells(NamedTuple):
         else:
             order = np.arange(bounds[-1]) if order is None else order
             cell = np.arange(len(self.starts)).repeat(self.lengths)
-            if (within := sort_runs(cell[order], len(self.starts)).order) is not None:
+            if (
+                within := sort_runs(cell[order], len(self.starts), self.rows.threads).order
+            ) is not None:
                 order = order[within]
             cell, codes = cell[order], codes[order]
             firsts = np.flatnonzero(np.diff(cell, prepend=-1) | np.diff(codes, prepend=-1))

@@ -187,11 +187,11 @@ class Runs(NamedTuple):
         return np.arange(start, stop) if self.order is None else self.order[start:stop]
 
 
-def sort_runs(codes: IntArray, count: int | None = None) -> Runs:
+def sort_runs(codes: IntArray, count: int | None = None, threads: int | None = 1) -> Runs:
     """``count`` bounds the codes. Giving it saves a pass over them."""
     count = int(codes.max(initial=0)) + 1 if count is None else count
     starts, order = np.empty(count + 1, np.int64), np.empty(len(codes), np.int64)
-    moved = _lmcore.sort_groups(integers(codes), starts, order)
+    moved = _lmcore.sort_groups(integers(codes), starts, order, threads)
     used = np.flatnonzero(np.diff(starts))
     return Runs(np.append(starts[used], starts[-1]), order[: starts[-1]] if moved else None, used)
 

@@ -314,5 +314,5 @@ class Rows:
 
     def groups(self, by: Any) -> tuple[Runs, Keys]:
         codes, keys = self.key_codes(by)
-        runs = sort_runs(codes, len(keys))
+        runs = sort_runs(codes, len(keys), self.threads)
         return runs, keys.take(runs.codes)

@@ -1,5 +1,5 @@
 /* How the levels of factors hang together. */
-#include "base.h"
+#include "kernels/kernels.h"
 
 static int64_t root_of(int64_t *parents, int64_t level) {
     while (parents[level] != level) level = parents[level] = parents[parents[level]];
@@ -13,7 +13,7 @@ void lm_connect(const lm_factor pair[2], int64_t rows, int64_t used, int64_t *fi
     for (int64_t level = 0; level < pair[1].levels; level++) second[level] = level;
     int64_t last = 0;
     for (int64_t row = 0, apart = used; row < rows; row++) {
-        int64_t a = pair[0].codes[row], b = pair[1].codes[row];
+        int64_t a = lm_level_of(&pair[0], row), b = lm_level_of(&pair[1], row);
         if (a < 0 || b < 0) continue;
         last = b;
         if (apart == 1) break;
@@ -30,7 +30,7 @@ void lm_connect(const lm_factor pair[2], int64_t rows, int64_t used, int64_t *fi
 
 static bool counts_in_all(const lm_factor *factors, int count, int64_t row) {
     for (int f = 0; f < count; f++) {
-        if (factors[f].codes[row] < 0) return false;
+        if (lm_level_of(&factors[f], row) < 0) return false;
     }
     return true;
 }

@@ -43,6 +43,12 @@ static inline int lm_size_of(lm_type type) {
     }
 }
 
+/* -1 for none. Checking codes as they are read saves the binding a pass over them in every call. */
+static inline int64_t lm_level_of(const lm_factor *factor, int64_t row) {
+    int64_t code = factor->codes[row];
+    return (uint64_t)code < (uint64_t)factor->levels ? code : -1;
+}
+
 /* With a "column" for each level. */
 static inline lm_panel lm_layer(const lm_factor *factor, int64_t layer) {
     return (lm_panel){factor->table + layer * factor->levels * factor->stride, factor->stride, 0};
@@ -76,13 +82,16 @@ typedef struct {
 /* How much of `a` is packed at a time. */
 enum { LM_GEMM_ROWS = 128, LM_GEMM_INNER = 256, LM_GEMM_SCRATCH = LM_GEMM_ROWS * LM_GEMM_INNER };
 
-/* Rows that only some of a vector of windows hold. Column 0 of `data` is the root of the weight,
- * and `counts` has a column for each of the counts. */
+/* Some rows of a panel for each lane: `lengths` of them from `starts`, passing over the `gap` rows
+ * from `gap_start`. Kernels read beyond them, so the panel must be followed by a spare column, and
+ * have LM_PAD spare rows. */
 typedef struct {
-    lm_panel data, counts;
-    int64_t first;
-    int count;
-} lm_fringe;
+    int starts[LM_PAD], lengths[LM_PAD];
+    int gap_start, gap;
+} lm_runs;
+
+/* How many of those are taken at a time. */
+enum { LM_LANE_ROWS = 64 };
 
 /* Windows absorb nothing, so while their weights decay, that count is the sum of the squares of the
  * shares that LM_NOBS sums. */
@@ -293,18 +302,17 @@ typedef struct {
      * (tpqrt, unblocked, and without keeping Q). */
     void (*update_qr)(lm_panel root, lm_panel block, int rows);
 
-    /* A vector of records, one window to a lane, with entries `lanes` apart: start from one record,
-     * then add the rows of the fringes that lie in each lane's window. A fringe has at most
-     * LM_FRINGE_ROWS rows. */
-    void (*fill_lanes)(const double *record, int columns, double *batch);
-    void (*add_fringes)(const lm_fringe fringes[2], const int64_t *starts, const int64_t *ends,
-                        double *batch, double *scratch);
+    /* A vector of records has one in each lane, with entries `lanes` apart. This one gives every
+     * lane a copy of a record whose entries are `step` apart. */
+    void (*fill_lanes)(const double *record, ptrdiff_t step, int columns, double *records);
+    /* Adds each lane's rows to its means and root, but not to its counts. Column 0 of `rows` is the
+     * root of the weight. Scratch: LM_LANE_ROWS + 1 vectors for each other column. */
+    void (*add_runs)(const lm_runs *runs, lm_panel rows, double *records, double *scratch);
+    /* Adds to each lane's count c the sum of column c over its rows. Without data in
+     * `counts`, each row counts once, with a weight of 1. */
+    void (*count_runs)(const lm_runs *runs, lm_panel counts, double *records);
     /* Multiplies each lane's weights by LM_NOBS / LM_SQUARED_SHARES, and clears the latter. */
     void (*rescale_lanes)(double *batch, int columns);
-    /* Completes a vector of records whose counts are set. `data` has LM_LANE_ROWS vectors for the
-     * roots of the weights, and as many for each of the m columns. It is destroyed. */
-    void (*reduce_lanes)(double *data, const int *lengths, int longest, int m, double *records);
-
     /* Adds the rows summarised by `other` to a vector of records. Here and in the next, the scratch
      * is m (m + 1) vectors. */
     void (*merge_lanes)(double *record, const double *other, int m, double *scratch);
@@ -318,19 +326,20 @@ typedef struct {
     void (*turn_block)(lm_panel block, int rows, double *out);
 
     /* Here a table's "columns" are its levels' rows. Adds each such row of `terms` to
-     * that of its code, unless the code is negative. The width is padded. If the stride is twice
+     * that of its level, unless the level is negative. The width is padded. If the stride is twice
      * that, the second half of each row gains what rounding takes from the first. */
-    void (*add_to_levels)(const double *terms, int width, lm_span rows, const int64_t *codes,
+    void (*add_to_levels)(const double *terms, int width, const int64_t *levels, int count,
                           lm_panel sums);
 
-    /* Takes from each row of a block the sum of its levels' effects, from `column` on. A negative
-     * code counts as level 0. */
+    /* Takes from each row of a block the sum of its levels' effects, from `column` on. A row with
+     * no level has level 0's. */
     void (*subtract_levels)(lm_panel block, lm_span rows, const lm_effects *effects, int column);
 
     /* As lm_sweep_links, for one tile and the eliminated levels first .. end. */
     void (*sweep_links)(const lm_links *links, int64_t first, int64_t end, lm_sweep tile);
 
-    /* Writes the first `members.count` lanes to a batch. False if any value is not finite. */
+    /* Writes the first `members.count` lanes to a zeroed batch. False if any value is not finite.
+     */
     bool (*store_lanes)(const double *batch, lm_span members, const lm_batch *out);
     /* Solves `lanes` members from `first`, and returns a bit for each one that is not plainly of
      * full rank with a residual: those need the whole rank rule, and their geometry is untouched.
@@ -402,9 +411,6 @@ typedef struct {
      * by `needed`. To leave a column out of that, make its square infinite. */
     bool (*enter)(const lm_entrance *step, double needed);
 } lm_kernels;
-
-/* A member with more than LM_LANE_ROWS rows fills vectors by itself. */
-enum { LM_FRINGE_ROWS = 32, LM_LANE_ROWS = 97 };
 
 extern const lm_kernels *lm_kernel;
 

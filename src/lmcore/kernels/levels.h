@@ -4,14 +4,8 @@
 /* Tables may be far larger than the cache, so a level's row is fetched this many rows early. */
 enum { LEVELS_AHEAD = 32 };
 
-INLINE int64_t code_of(const int64_t *codes, lm_span rows, int i) {
-    return codes[rows.index ? rows.index[i] : rows.first + i];
-}
-
-INLINE void fetch_level(const int64_t *codes, lm_span rows, int i, lm_panel table, int width) {
-    if (i + LEVELS_AHEAD >= rows.prefetch_end) return;
-    const double *row =
-        table.data + lm_max(0, code_of(codes, rows, i + LEVELS_AHEAD)) * table.stride;
+INLINE void fetch_level(lm_panel table, int64_t level, int width) {
+    const double *row = table.data + level * table.stride;
     __builtin_prefetch(row);
     __builtin_prefetch(row + width - 1);
 }
@@ -29,13 +23,12 @@ static void turn_block(lm_panel block, int rows, double *out) {
     }
 }
 
-INLINE void add_terms(const double *terms, int width, lm_span rows, const int64_t *codes,
+INLINE void add_terms(const double *terms, int width, const int64_t *levels, int count,
                       lm_panel sums, bool compensated) {
-    for (int i = 0; i < rows.count; i++, terms += width) {
-        fetch_level(codes, rows, i, sums, width);
-        int64_t level = code_of(codes, rows, i);
-        if (level < 0) continue;
-        double *high = sums.data + level * sums.stride, *low = high + width;
+    for (int i = 0; i < count; i++, terms += width) {
+        if (i + LEVELS_AHEAD < count) fetch_level(sums, lm_max(0, levels[i + LEVELS_AHEAD]), width);
+        if (levels[i] < 0) continue;
+        double *high = sums.data + levels[i] * sums.stride, *low = high + width;
         for (int j = 0; j < width; j += LANES) {
             vec before = load(high + j), term = load(terms + j);
             vec after = before + term, part = after - before;
@@ -46,39 +39,84 @@ INLINE void add_terms(const double *terms, int width, lm_span rows, const int64_
     }
 }
 
-static void add_to_levels(const double *terms, int width, lm_span rows, const int64_t *codes,
+static void add_to_levels(const double *terms, int width, const int64_t *levels, int count,
                           lm_panel sums) {
     if (sums.stride > width)
-        add_terms(terms, width, rows, codes, sums, true);
+        add_terms(terms, width, levels, count, sums, true);
     else
-        add_terms(terms, width, rows, codes, sums, false);
+        add_terms(terms, width, levels, count, sums, false);
+}
+
+INLINE int64_t or_first(int64_t code, int64_t levels) {
+    return (uint64_t)code < (uint64_t)levels ? code : 0;
+}
+
+INLINE vec load_up_to(const double *from, int count) {
+    return count >= LANES ? load(from) : load_first(from, count);
+}
+
+/* Adds the levels' rows to two square tiles, of which the first `width` columns are wanted. */
+INLINE void add_levels(lm_panel table, int64_t levels, const int64_t *codes, int width,
+                       vec tiles[2][LANES]) {
+    UNROLL for (int l = 0; l < LANES; l++) {
+        const double *from = table.data + or_first(codes[l], levels) * table.stride;
+        tiles[0][l] += load_up_to(from, width);
+        if (width > LANES) tiles[1][l] += load_up_to(from + LANES, width - LANES);
+    }
+}
+
+/* The codes of LANES rows from row i. Past row `end`, the last stands in. */
+INLINE const int64_t *codes_of(const int64_t *codes, lm_span rows, int i, int end,
+                               int64_t copy[LANES]) {
+    if (!rows.index && i + LANES <= end) return codes + rows.first + i;
+    for (int l = 0; l < LANES; l++) {
+        int64_t row = lm_min(i + l, end - 1);
+        copy[l] = codes[rows.index ? rows.index[row] : rows.first + row];
+    }
+    return copy;
+}
+
+/* For a block of up to two vectors' width. */
+INLINE void subtract_narrow(lm_panel block, lm_span rows, const lm_effects *effects, int column,
+                            int width) {
+    for (int i = 0; i < rows.count; i += LANES) {
+        vec tiles[2][LANES];
+        UNROLL for (int l = 0; l < LANES; l++) tiles[0][l] = tiles[1][l] = splat(0);
+        for (int f = 0; f < effects->count; f++) {
+            const lm_factor *factor = &effects->factors[f];
+            lm_panel table = lm_below(lm_layer(factor, effects->layer), column);
+            int64_t copy[LANES];
+            bool is_large = factor->levels * factor->stride > lm_kernel->cached_doubles;
+            if (is_large && i + LEVELS_AHEAD < rows.prefetch_end) {
+                const int64_t *later =
+                    codes_of(factor->codes, rows, i + LEVELS_AHEAD, rows.prefetch_end, copy);
+                UNROLL for (int l = 0; l < LANES; l++)
+                    fetch_level(table, or_first(later[l], factor->levels), width);
+            }
+            add_levels(table, factor->levels, codes_of(factor->codes, rows, i, rows.count, copy),
+                       width, tiles);
+        }
+        mask present = lane_places() < rows.count - i;
+        double *x = block.data + i;
+        UNROLL for (int t = 0; t < 2; t++) {
+            if (t * LANES >= width) break;
+            transpose(tiles[t]);
+            UNROLL for (int c = 0; c < LANES; c++, x += block.stride) {
+                if (t * LANES + c < width)
+                    store(x, load(x) - choose(present, tiles[t][c], splat(0)));
+            }
+        }
+    }
 }
 
 static void subtract_levels(lm_panel block, lm_span rows, const lm_effects *effects, int column) {
-    for (int i = 0; i < rows.count; i += LANES) {
-        mask present;
-        UNROLL for (int l = 0; l < LANES; l++) present[l] = l;
-        present = present < rows.count - i;
-        for (int j = 0; j < block.columns; j += LANES) {
-            int width = block.columns - j;
-            vec tile[LANES] = {{0}};
-            for (int f = 0; f < effects->count; f++) {
-                const int64_t *codes = effects->factors[f].codes;
-                lm_panel table = lm_below(lm_layer(&effects->factors[f], effects->layer), column);
-                UNROLL for (int l = 0; l < LANES; l++) {
-                    int row = (int)lm_min(i + l, rows.count - 1);
-                    if (j == 0) fetch_level(codes, rows, row, table, block.columns);
-                    const double *from = lm_column(table, lm_max(0, code_of(codes, rows, row))) + j;
-                    tile[l] += width >= LANES ? load(from) : load_first(from, width);
-                }
-            }
-            transpose(tile);
-            UNROLL for (int c = 0; c < LANES; c++) {
-                if (c >= width) break;
-                double *x = lm_column(block, j + c) + i;
-                store(x, load(x) - choose(present, tile[c], splat(0)));
-            }
-        }
+    for (int j = 0; j < block.columns; j += 2 * LANES) {
+        int width = (int)lm_min(2 * LANES, block.columns - j);
+        /* The same call twice, so that the compiler knows how many tiles there are. */
+        if (width > LANES)
+            subtract_narrow(lm_columns(block, j, width), rows, effects, column + j, width);
+        else
+            subtract_narrow(lm_columns(block, j, width), rows, effects, column + j, width);
     }
 }
 

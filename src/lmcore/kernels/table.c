@@ -4,6 +4,7 @@
 #include "levels.h"
 #include "members.h"
 #include "pack.h"
+#include "plain.h"
 #include "products.h"
 #include "shared.h"
 #include "slabs.h"
@@ -48,8 +49,8 @@ const lm_kernels LM_TABLE = {
     .update_qr = update_qr,
     .fill_lanes = fill_lanes,
     .rescale_lanes = rescale_lanes,
-    .add_fringes = add_fringes,
-    .reduce_lanes = reduce_lanes,
+    .add_runs = add_runs,
+    .count_runs = count_runs,
     .merge_lanes = merge_lanes,
     .score_nested = score_nested,
     .turn_block = turn_block,

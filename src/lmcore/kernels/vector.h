@@ -58,6 +58,13 @@ INLINE vec splat(double x) {
 INLINE vec choose(mask m, vec yes, vec no) {
     return (vec)((m & (mask)yes) | (~m & (mask)no));
 }
+/* 0, 1, 2, ... */
+INLINE mask lane_places(void) {
+    mask places;
+    for (int l = 0; l < LANES; l++) places[l] = l;
+    return places;
+}
+
 INLINE vec magnitude(vec v) {
     return (vec)((mask)v & INT64_MAX);
 }

@@ -2,31 +2,37 @@
 #include "moments.h"
 #include "rows/cells.h"
 
-/* With more, a vector of cells does not stay in cache. */
-enum { MOST_LANE_COLUMNS = 24 };
+/* With more columns, a vector of cells does not stay in cache. With more rows, one fills vectors by
+ * itself. */
+enum { MOST_LANE_COLUMNS = 24, MOST_LANE_ROWS = 256 };
 
 typedef struct {
     lm_moments moments;
     lm_workspace space;
-    int waiting, longest;
+    /* The cells that wait. */
+    int waiting;
     int64_t members[LM_PAD];
-    int lengths[LM_PAD];
-    double *rows;    /* the roots of the weights and then the data, as reduce_lanes takes them */
-    double *records; /* with the counts set */
+    double counts[LM_PAD][LM_COUNTS];
+    lm_runs runs;
+    lm_panel rows;
+    double *records, *lane_rows;
 } group_scratch;
 
 static lm_status reduce_waiting(void *context, const lm_exec *self) {
     const lm_batch *out = context;
     group_scratch *scratch = self->scratch;
-    int count = scratch->waiting;
+    int count = scratch->waiting, lanes = lm_kernel->lanes;
     if (count == 0) return LM_OK;
-    for (int l = count; l < LM_PAD; l++) scratch->lengths[l] = 0;
-    lm_kernel->reduce_lanes(scratch->rows, scratch->lengths, scratch->longest, out->columns,
-                            scratch->records);
+    lm_zero(scratch->records, lm_record_size(out->columns, out->columns) * lanes);
+    lm_kernel->add_runs(&scratch->runs, scratch->rows, scratch->records, scratch->lane_rows);
+    for (int l = 0; l < count; l++) {
+        for (int c = 0; c < LM_COUNTS; c++) scratch->records[c * lanes + l] = scratch->counts[l][c];
+    }
     int64_t first = scratch->members[0];
     bool adjacent = scratch->members[count - 1] == first + count - 1;
     lm_span members = {first, adjacent ? NULL : scratch->members, count, count};
-    scratch->waiting = scratch->longest = 0;
+    scratch->waiting = 0;
+    scratch->runs = (lm_runs){0};
     return lm_kernel->store_lanes(scratch->records, members, out) ? LM_OK : LM_OVERFLOW;
 }
 
@@ -34,17 +40,16 @@ static lm_status add_to_lanes(void *context, const lm_cell *cell, const lm_exec 
     group_scratch *scratch = self->scratch;
     lm_block *block = &scratch->space.block;
     LM_TRY(lm_block_load(block, cell->rows, cell->first, cell->end, NULL, true));
-    int lanes = lm_kernel->lanes, l = scratch->waiting++, count = block->count;
+    lm_runs *runs = &scratch->runs;
+    int l = scratch->waiting++;
     scratch->members[l] = cell->index;
-    scratch->lengths[l] = count;
-    scratch->longest = (int)lm_max(scratch->longest, count);
-    for (int c = 0; c < LM_COUNTS; c++) scratch->records[c * lanes + l] = block->counts[c];
-    for (int j = 0; j < block->panel.columns; j++) {
-        const double *restrict from = lm_column(block->panel, j);
-        double *restrict to = scratch->rows + j * LM_LANE_ROWS * lanes + l;
-        for (int i = 0; i < count; i++) to[i * lanes] = from[i];
-    }
-    return scratch->waiting == lanes ? reduce_waiting(context, self) : LM_OK;
+    lm_copy(scratch->counts[l], block->counts, LM_COUNTS);
+    runs->starts[l] = l == 0 ? 0 : runs->starts[l - 1] + (int)lm_padded(runs->lengths[l - 1]);
+    runs->lengths[l] = block->count;
+    for (int j = 0; j < block->panel.columns; j++)
+        lm_copy(lm_column(scratch->rows, j) + runs->starts[l], lm_column(block->panel, j),
+                block->padded);
+    return scratch->waiting == lm_kernel->lanes ? reduce_waiting(context, self) : LM_OK;
 }
 
 static bool uses_lanes(const lm_batch *out) {
@@ -53,7 +58,7 @@ static bool uses_lanes(const lm_batch *out) {
 
 static lm_status reduce_cell(void *context, const lm_cell *cell, const lm_exec *self) {
     group_scratch *scratch = self->scratch;
-    if (uses_lanes(context) && cell->end - cell->first <= LM_LANE_ROWS)
+    if (uses_lanes(context) && cell->end - cell->first <= MOST_LANE_ROWS)
         return add_to_lanes(context, cell, self);
     lm_moments_clear(scratch->moments);
     LM_TRY(
@@ -67,10 +72,12 @@ static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     int m = out->columns;
     group_scratch *scratch = memory;
     *scratch = (group_scratch){.moments = lm_member_buffer(arena, out),
-                               .space = lm_workspace_new(arena, m, 256)};
+                               .space = lm_workspace_new(arena, m, MOST_LANE_ROWS)};
     if (!uses_lanes(out)) return;
-    scratch->rows = lm_zeros(arena, (m + 1) * LM_LANE_ROWS * LM_PAD);
-    scratch->records = lm_zeros(arena, lm_record_size(m, m) * LM_PAD);
+    ptrdiff_t stride = (MOST_LANE_ROWS + 1) * LM_PAD;
+    scratch->rows = (lm_panel){lm_doubles(arena, (m + 2) * stride), stride, m + 1};
+    scratch->records = lm_doubles(arena, lm_record_size(m, m) * LM_PAD);
+    scratch->lane_rows = lm_doubles(arena, m * (LM_LANE_ROWS + 1) * LM_PAD);
 }
 
 lm_status lm_accumulate_cells(const lm_rows *rows, const lm_cells *cells, const lm_batch *out,

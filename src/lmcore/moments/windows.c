@@ -1,14 +1,17 @@
 /* Sliding windows without subtraction.
  *
- * Write F(a, b) for the moments of rows a .. b, and + for a merge. Neighbouring windows, one to a
- * vector lane, share a core s .. e of whole pieces of rows, and differ in two short fringes:
- *     window = left fringe + F(s, e) + right fringe
+ * Write F(a, b) for the moments of rows a .. b, and + for a merge. The rows s .. e that some
+ * neighbouring windows all hold are their core, and the rest of their rows are the fringe. A bunch
+ * of windows is cut into a part for each lane of a vector. Each part's core is that of the bunch
+ * plus some rows of the fringe, and so on down to single windows. For the bunches,
+ *
  *     F(s, e) = F(s, middle) + F(middle, e)                       a suffix and the prefix
- *     F(s, middle) = F(s, s + PIECE) + F(s + PIECE, middle)       stacked from the right
+ *     F(s, middle) = F(s, next s) + F(next s, middle)             stacked from the right
+ *
  * The prefix grows as e does. When s passes the last suffix, middle moves up to e and the stack is
  * rebuilt, so the cost of a row does not grow with the window. This is the "two-stacks" queue of
  * Tangwongsan, Hirzel and Schneider (2017), "Low-latency sliding-window aggregation in worst-case
- * constant time", DEBS. kernels/members.h adds the fringes.
+ * constant time", DEBS.
  *
  * Weights that decay need no other algorithm. Ageing multiplies all of a window's weights alike,
  * and they are rescaled at the end, so each row may keep the weight that it has at one fixed time,
@@ -17,33 +20,16 @@
 #include "moments.h"
 #include "parallel.h"
 
-/* All in rows. A stretch is the consecutive windows of one task. */
-enum { PIECE = 16, CACHE_ROWS = 256, LONGEST_PREFIX = 4096, LEAST_STRETCH = 8192 };
-
-/* In half-lives from the origin: the end of any window, and any row of one. */
-enum { FARTHEST_END = 128, FARTHEST_ROW = FARTHEST_END + LM_HORIZON };
-
-/* Recently loaded rows, with each one's counts. */
-typedef struct {
-    lm_block block;
-    lm_panel counts;
-    int64_t first;
-} cache;
+/* The most windows in a bunch, which is a power of any number of lanes. */
+enum { BUNCH = 64 };
+/* In rows. A stretch is the consecutive windows of one task. */
+enum { MOST_FRINGE = 256, LONGEST_PREFIX = 4096, LEAST_STRETCH = 2048 };
+/* In half-lives, from the origin to the end of any window. */
+enum { FARTHEST_END = 128 };
 
 typedef struct {
-    lm_workspace space;
-    cache caches[2];  /* for the left fringe and the right */
-    double *suffixes; /* number i covers rows base + i PIECE .. middle */
-    int64_t stacked;  /* how many suffixes there are */
-    int64_t base, middle, end;
-    lm_moments prefix;   /* of rows middle .. end */
-    lm_moments core;     /* of rows core_start .. end */
-    int64_t core_start;  /* -1 if the core is empty */
-    double *lanes;       /* a record in each lane */
-    double *fringe_rows; /* for add_fringes */
-    lm_panel counts;     /* of each row in the workspace's block */
-    int64_t origin;      /* the row at whose time decaying weights are 1 */
-} window_scratch;
+    int64_t start, end;
+} range;
 
 typedef struct {
     const lm_rows *rows;
@@ -53,10 +39,27 @@ typedef struct {
     int64_t stretch, most_stacked;
 } job;
 
-static lm_moments suffix_at(const job *job, const window_scratch *scratch, int64_t i) {
-    int m = job->rows->columns;
-    return lm_moments_at(scratch->suffixes + i * lm_record_size(m, m), m, m);
-}
+typedef struct {
+    const job *job;
+    int64_t stretch_end;
+    int64_t origin; /* the row at whose time decaying weights are 1 */
+    lm_workspace space;
+    /* The queue. Suffix i, for `next` <= i < `stacked`, covers rows bases[i] .. middle. */
+    double *suffixes;
+    int64_t *bases, next, stacked, middle, end;
+    lm_moments prefix; /* of rows middle .. end */
+    /* The bunch in hand. Its windows' bounds are places in the fringe, from which the core is cut.
+     */
+    int64_t first;
+    int starts[BUNCH], ends[BUNCH];
+    lm_moments core;
+    lm_panel fringe, counts;
+    bool weighted;   /* whether any row of the fringe has a weight other than 1, or is dropped */
+    double *records; /* a vector of them for each time that it is cut */
+    double *lane_rows;
+} state;
+
+/* ---- Bunches ---- */
 
 /* By how many half-lives a row is later than the origin. Ticks are subtracted exactly. */
 static double half_lives(const lm_decay *decay, int64_t origin, int64_t row) {
@@ -66,201 +69,228 @@ static double half_lives(const lm_decay *decay, int64_t origin, int64_t row) {
     return (to < from ? -length : length) / decay->half_life;
 }
 
-/* Loads a block of rows first .. end, with any decay in its weights, and each row's counts. */
-static lm_status load_rows(const job *job, int64_t origin, int64_t first, int64_t end,
-                           lm_block *block, lm_panel counts) {
-    LM_TRY(lm_block_load(block, job->rows, first, end, NULL, true));
+/* The first of these windows that ends too far from the origin, or else their end. */
+static int64_t first_far_window(const job *job, int64_t origin, range windows) {
+    int64_t i = windows.start;
+    while (i < windows.end &&
+           fabs(half_lives(job->decay, origin, job->ends[i] - 1)) <= FARTHEST_END)
+        i++;
+    return i;
+}
+
+/* It may be empty. */
+static range core_of(const job *job, range windows) {
+    int64_t start = job->starts[windows.end - 1];
+    return (range){start, lm_max(start, job->ends[windows.start])};
+}
+
+static int64_t fringe_length(const job *job, range windows) {
+    range core = core_of(job, windows);
+    return job->ends[windows.end - 1] - job->starts[windows.start] - (core.end - core.start);
+}
+
+/* As many windows from `first` as have a short fringe and can share an origin. */
+static range bunch_from(const state *s, int64_t first) {
+    range bunch = {first, lm_min(s->stretch_end, first + BUNCH - first % LM_PAD)};
+    if (s->job->decay) bunch.end = first_far_window(s->job, s->job->ends[first] - 1, bunch);
+    while (fringe_length(s->job, bunch) > MOST_FRINGE) bunch.end--;
+    return bunch;
+}
+
+/* ---- Rows ---- */
+
+/* Each row's counts, with any decay in them and in the block's weights. */
+static void count_rows(state *s, int64_t first, lm_panel counts) {
+    const lm_decay *decay = s->job->decay;
+    lm_block *block = &s->space.block;
     for (int i = 0; i < block->count; i++) {
         double weight = block->weighted ? block->weights[i] : 1;
-        double nobs = weight == 0 ? 0 : job->rows->freq ? block->freq[i] : 1;
-        double logs = weight == nobs ? 0 : nobs * log(weight / nobs), share = 1;
-        if (job->decay) {
-            /* A row beyond the bounds is loaded only because it follows one that is needed. */
-            double later = half_lives(job->decay, origin, first + i);
-            double root = exp2(lm_greater(-FARTHEST_ROW, lm_lesser(later, FARTHEST_ROW)) / 2);
-            block->panel.data[i] *= root;
-            share = root * root;
-            lm_column(counts, LM_SQUARED_SHARES)[i] = nobs * share * share;
-        }
+        double nobs = weight == 0 ? 0 : s->job->rows->freq ? block->freq[i] : 1;
+        double logs = weight == nobs ? 0 : nobs * log(weight / nobs);
+        double root = decay ? exp2(half_lives(decay, s->origin, first + i) / 2) : 1;
+        double share = root * root;
+        block->panel.data[i] *= root;
         lm_column(counts, LM_NOBS)[i] = nobs * share;
         lm_column(counts, LM_DROPPED)[i] = block->dropped[i];
         lm_column(counts, LM_WEIGHT)[i] = weight * share;
         lm_column(counts, LM_LOG_WEIGHT)[i] = logs * share;
+        lm_column(counts, LM_SQUARED_SHARES)[i] = decay ? nobs * share * share : 0;
     }
-    return LM_OK;
 }
 
 /* As lm_moments_add_rows, with any decay. */
-static lm_status add_rows(const job *job, window_scratch *scratch, lm_moments moments,
-                          int64_t first, int64_t end, const lm_exec *exec) {
-    if (!job->decay)
-        return lm_moments_add_rows(moments, job->rows, first, end, &scratch->space, exec);
-    lm_block *block = &scratch->space.block;
-    for (int64_t row = first; row < end; row += block->count) {
-        if (row > first) LM_TRY(lm_check(exec));
-        LM_TRY(load_rows(job, scratch->origin, row, end, block, scratch->counts));
+static lm_status add_rows(state *s, lm_moments moments, range rows, const lm_exec *exec) {
+    if (!s->job->decay)
+        return lm_moments_add_rows(moments, s->job->rows, rows.start, rows.end, &s->space, exec);
+    lm_block *block = &s->space.block;
+    for (int64_t row = rows.start; row < rows.end; row += block->count) {
+        if (row > rows.start) LM_TRY(lm_check(exec));
+        LM_TRY(lm_block_load(block, s->job->rows, row, rows.end, NULL, true));
+        count_rows(s, row, s->counts);
         lm_zero(block->counts, LM_COUNTS);
         for (int i = 0; i < block->count; i++) {
-            for (int c = 0; c < LM_COUNTS; c++)
-                block->counts[c] += lm_column(scratch->counts, c)[i];
+            for (int c = 0; c < LM_COUNTS; c++) block->counts[c] += lm_column(s->counts, c)[i];
         }
-        lm_moments_add_block(moments, &scratch->space);
+        lm_moments_add_block(moments, &s->space);
     }
     return LM_OK;
 }
 
-/* Reduces the suffixes of rows start .. end. None that begins after `last_start` will be used. */
-static lm_status restack(const job *job, window_scratch *scratch, int64_t start, int64_t end,
-                         int64_t last_start, const lm_exec *exec) {
-    scratch->base = start;
-    scratch->middle = end;
-    scratch->end = end;
-    scratch->stacked = lm_min(job->most_stacked, (lm_min(last_start, end) - start) / PIECE + 1);
-    lm_moments_clear(scratch->prefix);
-    for (int64_t i = scratch->stacked - 1; i >= 0; i--) {
-        lm_moments suffix = suffix_at(job, scratch, i);
-        int64_t first = start + i * PIECE;
-        if (i == scratch->stacked - 1) {
-            lm_moments_clear(suffix);
-            LM_TRY(job->decay
-                       ? add_rows(job, scratch, suffix, first, end, exec)
-                       : lm_moments_of(suffix, job->rows, first, end, &scratch->space, exec));
-        } else {
-            if (i % 64 == 63) LM_TRY(lm_check(exec));
-            lm_moments_copy(suffix, suffix_at(job, scratch, i + 1));
-            LM_TRY(add_rows(job, scratch, suffix, first, first + PIECE, exec));
-        }
+static lm_status load_fringe(state *s, range rows, int64_t place) {
+    if (rows.start == rows.end) return LM_OK;
+    lm_block *block = &s->space.block;
+    LM_TRY(lm_block_load(block, s->job->rows, rows.start, rows.end, NULL, true));
+    count_rows(s, rows.start, lm_below(s->counts, place));
+    s->weighted |= block->weighted;
+    for (int j = 0; j < s->fringe.columns; j++)
+        lm_copy(lm_column(s->fringe, j) + place, lm_column(block->panel, j), block->count);
+    return LM_OK;
+}
+
+/* ---- The queue ---- */
+
+static lm_moments suffix_at(const state *s, int64_t i) {
+    int m = s->job->rows->columns;
+    return lm_moments_at(s->suffixes + i * lm_record_size(m, m), m, m);
+}
+
+/* Lists where the cores of this bunch and of later ones start, up to the middle. */
+static void list_bases(state *s, range bunch) {
+    s->next = s->stacked = 0;
+    while (s->stacked < s->job->most_stacked) {
+        int64_t base = core_of(s->job, bunch).start;
+        if (base >= s->middle) break;
+        if (s->stacked == 0 || base > s->bases[s->stacked - 1]) s->bases[s->stacked++] = base;
+        if (bunch.end == s->stretch_end) break;
+        bunch = bunch_from(s, bunch.end);
+    }
+}
+
+static lm_status restack(state *s, range bunch, const lm_exec *exec) {
+    s->middle = s->end = core_of(s->job, bunch).end;
+    lm_moments_clear(s->prefix);
+    list_bases(s, bunch);
+    lm_moments last = suffix_at(s, s->stacked - 1);
+    range rows = {s->bases[s->stacked - 1], s->middle};
+    lm_moments_clear(last);
+    LM_TRY(s->job->decay
+               ? add_rows(s, last, rows, exec)
+               : lm_moments_of(last, s->job->rows, rows.start, rows.end, &s->space, exec));
+    for (int64_t i = s->stacked - 2; i >= 0; i--) {
+        LM_TRY(lm_check(exec));
+        lm_moments_copy(suffix_at(s, i), suffix_at(s, i + 1));
+        LM_TRY(add_rows(s, suffix_at(s, i), (range){s->bases[i], s->bases[i + 1]}, exec));
     }
     return LM_OK;
 }
 
-/* Makes scratch->core the moments of rows start .. end, which are multiples of PIECE. */
-static lm_status move_core(const job *job, window_scratch *scratch, int64_t start, int64_t end,
-                           int64_t last_start, const lm_exec *exec) {
-    if (start == scratch->core_start && end == scratch->end) return LM_OK;
-    scratch->core_start = start;
-    if (start >= scratch->base + scratch->stacked * PIECE)
-        LM_TRY(restack(job, scratch, start, end, last_start, exec));
-    LM_TRY(add_rows(job, scratch, scratch->prefix, scratch->end, end, exec));
-    scratch->end = end;
-    int64_t i = (start - scratch->base) / PIECE;
-    lm_moments_copy(scratch->core, suffix_at(job, scratch, i));
-    LM_TRY(lm_moments_merge(scratch->core, scratch->prefix, &scratch->space, exec));
+static lm_status reduce_core(state *s, range bunch, const lm_exec *exec) {
+    range core = core_of(s->job, bunch);
+    if (core.start == core.end) {
+        lm_moments_clear(s->core);
+        return LM_OK;
+    }
+    while (s->next < s->stacked && s->bases[s->next] < core.start) s->next++;
+    if (s->next == s->stacked) LM_TRY(restack(s, bunch, exec));
+    LM_TRY(add_rows(s, s->prefix, (range){s->end, core.end}, exec));
+    s->end = core.end;
+    lm_moments_copy(s->core, suffix_at(s, s->next));
+    LM_TRY(lm_moments_merge(s->core, s->prefix, &s->space, exec));
     /* An expanding window would otherwise gather rounding in one ever longer prefix. */
-    if (i == scratch->stacked - 1 && end - scratch->middle >= LONGEST_PREFIX) {
-        lm_moments_copy(suffix_at(job, scratch, i), scratch->core);
-        lm_moments_clear(scratch->prefix);
-        scratch->middle = end;
+    if (s->next == s->stacked - 1 && s->end - s->middle >= LONGEST_PREFIX) {
+        lm_moments_copy(suffix_at(s, s->next), s->core);
+        lm_moments_clear(s->prefix);
+        s->middle = s->end;
     }
     return LM_OK;
 }
 
-/* Takes the next part of rows *first .. end. */
-static lm_status next_fringe(const job *job, int64_t origin, cache *cache, int64_t *first,
-                             int64_t end, lm_fringe *out) {
-    int count = (int)lm_min(LM_FRINGE_ROWS, end - *first);
-    if (*first < cache->first || *first + count > cache->first + cache->block.count) {
-        cache->first = *first;
-        LM_TRY(load_rows(job, origin, *first, job->rows->count, &cache->block, cache->counts));
+/* ---- From a bunch to its windows ---- */
+
+static lm_status store_windows(const state *s, double *records, int first, int count) {
+    const lm_rows *rows = s->job->rows;
+    if (s->job->decay) lm_kernel->rescale_lanes(records, rows->columns);
+    int64_t row = s->first + first;
+    lm_span members = {row, rows->index ? rows->index + row : NULL, count, count};
+    return lm_kernel->store_lanes(records, members, s->job->out) ? LM_OK : LM_OVERFLOW;
+}
+
+/* Reduces the bunch's windows first .. end, given the record of their core, whose entries are
+ * `step` apart. */
+static lm_status spread(const state *s, int first, int end, const double *core, int step,
+                        double *records) {
+    int lanes = lm_kernel->lanes, m = s->job->rows->columns, each = 1;
+    while (each * lanes < end - first) each *= lanes;
+    lm_runs runs = {.gap_start = s->starts[end - 1]};
+    runs.gap = (int)lm_max(0, s->ends[first] - runs.gap_start);
+    for (int l = 0, part = first; part < end; l++, part += each) {
+        runs.starts[l] = s->starts[lm_min(part + each, end) - 1];
+        runs.lengths[l] = (int)lm_max(0, s->ends[part] - runs.starts[l] - runs.gap);
     }
-    int64_t skip = *first - cache->first;
-    *out = (lm_fringe){lm_below(cache->block.panel, skip), lm_below(cache->counts, skip), *first,
-                       count};
-    *first += count;
+    lm_kernel->fill_lanes(core, step, m, records);
+    lm_kernel->add_runs(&runs, s->fringe, records, s->lane_rows);
+    lm_kernel->count_runs(&runs, s->weighted ? s->counts : (lm_panel){0}, records);
+    if (each == 1) return store_windows(s, records, first, end - first);
+    double *inner = records + lm_record_size(m, m) * lanes;
+    for (int l = 0, part = first; part < end; l++, part += each)
+        LM_TRY(spread(s, part, (int)lm_min(part + each, end), records + l, lanes, inner));
     return LM_OK;
 }
 
-/* Reduces the `count` windows from `first`. Spare lanes repeat the last one. */
-static lm_status reduce_lanes(const job *job, window_scratch *scratch, int64_t first, int count,
-                              int64_t last_start, const lm_exec *exec) {
-    int64_t starts[LM_PAD], ends[LM_PAD];
-    for (int l = 0; l < LM_PAD; l++) {
-        starts[l] = job->starts[first + lm_min(l, count - 1)];
-        ends[l] = job->ends[first + lm_min(l, count - 1)];
+static lm_status reduce_bunch(state *s, range bunch, const lm_exec *exec) {
+    const job *job = s->job;
+    if (job->decay && first_far_window(job, s->origin, bunch) < bunch.end) {
+        s->origin = job->ends[bunch.start] - 1;
+        s->next = s->stacked; /* which were weighed from the old one */
     }
-    /* The fringes are rows left .. left_end and right .. right_end, with the core between them. */
-    int64_t left = starts[0], left_end = lm_ceil_div(starts[count - 1], PIECE) * PIECE;
-    int64_t right = ends[0] / PIECE * PIECE, right_end = ends[count - 1];
-    if (left_end < right) {
-        LM_TRY(move_core(job, scratch, left_end, right, last_start, exec));
-    } else {
-        /* The windows share no whole piece, so the right fringe takes every row. */
-        left_end = left;
-        right = left;
-        lm_moments_clear(scratch->core);
-        scratch->core_start = -1;
+    LM_TRY(reduce_core(s, bunch, exec));
+    range core = core_of(job, bunch), all = {job->starts[bunch.start], job->ends[bunch.end - 1]};
+    s->weighted = job->decay != NULL;
+    LM_TRY(load_fringe(s, (range){all.start, core.start}, 0));
+    LM_TRY(load_fringe(s, (range){core.end, all.end}, core.start - all.start));
+    int count = (int)(bunch.end - bunch.start);
+    s->first = bunch.start;
+    for (int i = 0; i < count; i++) {
+        s->starts[i] = (int)(job->starts[s->first + i] - all.start);
+        s->ends[i] = (int)(job->ends[s->first + i] - all.start - (core.end - core.start));
     }
-    lm_kernel->fill_lanes(scratch->core.counts, job->rows->columns, scratch->lanes);
-    while (left < left_end || right < right_end) {
-        lm_fringe fringes[2];
-        LM_TRY(
-            next_fringe(job, scratch->origin, &scratch->caches[0], &left, left_end, &fringes[0]));
-        LM_TRY(
-            next_fringe(job, scratch->origin, &scratch->caches[1], &right, right_end, &fringes[1]));
-        lm_kernel->add_fringes(fringes, starts, ends, scratch->lanes, scratch->fringe_rows);
-    }
-    if (job->decay) lm_kernel->rescale_lanes(scratch->lanes, job->rows->columns);
-    const int64_t *index = job->rows->index;
-    bool finite = lm_kernel->store_lanes(
-        scratch->lanes, (lm_span){first, index ? index + first : NULL, count, count}, job->out);
-    return finite ? LM_OK : LM_OVERFLOW;
-}
-
-static bool ends_near(const job *job, int64_t origin, int64_t window) {
-    return fabs(half_lives(job->decay, origin, job->ends[window] - 1)) <= FARTHEST_END;
-}
-
-/* How many of the `count` windows from `first` can share an origin. It moves if the first needs
- * that, and then all that was weighed from the old one is forgotten. */
-static int share_origin(const job *job, window_scratch *scratch, int64_t first, int count) {
-    if (!ends_near(job, scratch->origin, first)) {
-        scratch->origin = job->ends[first] - 1;
-        scratch->stacked = 0;
-        scratch->core_start = -1;
-        scratch->caches[0].block.count = scratch->caches[1].block.count = 0;
-    }
-    int near = 1;
-    while (near < count && ends_near(job, scratch->origin, first + near)) near++;
-    return near;
+    return spread(s, 0, count, s->core.counts, 1, s->records);
 }
 
 static lm_status reduce_stretch(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    window_scratch scratch = *(window_scratch *)self->scratch;
-    int lanes = lm_kernel->lanes;
-    int64_t end = lm_min(job->rows->count, (task + 1) * job->stretch);
-    int64_t last_start = job->starts[end - 1] + PIECE - 1;
-    for (int64_t first = task * job->stretch; first < end;) {
-        if (first % 256 == 0) LM_TRY(lm_check(self));
-        int count = (int)lm_min(lanes - first % lanes, end - first);
-        if (job->decay) count = share_origin(job, &scratch, first, count);
-        LM_TRY(reduce_lanes(job, &scratch, first, count, last_start, self));
-        first += count;
+    state s = *(state *)self->scratch;
+    s.stretch_end = lm_min(job->rows->count, (task + 1) * job->stretch);
+    for (range bunch = {0, task * job->stretch}; bunch.end < s.stretch_end;) {
+        bunch = bunch_from(&s, bunch.end);
+        LM_TRY(lm_check(self));
+        LM_TRY(reduce_bunch(&s, bunch, self));
     }
     return LM_OK;
 }
 
-static lm_panel new_counts(lm_arena *arena) {
-    return (lm_panel){lm_zeros(arena, CACHE_ROWS * LM_COUNTS), CACHE_ROWS, LM_COUNTS};
+/* As lm_runs needs it. */
+static lm_panel new_fringe(lm_arena *arena, int columns) {
+    ptrdiff_t stride = MOST_FRINGE + LM_PAD;
+    return (lm_panel){lm_zeros(arena, stride * (columns + 1)), stride, columns};
 }
 
 static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     const job *job = context;
-    int m = job->rows->columns;
-    int64_t record = lm_record_size(m, m);
-    window_scratch scratch = {
-        .space = lm_workspace_new(arena, m, CACHE_ROWS),
-        .suffixes = lm_doubles(arena, job->most_stacked * record),
+    int m = job->rows->columns, lanes = lm_kernel->lanes, cuts = 0;
+    for (int windows = BUNCH; windows > 1; windows /= lanes) cuts++;
+    *(state *)memory = (state){
+        .job = job,
+        .space = lm_workspace_new(arena, m, MOST_FRINGE),
+        .suffixes = lm_doubles(arena, job->most_stacked * lm_record_size(m, m)),
+        .bases = lm_take(arena, job->most_stacked, sizeof(int64_t)),
         .prefix = lm_moments_new(arena, m, m),
         .core = lm_moments_new(arena, m, m),
-        .core_start = -1,
-        .lanes = lm_doubles(arena, record * LM_PAD),
-        .fringe_rows = lm_doubles(arena, (2 * LM_FRINGE_ROWS + 1) * (int64_t)m * LM_PAD),
-        .counts = new_counts(arena),
+        .fringe = new_fringe(arena, 1 + m),
+        .counts = new_fringe(arena, LM_COUNTS),
+        .records = lm_doubles(arena, cuts * lanes * lm_record_size(m, m)),
+        .lane_rows = lm_doubles(arena, (int64_t)m * (LM_LANE_ROWS + 1) * lanes),
     };
-    for (int c = 0; c < 2; c++)
-        scratch.caches[c] = (cache){lm_block_new(arena, m, CACHE_ROWS), new_counts(arena), 0};
-    *(window_scratch *)memory = scratch;
 }
 
 lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, const int64_t *ends,
@@ -270,10 +300,10 @@ lm_status lm_accumulate_windows(const lm_rows *rows, const int64_t *starts, cons
     for (int64_t i = 0; i < n; i++) longest = lm_max(longest, ends[i] - starts[i]);
     /* Each stretch reduces its first window afresh, which must stay a small part of its work. */
     int64_t stretch = lm_padded(lm_max(LEAST_STRETCH, lm_min(n / 8, 8 * longest)));
-    job job = {rows, starts, ends, decay, out, stretch, lm_min(longest, stretch) / PIECE + 1};
+    int64_t most_stacked = 2 * lm_min(longest, stretch) / BUNCH + 1;
+    job job = {rows, starts, ends, decay, out, stretch, most_stacked};
     int64_t tasks = lm_ceil_div(n, stretch);
-    int workers = lm_workers(exec, tasks, (double)n * 40 * m * m);
-    lm_job work = {tasks,          workers, &job,
-                   reduce_stretch, NULL,    {sizeof(window_scratch), init_scratch}};
+    int workers = lm_workers(exec, tasks, (double)n * 20 * m * (m + 8));
+    lm_job work = {tasks, workers, &job, reduce_stretch, NULL, {sizeof(state), init_scratch}};
     return lm_run(&work, exec);
 }

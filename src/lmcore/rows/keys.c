@@ -1,5 +1,5 @@
 /* Turns group keys into numbers, and numbers into runs of rows. */
-#include "base.h"
+#include "parallel.h"
 
 static inline uint64_t hash_of(const char *key, size_t size) {
     uint64_t hash = 0;
@@ -58,30 +58,76 @@ lm_status lm_number_keys(const char *keys, int64_t count, size_t size, int64_t *
                      : number(keys, count, size, codes, firsts, distinct);
 }
 
-bool lm_sort_groups(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts,
-                    int64_t *order) {
+/* In multiply-adds, what it costs to sort a row. */
+enum { SORT_COST = 40 };
+
+/* Each part of the rows has a cursor for each group, which counts its rows and then places them. */
+typedef struct {
+    const int64_t *codes;
+    int64_t count, groups, step;
+    int64_t *cursors, *order;
+} sorting;
+
+/* They follow a spare one, for the code -1. */
+static int64_t *cursors_of(const sorting *job, int64_t part) {
+    return job->cursors + part * lm_padded(job->groups + LM_PAD) + 1;
+}
+
+static lm_status count_part(void *context, int64_t part, const lm_exec *self) {
+    (void)self;
+    const sorting job = *(sorting *)context;
+    int64_t *cursors = cursors_of(&job, part), end = lm_min(job.count, (part + 1) * job.step);
+    memset(cursors - 1, 0, (size_t)(job.groups + 1) * sizeof *cursors);
+    for (int64_t i = part * job.step; i < end; i++) cursors[job.codes[i]]++;
+    cursors[-1] = 0;
+    return LM_OK;
+}
+
+static lm_status place_part(void *context, int64_t part, const lm_exec *self) {
+    enum { AHEAD = 32 };
+    (void)self;
+    const sorting job = *(sorting *)context;
+    int64_t *cursors = cursors_of(&job, part), end = lm_min(job.count, (part + 1) * job.step);
+    for (int64_t i = part * job.step; i < end; i++) {
+        if (i + AHEAD < end) __builtin_prefetch(job.order + cursors[job.codes[i + AHEAD]], 1);
+        if (job.codes[i] >= 0) job.order[cursors[job.codes[i]]++] = i;
+    }
+    return LM_OK;
+}
+
+/* Sets `starts` if they are. */
+static bool are_sorted(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts) {
     memset(starts, 0, (size_t)(groups + 1) * sizeof *starts);
-    int64_t sorted = 0;
-    for (int64_t code = 0; sorted < count && codes[sorted] >= code; starts[code + 1] = ++sorted)
-        code = codes[sorted];
-    if (sorted == count) {
-        for (int64_t g = 0; g < groups; g++) starts[g + 1] = lm_max(starts[g + 1], starts[g]);
-        return false;
+    for (int64_t i = 0, code = 0; i < count; i++) {
+        if (codes[i] < code) return false;
+        code = codes[i];
+        starts[code + 1] = i + 1;
     }
-    /* starts[g + 1] is where group g's next row goes, and so finishes as the group's end. */
-    memset(starts, 0, (size_t)(groups + 1) * sizeof *starts);
-    for (int64_t i = 0; i < count; i++) starts[codes[i] < 0 ? 0 : codes[i] + 1]++;
-    starts[0] = 0;
-    for (int64_t g = 0, total = 0; g < groups; g++) {
-        int64_t length = starts[g + 1];
-        starts[g + 1] = total;
-        total += length;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        enum { AHEAD = 32 };
-        if (i + AHEAD < count)
-            __builtin_prefetch(order + starts[lm_max(codes[i + AHEAD], -1) + 1], 1);
-        if (codes[i] >= 0) order[starts[codes[i] + 1]++] = i;
-    }
+    for (int64_t g = 0; g < groups; g++) starts[g + 1] = lm_max(starts[g + 1], starts[g]);
     return true;
+}
+
+static lm_status sort_parts(sorting *job, int parts, int64_t *starts, const lm_exec *exec) {
+    LM_TRY(lm_run(&(lm_job){parts, parts, job, count_part, NULL, {0}}, exec));
+    for (int64_t g = 0, total = 0; g < job->groups; g++) {
+        for (int part = 0; part < parts; part++) {
+            int64_t *cursor = cursors_of(job, part) + g, rows = *cursor;
+            *cursor = total;
+            total += rows;
+        }
+        starts[g + 1] = total;
+    }
+    return lm_run(&(lm_job){parts, parts, job, place_part, NULL, {0}}, exec);
+}
+
+lm_status lm_sort_groups(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts,
+                         int64_t *order, bool *moved, const lm_exec *exec) {
+    *moved = !are_sorted(codes, count, groups, starts);
+    if (!*moved) return LM_OK;
+    /* The cursors must stay fewer than the rows. */
+    int parts = lm_workers(exec, count / (2 * groups + 1), (double)count * SORT_COST);
+    lm_arena arena = {0};
+    int64_t *cursors = lm_take(&arena, parts * lm_padded(groups + LM_PAD), sizeof *cursors);
+    sorting job = {codes, count, groups, lm_ceil_div(count, parts), cursors, order};
+    return lm_release(&arena, arena.failed ? LM_NO_MEMORY : sort_parts(&job, parts, starts, exec));
 }

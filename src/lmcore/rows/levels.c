@@ -1,13 +1,26 @@
 /* Sums over each level of some factors. Tasks work out their rows' terms side by side, and add them
- * in turn, so the rows are read in order and a level's sum is that of a plain loop. */
+ * to the tables in turn. A task whose rows lie among a few neighbouring levels first sums over
+ * those by itself, and so holds up the others for less time. */
 #include "cells.h"
 #include "mapped.h"
 
-enum { TERMS_PER_TASK = 32768, MOST_TASK_ROWS = 4096 };
+/* In doubles: a task's terms, and the largest table that it could have a copy of. */
+enum { TERMS_PER_TASK = 32768, SMALL_TABLE = 1 << 17 };
+enum { MOST_TASK_ROWS = 4096, ROWS_PER_LEVEL = 8 };
+
+/* What a task has to add to one factor's table: row i of `terms` goes to levels[i]. */
+typedef struct {
+    int count;
+    int64_t *levels;
+    const double *terms;
+    lm_panel own_sums; /* with a column for each level from `least`; none if that would not pay */
+    int64_t least;
+} contribution;
 
 typedef struct {
     lm_mapped mapped; /* without a map, only its block is used */
-    double *terms;    /* of the task, row by row */
+    double *terms;    /* row by row */
+    contribution *contributions;
 } level_scratch;
 
 typedef struct {
@@ -19,7 +32,7 @@ typedef struct {
 } job;
 
 static int width_of(const job *job) {
-    return (job->maps ? job->maps->outputs - 1 : job->shape.columns) + 2;
+    return (int)lm_padded((job->maps ? job->maps->outputs - 1 : job->shape.columns) + 2);
 }
 
 /* Each of these leaves a block's terms but the last, and returns them with room for that. */
@@ -53,41 +66,76 @@ static void count_rows(const lm_block *block, bool has_freq, double *nobs) {
     for (int i = 0; i < block->padded; i++) nobs[i] = roots[i] == 0 ? 0 : has_freq ? freq[i] : 1;
 }
 
-static lm_span rows_of(const job *job, int64_t task) {
-    const int64_t *index = job->cell->rows->index;
-    int64_t first = job->cell->first + task * job->step;
-    int count = (int)lm_min(job->step, job->cell->end - first);
-    int ahead = (int)lm_min(2 * job->step, job->cell->rows->count - first);
-    return (lm_span){first, index ? index + first : NULL, count, ahead};
+/* Lists the levels of rows first .. first + count, counted from the least if there are few. */
+static void list_levels(lm_factor factor, const int64_t *index, int64_t first, int count,
+                        contribution *out) {
+    int64_t *restrict levels = out->levels, most = -1;
+    uint64_t least = INT64_MAX; /* unsigned, so that -1 is never the least */
+    for (int i = 0; i < count; i++) {
+        levels[i] = lm_level_of(&factor, index ? index[first + i] : first + i);
+        most = lm_max(most, levels[i]);
+        least = (uint64_t)levels[i] < least ? (uint64_t)levels[i] : least;
+    }
+    int64_t range = most + 1 - (int64_t)least;
+    out->count = count;
+    out->own_sums.columns = range > 0 && range <= count / 2 ? (int)range : 0;
+    if (!out->own_sums.columns) return;
+    out->least = (int64_t)least;
+    for (int i = 0; i < count; i++) levels[i] -= (int64_t)least;
+    lm_zero(out->own_sums.data, range * out->own_sums.stride);
+}
+
+/* Makes the task's own sums its terms. The low part of a compensated sum is one more term. */
+static void hand_over_sums(contribution *self, int width) {
+    int parts = (int)self->own_sums.stride / width;
+    self->terms = self->own_sums.data;
+    self->count = parts * self->own_sums.columns;
+    for (int i = 0; i < self->count; i++) self->levels[i] = self->least + (i >> (parts - 1));
 }
 
 static lm_status find_terms(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
     const lm_rows *rows = job->cell->rows;
     level_scratch *scratch = self->scratch;
+    contribution *parts = scratch->contributions;
     lm_block *block = &scratch->mapped.block;
-    lm_span span = rows_of(job, task);
+    int64_t first = job->cell->first + task * job->step;
+    int count = (int)lm_min(job->step, job->cell->end - first), width = width_of(job);
     if (task > 0) LM_TRY(lm_check(self));
     if (job->maps) lm_mapped_use(&scratch->mapped, job->maps, job->cell->owner);
-    for (int done = 0; done < span.count; done += block->count) {
-        int64_t row = span.first + done, end = span.first + span.count;
-        LM_TRY(job->maps ? lm_mapped_load(&scratch->mapped, rows, row, end)
-                         : lm_block_load(block, rows, row, end, NULL, true));
-        lm_panel terms = job->maps ? find_scores(&scratch->mapped) : weigh_columns(block);
-        count_rows(block, rows->freq, lm_column(terms, terms.columns - 1));
-        lm_kernel->turn_block(terms, block->padded,
-                              scratch->terms + done * lm_padded(terms.columns));
+    bool keeps_terms = false;
+    for (int f = 0; f < job->count; f++) {
+        list_levels(job->factors[f], rows->index, first, count, &parts[f]);
+        parts[f].terms = scratch->terms;
+        keeps_terms |= !parts[f].own_sums.columns;
+    }
+    for (int done = 0; done < count; done += block->count) {
+        LM_TRY(job->maps ? lm_mapped_load(&scratch->mapped, rows, first + done, first + count)
+                         : lm_block_load(block, rows, first + done, first + count, NULL, true));
+        lm_panel columns = job->maps ? find_scores(&scratch->mapped) : weigh_columns(block);
+        count_rows(block, rows->freq, lm_column(columns, columns.columns - 1));
+        double *terms = scratch->terms + (keeps_terms ? (ptrdiff_t)done * width : 0);
+        lm_kernel->turn_block(columns, block->padded, terms);
+        for (int f = 0; f < job->count; f++) {
+            if (parts[f].own_sums.columns)
+                lm_kernel->add_to_levels(terms, width, parts[f].levels + done, block->count,
+                                         parts[f].own_sums);
+        }
+    }
+    for (int f = 0; f < job->count; f++) {
+        if (parts[f].own_sums.columns) hand_over_sums(&parts[f], width);
     }
     return LM_OK;
 }
 
 static lm_status add_terms(void *context, int64_t task, const lm_exec *self) {
+    (void)task;
     const job *job = context;
     const level_scratch *scratch = self->scratch;
     for (int f = 0; f < job->count; f++) {
-        const lm_factor *factor = &job->factors[f];
-        lm_kernel->add_to_levels(scratch->terms, (int)lm_padded(width_of(job)), rows_of(job, task),
-                                 factor->codes, lm_layer(factor, job->cell->response));
+        const contribution *part = &scratch->contributions[f];
+        lm_kernel->add_to_levels(part->terms, width_of(job), part->levels, part->count,
+                                 lm_layer(&job->factors[f], job->cell->response));
     }
     return LM_OK;
 }
@@ -96,7 +144,22 @@ static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     const job *job = context;
     level_scratch *scratch = memory;
     scratch->mapped = lm_mapped_new(arena, job->shape);
-    scratch->terms = lm_doubles(arena, (job->step + LM_PAD) * lm_padded(width_of(job)));
+    scratch->terms = lm_doubles(arena, (int64_t)(job->step + LM_PAD) * width_of(job));
+    scratch->contributions = lm_take(arena, job->count, sizeof(contribution));
+    for (int f = 0; !arena->failed && f < job->count; f++) {
+        int64_t stride = job->factors[f].stride;
+        double *sums = lm_doubles(arena, lm_min(job->step / 2, job->factors[f].levels) * stride);
+        scratch->contributions[f] = (contribution){
+            .levels = lm_take(arena, job->step, sizeof(int64_t)), .own_sums = {sums, stride, 0}};
+    }
+}
+
+/* A task's terms must stay in cache, unless the tables are so small that it never keeps them. */
+static int rows_per_task(const job *job) {
+    int64_t rows = lm_min(MOST_TASK_ROWS, TERMS_PER_TASK / width_of(job)), levels = 0;
+    for (int f = 0; f < job->count; f++) levels += job->factors[f].levels;
+    if (levels * width_of(job) <= SMALL_TABLE) rows = lm_max(rows, ROWS_PER_LEVEL * levels);
+    return (int)lm_padded(lm_max(1, lm_min(rows, job->shape.rows)));
 }
 
 static double cost_of_row(const job *job) {
@@ -116,8 +179,7 @@ lm_status lm_sum_levels(const lm_rows *rows, const lm_cells *cells, const lm_map
                         const lm_factor *factors, int count, const lm_exec *exec) {
     job job = {.maps = maps, .factors = factors, .count = count};
     job.shape = (lm_mapped_shape){rows->count, cells->predictors + 1, maps ? maps->outputs : 0};
-    int64_t step = lm_min(MOST_TASK_ROWS, TERMS_PER_TASK / lm_padded(width_of(&job)));
-    job.step = (int)lm_padded(lm_max(1, lm_min(step, rows->count)));
+    job.step = rows_per_task(&job);
     double cost = cost_of_row(&job);
     lm_scratch scratch = {sizeof(level_scratch), init_scratch};
     return lm_run_cells(rows, cells, &(lm_cell_job){cost, 32 * cost, &job, sum_cell, scratch, NULL},

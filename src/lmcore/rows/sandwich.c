@@ -35,7 +35,7 @@ static void add_shares(const job *job, meat_scratch *scratch, int64_t first) {
     const double *units = factor->table + layer * factor->levels;
     const double *roots = scratch->mapped.block.panel.data;
     for (int i = 0; i < scratch->mapped.block.count; i++) {
-        int64_t level = factor->codes[index ? index[first + i] : first + i];
+        int64_t level = lm_level_of(factor, index ? index[first + i] : first + i);
         if (level >= 0) scratch->leverages[i] += roots[i] * roots[i] * units[level];
     }
 }
