@@ -138,7 +138,7 @@ def test_large_roots_merge_and_give_up_columns(rng, cuts, intercept):
     close(path.rss[-1], np.linalg.lstsq(used, y, rcond=None)[1][0])
 
 
-@pytest.mark.parametrize(("n", "p"), [(600, 599), (640, 600), (1300, 810)])
+@pytest.mark.parametrize(("n", "p"), [(600, 599), (640, 600), (1300, 810), (2700, 290)])
 def test_threads_change_no_bit(rng, n, p):
     X, y = rng.standard_normal((n, p)), rng.standard_normal(n)
     one, three = (lmfast.ols(X, y, threads=threads) for threads in (1, 3))

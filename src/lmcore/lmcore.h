@@ -288,7 +288,7 @@ lm_status lm_nested_errors(const lm_problem *problem, const lm_folds *folds, dou
 
 /* ---- Second passes ---- */
 
-/* Takes a row x to the `outputs` values [1, x - centre] * matrix. */
+/* Takes a row x to the `outputs` values [1, x - centre] * matrix. The constant is added last. */
 typedef struct {
     const double *centre, *matrix;
     int outputs;

@@ -104,7 +104,7 @@ static bool packs(int width, lm_type type, bool by_row, bool indexed, bool swapp
     lm_panel expected = copy_of(out);
     EACH (i, COUNT)
         EACH (j, width) AT(expected, i, j) = AT(values, index[i], j) - (shift ? shift[j] : 0);
-    lm_kernel->pack(&array, (lm_span){FIRST, indexed ? index : NULL, COUNT, COUNT}, shift, out);
+    lm_kernel->pack(&array, &(lm_span){FIRST, indexed ? index : NULL, COUNT, COUNT}, shift, &out);
     return agree(out, expected);
 }
 
@@ -212,7 +212,8 @@ static void cross(int n) {
 
     out = random_panel(n, n);
     expected = copy_of(out);
-    lm_kernel->cross(a, a, rows, 1, out, (lm_ahead){(const char *[]){(char *)b.data}, 1});
+    const char *pieces[] = {(char *)a.data, (char *)b.data, (char *)b.data};
+    lm_kernel->cross(a, a, rows, 1, out, (lm_ahead){pieces, 3});
     EACH (j, n)
         EACH (k, n)
             AT(expected, j, k) =
@@ -221,7 +222,7 @@ static void cross(int n) {
 }
 
 static void multiply(int n) {
-    int rows = (int)lm_padded(n), m = n / 2 + 1;
+    int rows = (int)lm_padded(n + 64), m = n / 2 + 1;
     lm_panel a = random_panel(rows, m), b = random_panel(m, n);
     EACH (add, 2) {
         lm_panel out = random_panel(rows, n), expected = copy_of(out);
@@ -232,6 +233,25 @@ static void multiply(int n) {
             }
         lm_kernel->multiply(a, b, rows, add, out);
         CHECK(agree(out, expected));
+    }
+}
+
+static void substitute(int n) {
+    int rows = (int)lm_padded(2 * n);
+    lm_panel b = random_panel(n, n);
+    EACH (i, b.stride * n) b.data[i] /= n;
+    EACH (way, 4) {
+        int first = way < 2 ? n / 3 : n - 1;
+        const double *scales = way % 2 ? random_panel(n, 1).data : NULL;
+        lm_panel x = random_panel(rows, n), expected = copy_of(x);
+        for (int j = first; j < n; j++) {
+            EACH (i, rows) {
+                EACH (k, j) AT(expected, i, j) += AT(expected, i, k) * AT(b, k, j);
+                if (scales) AT(expected, i, j) *= scales[j];
+            }
+        }
+        lm_kernel->substitute(x, rows, first, b, scales);
+        CHECK(agree(x, expected));
     }
 }
 
@@ -264,6 +284,16 @@ static void add_scaled(int n) {
     EACH (i, n) expected.data[i] += 3 * x.data[i];
     lm_kernel->add_scaled(y.data, 3, x.data, n);
     CHECK(agree(y, expected));
+}
+
+static void add_exactly(int n) {
+    int rows = (int)lm_padded(n);
+    lm_panel sums = random_panel(rows, 2), x = random_panel(rows, 1);
+    EACH (i, rows) AT(sums, i, 1) *= LM_EPSILON;
+    lm_panel expected = copy_of(sums);
+    EACH (i, rows) lm_add_exactly(&AT(expected, i, 0), &AT(expected, i, 1), x.data[i]);
+    lm_kernel->add_exactly(sums.data, lm_column(sums, 1), x.data, rows);
+    CHECK(!memcmp(sums.data, expected.data, 2 * sums.stride * sizeof(double)));
 }
 
 /* It is orthogonal if tau (1 + v'v) = 2. */
@@ -1283,9 +1313,11 @@ static void (*const TESTS[])(int size) = {
     centre,
     cross,
     multiply,
+    substitute,
     gemm,
     dot,
     add_scaled,
+    add_exactly,
     dots_and_add,
     cross_chosen,
     rotate_down,

@@ -135,7 +135,7 @@ def _predictor_count(dice, function, size):
         case "cholesky" | "pilot" | "threads":
             return dice.between({"cholesky": 3, "pilot": 18, "threads": 30}[size], 36)
         case "broad":
-            return dice.near([routes.LANE_COLUMNS - 1, routes.NARROW_COLUMNS])
+            return dice.near([routes.LANE_COLUMNS - 1, routes.MOST_LANE_PREDICTORS + 1])
         case "squat":
             return dice.near([routes.BLOCKED_COLUMNS, routes.BLOCKED_COLUMNS + 9])
         case "bounded":
@@ -277,7 +277,7 @@ def _skeleton(dice, function, size, form):
         count = dice.between(2, 4 if name == "g" else 3)
         levels = tuple("abcd"[:count])
         if size == "broad" and name == "g" and max(map(len, others)) == 1:
-            levels = tuple(f"l{code:02}" for code in range(routes.NARROW_COLUMNS - 2 * count))
+            levels = tuple(f"l{code:02}" for code in range(64 - 2 * count))
         factors[name] = Factor(levels, (*range(len(levels)),), sums_to_zero, "nowhere")
 
     spelling = "terms" if others else "columns"

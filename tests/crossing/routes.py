@@ -5,8 +5,8 @@ These repeat constants of the core, which the public API does not show. Change t
 
 from crossing.reference.fit import Fit
 
-BLOCK = 128  # rows, up to NARROW_COLUMNS columns; twice that beyond
-NARROW_COLUMNS = 64
+BLOCK = 128  # rows
+BAND_COLUMNS = 36  # the cross product of a block with more goes by bands
 TASK = 512  # more rows are shared among several tasks
 FEW_RESPONSES, SLAB = 32, 64
 MOST_LANE_PREDICTORS = 63  # with more, no response gets a matrix of its own in a lane
@@ -29,7 +29,7 @@ CHANGES = (
     *("blocked QR", "blocked Gram matrix", "forward by bounds"),
     "leading components alone",
     "reduced by levels",
-    *("wide root", "Cholesky QR", "pilot sample", "long blocks", "several tasks", "threads"),
+    *("wide root", "Cholesky QR", "pilot sample", "several bands", "several tasks", "threads"),
     *("projected responses", "several slabs of responses", "responses with gaps"),
     *("projected columns", "several slabs of columns", "columns with gaps"),
     *("a lane for own weights", "a lane for own gaps", "one design's meats together"),
@@ -44,7 +44,7 @@ CHANGES = (
 
 def most_householder_rows(m):
     """Beyond this, m predictors and responses are reduced by Cholesky QR."""
-    return int(1.5e5 / (m * (m + 8)))
+    return max(int(1.5e5 / (m * (m + 8))), m * (3 if m < BLOCKED_COLUMNS else 1))
 
 
 def least_pilot_rows(m):
@@ -111,7 +111,7 @@ def sides_taken(case):
             beyond["blocked QR"] = min(m, n - 1) >= BLOCKED_COLUMNS and n < GRAM_ASPECT * m
         if beyond.get("Cholesky QR"):
             beyond["pilot sample"] = n >= least_pilot_rows(m)
-            beyond["long blocks"] = m > NARROW_COLUMNS
+            beyond["several bands"] = m + 1 > BAND_COLUMNS
             beyond["several tasks"] = n > TASK
             beyond["threads"] = n * m > THREADED_VALUES and n * m * m > 2 * THREADED_WORK
         levels = max((len(factor.levels) for factor in case.sample.factors.values()), default=0)

@@ -237,14 +237,15 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int lanes;          /* doubles in a vector */
-    int cached_doubles; /* how many stay in the second-level cache while others stream past */
-    int narrow_columns; /* the most in a narrow block */
+    int lanes;                  /* doubles in a vector */
+    int narrow_columns;         /* the most in a narrow block */
     int narrow_rows, wide_rows; /* in a block */
     int lane_columns;           /* the most for which a vector of members fits in cache */
 
-    /* out = the rows, widened, less `shift` (which may be NULL). The array has no chunks. */
-    void (*pack)(const lm_array *array, lm_span rows, const double *shift, lm_panel out);
+    /* out = the rows, widened, less `shift` (which may be NULL). The array has no chunks. A frame
+     * makes a call for each column, so no structure is copied. */
+    void (*pack)(const lm_array *array, const lm_span *rows, const double *shift,
+                 const lm_panel *out);
     /* x = x - shift, or NaN where x is `gap`. */
     void (*mark_gaps)(double *x, int count, double gap, double shift);
     /* Whether every value in the padded rows is finite. */
@@ -267,9 +268,12 @@ typedef struct {
     /* out += sign a'b, over padded rows. If a and b start together, only the upper triangle of
      * `out` is meaningful afterwards (gemm, or syrk). */
     void (*cross)(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead);
-    /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block (gemm).
-     */
+    /* out = a b, or out += a b, over padded rows. `out` may be other columns of a's block. The term
+     * of a's first column, often a large constant, is added last (gemm). */
     void (*multiply)(lm_panel a, lm_panel b, int rows, bool add, lm_panel out);
+    /* For each column j from `first` in turn, x_j = scales[j] (x_j + the sum over i < j of
+     * x_i b_ij), over padded rows. `scales` may be NULL (trsm). */
+    void (*substitute)(lm_panel x, int rows, int first, lm_panel b, const double *scales);
     /* out += b' a[:rows, columns], where b has `width` columns. Each column of `turned` holds
      * LM_ACROSS of those, row after row, and out's rows are padded to a multiple of that. */
     void (*cross_chosen)(lm_piece a, const int *columns, int rows, lm_panel turned, int width,
@@ -281,6 +285,8 @@ typedef struct {
     double (*dot)(const double *x, const double *y, ptrdiff_t count);
     /* y += multiple x (axpy) */
     void (*add_scaled)(double *y, double multiple, const double *x, ptrdiff_t count);
+    /* As lm_add_exactly, over padded rows. */
+    void (*add_exactly)(double *hi, double *lo, const double *x, int rows);
     /* dots = x'z and y += w multiples, at once, so that reading x overlaps with the update. Each
      * panel has from 1 to LM_ABREAST columns (two of gemv). */
     void (*dots_and_add)(lm_panel x, const double *z, double *dots, lm_panel w,

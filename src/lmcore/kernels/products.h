@@ -29,6 +29,14 @@ static inline double dot(const double *x, const double *y, ptrdiff_t count) {
     return count <= LONGEST_SUM ? short_dot(x, y, count) : long_dot(x, y, count);
 }
 
+static void add_exactly(double *hi, double *lo, const double *x, int rows) {
+    for (int i = 0; i < rows; i += LANES) {
+        vec before = load(hi + i), term = load(x + i), sum = before + term, part = sum - before;
+        store(lo + i, load(lo + i) + ((before - (sum - part)) + (term - part)));
+        store(hi + i, sum);
+    }
+}
+
 static void add_scaled(double *y, double multiple, const double *x, ptrdiff_t count) {
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES) store(y + i, load(y + i) + multiple * load(x + i));
@@ -132,83 +140,122 @@ static double scaled_norm(const double *x, ptrdiff_t count) {
     return sqrt(squares) / scale;
 }
 
-/* Adds a[:, i .. i + 4)' b[:, j .. j + width) to `out`. Past a panel's edge, its last column
- * stands in. On the diagonal the two sides share their loads. */
-INLINE void cross_tile(lm_panel a, int i, lm_panel b, int j, int rows, double sign, lm_panel out,
+INLINE void fetch_piece(const char *piece, int rows) {
+    for (int row = 0; row < rows; row += LM_PAD) __builtin_prefetch(piece + row * sizeof(double));
+}
+
+/* Adds sign a'b to `out`, for at most 4 columns of a and `width` of b. Past a panel's edge, its
+ * first column stands in. On the diagonal a is b, and only the upper triangle is summed. */
+INLINE void cross_tile(lm_panel a, lm_panel b, int rows, double sign, lm_panel out,
                        const char *fetch, int width, bool diagonal) {
-    const double *left[4], *right[TILE];
-    UNROLL for (int k = 0; k < 4; k++) left[k] = lm_column(a, (int)lm_min(i + k, a.columns - 1));
-    UNROLL for (int k = 0; k < width; k++) right[k] =
-        diagonal ? left[k] : lm_column(b, (int)lm_min(j + k, b.columns - 1));
-    vec sums[4 * TILE] = {{0}};
+    typedef double four __attribute__((vector_size(4 * sizeof(double))));
+    vec sums[4 * 4] = {{0}};
+    UNROLL for (int c = 0; c < width; c++) __builtin_prefetch(lm_column(out, c));
     for (int row = 0; row < rows; row += LANES) {
         vec x[4];
-        if (fetch) __builtin_prefetch(fetch + row * sizeof(double));
-        UNROLL for (int k = 0; k < 4; k++) x[k] = held(load(left[k] + row));
+        __builtin_prefetch(fetch + row * sizeof(double));
+        UNROLL for (int k = 0; k < 4; k++) x[k] =
+            held(load(lm_column(a, k < a.columns ? k : 0) + row));
         UNROLL for (int c = 0; c < width; c++) {
-            vec y = diagonal ? x[c] : held(load(right[c] + row));
+            vec y = diagonal ? x[c] : held(load(lm_column(b, c < b.columns ? c : 0) + row));
             UNROLL for (int k = 0; k < 4; k++) {
                 if (!diagonal || k <= c) sums[4 * c + k] += x[k] * y;
             }
         }
     }
-    double totals[4 * TILE];
-    UNROLL for (int k = 0; k < 4 * width; k += LANES) store(totals + k, sign * sum_each(sums + k));
+    double totals[4 * 4];
+    UNROLL for (int k = 0; k < 4 * width; k += LANES) store(totals + k, sum_each(sums + k));
     UNROLL for (int c = 0; c < width; c++) {
-        if (j + c >= b.columns) break;
-        double *restrict to = lm_column(out, j + c) + i;
-        if (i + 4 <= a.columns) {
-            UNROLL for (int k = 0; k < 4; k++) to[k] += totals[4 * c + k];
+        if (c >= b.columns) break;
+        double *to = lm_column(out, c);
+        if (a.columns == 4) {
+            four before, total;
+            memcpy(&before, to, sizeof before);
+            memcpy(&total, totals + 4 * c, sizeof total);
+            total = before + sign * total;
+            memcpy(to, &total, sizeof total);
         } else {
-            for (int k = 0; i + k < a.columns; k++) to[k] += totals[4 * c + k];
-        }
-    }
-}
-
-static void cross(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead) {
-    bool symmetric = a.data == b.data;
-    int band = (int)lm_max(4, lm_kernel->cached_doubles / (rows + 1) / 4 * 4); /* of a's columns */
-    int64_t tiles = lm_ceil_div(a.columns, 4) * lm_ceil_div(b.columns, TILE) / (1 + symmetric) + 1,
-            due = 0;
-    int fetched = 0;
-    for (int first = 0; first < a.columns; first += band) {
-        for (int j = symmetric ? first : 0; j < b.columns; j += TILE) {
-            int64_t end = lm_min(lm_min(first + band, a.columns), symmetric ? j + TILE : a.columns);
-            for (int i = first; i < end; i += 4) {
-                due += ahead.count; /* spread evenly over the tiles */
-                const char *fetch =
-                    fetched < ahead.count && fetched * tiles < due ? ahead.pieces[fetched++] : NULL;
-                if (symmetric && i == j && j + TILE <= a.columns)
-                    cross_tile(a, i, b, j, rows, sign, out, fetch, TILE, true);
-                else if (b.columns - j <= 2)
-                    cross_tile(a, i, b, j, rows, sign, out, fetch, 2, false);
-                else
-                    cross_tile(a, i, b, j, rows, sign, out, fetch, TILE, false);
+            UNROLL for (int k = 0; k < 3; k++) {
+                if (k < a.columns) to[k] += sign * totals[4 * c + k];
             }
         }
     }
 }
 
-/* `height` vectors of rows, from `row`, of `width` output columns, from `j`. */
-INLINE void multiply_tile(lm_panel a, lm_panel b, int row, int j, bool add, lm_panel out,
-                          int height, int width) {
-    vec sums[4][4];
+/* Up to 4 columns of each, by the quickest tiles that cover them. */
+INLINE void cross_square(lm_panel a, lm_panel b, int rows, double sign, lm_panel out,
+                         const char *fetch) {
+    if (a.columns == 4 && b.columns == 4 && a.data == b.data) {
+        cross_tile(a, b, rows, sign, out, fetch, 4, true);
+    } else if (a.columns == 4 && b.columns == 4) {
+        for (int j = 0; j < 4; j += TILE)
+            cross_tile(a, lm_columns(b, j, TILE), rows, sign, lm_columns(out, j, TILE), fetch, TILE,
+                       false);
+    } else if (a.data == b.data && a.columns == b.columns) {
+        cross_tile(a, b, rows, sign, out, fetch, 3, true);
+    } else if (TILE == 4 && b.columns > 2) {
+        cross_tile(a, b, rows, sign, out, fetch, 4, false);
+    } else {
+        for (int j = 0; j < b.columns; j += 2)
+            cross_tile(a, lm_columns(b, j, b.columns - j), rows, sign, lm_columns(out, j, 2), fetch,
+                       2, false);
+    }
+}
+
+static void cross(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead) {
+    /* A band of a's columns stays in the first-level cache while those of b stream past it. */
+    enum { BAND_VALUES = 3072 };
+    bool symmetric = a.data == b.data;
+    int band = (int)lm_max(8, BAND_VALUES / lm_max(1, rows) / 4 * 4);
+    if (2 * a.columns <= 3 * band) band = a.columns;
+    int64_t tall = lm_ceil_div(a.columns, 4), due = 0;
+    int64_t squares = tall * lm_ceil_div(b.columns, 4) - (symmetric ? tall * (tall - 1) / 2 : 0);
+    for (int first = 0; first < a.columns; first += band) {
+        for (int j = symmetric ? first : 0; j < b.columns; j += 4) {
+            lm_panel right = lm_columns(b, j, (int)lm_min(4, b.columns - j));
+            int64_t end = lm_min(lm_min(first + band, a.columns), symmetric ? j + 4 : a.columns);
+            for (int i = first; i < end; i += 4) {
+                lm_panel left = lm_columns(a, i, (int)lm_min(4, a.columns - i));
+                /* Each square fetches a column as it goes: its even share of the pieces, or else
+                 * one of b's next. */
+                int next = (int)lm_min(j + 4 + (i - first) / 4 % 4, b.columns - 1);
+                const char *fetch = (const char *)lm_column(b, next);
+                for (due += ahead.count; due > squares; due -= squares)
+                    fetch_piece(*ahead.pieces++, rows);
+                if (due > 0) fetch = *ahead.pieces++, due -= squares;
+                cross_square(left, right, rows, sign, lm_below(lm_columns(out, j, 4), i), fetch);
+            }
+        }
+    }
+}
+
+/* Enough vectors of one column that no multiply-add waits for the one before it. */
+enum { TALL_TILE = 8 };
+
+/* `height` vectors of rows of `width` columns: sums = out + a b, or a b. */
+INLINE void sum_tile(lm_panel a, lm_panel b, bool add, lm_panel out, vec sums[4][TALL_TILE],
+                     int height, int width) {
     UNROLL for (int c = 0; c < width; c++) {
         UNROLL for (int k = 0; k < height; k++) sums[c][k] =
-            add ? load(lm_column(out, j + c) + row + k * LANES) : (vec){0};
+            add ? load(lm_column(out, c) + k * LANES) : (vec){0};
     }
-    for (int i = 0; i < a.columns; i++) {
-        vec x[4];
-        UNROLL for (int k = 0; k < height; k++) x[k] =
-            held(load(lm_column(a, i) + row + k * LANES));
+    for (int i = a.columns - 1; i >= 0; i--) {
+        vec x[TALL_TILE];
+        UNROLL for (int k = 0; k < height; k++) x[k] = held(load(lm_column(a, i) + k * LANES));
         UNROLL for (int c = 0; c < width; c++) {
-            double multiple = lm_column(b, j + c)[i];
+            double multiple = lm_column(b, c)[i];
             UNROLL for (int k = 0; k < height; k++) sums[c][k] += x[k] * multiple;
         }
     }
+}
+
+INLINE void multiply_tile(lm_panel a, lm_panel b, int row, int j, bool add, lm_panel out,
+                          int height, int width) {
+    vec sums[4][TALL_TILE];
+    out = lm_below(lm_columns(out, j, width), row);
+    sum_tile(lm_below(a, row), lm_columns(b, j, width), add, out, sums, height, width);
     UNROLL for (int c = 0; c < width; c++) {
-        UNROLL for (int k = 0; k < height; k++)
-            store(lm_column(out, j + c) + row + k * LANES, sums[c][k]);
+        UNROLL for (int k = 0; k < height; k++) store(lm_column(out, c) + k * LANES, sums[c][k]);
     }
 }
 
@@ -220,7 +267,39 @@ INLINE void multiply_rows(lm_panel a, lm_panel b, int row, bool add, lm_panel ou
 
 static void multiply(lm_panel a, lm_panel b, int rows, bool add, lm_panel out) {
     int row = 0;
+    for (; out.columns == 1 && row + TALL_TILE * LANES <= rows; row += TALL_TILE * LANES)
+        multiply_tile(a, b, row, 0, add, out, TALL_TILE, 1);
     for (; row + TILE * LANES <= rows; row += TILE * LANES)
         multiply_rows(a, b, row, add, out, TILE);
     for (; row < rows; row += LANES) multiply_rows(a, b, row, add, out, 1);
+}
+
+INLINE void substitute_tile(lm_panel x, lm_panel b, int j, const double *scales, int height,
+                            int width) {
+    vec sums[4][TALL_TILE];
+    lm_panel out = lm_columns(x, j, width);
+    sum_tile(lm_columns(x, 0, j), lm_columns(b, j, width), true, out, sums, height, width);
+    UNROLL for (int c = 0; c < width; c++) {
+        UNROLL for (int k = 0; k < height; k++) {
+            UNROLL for (int i = 0; i < c; i++) sums[c][k] +=
+                sums[i][k] * lm_column(b, j + c)[j + i];
+            if (scales) sums[c][k] *= scales[j + c];
+            store(lm_column(out, c) + k * LANES, sums[c][k]);
+        }
+    }
+}
+
+/* Single columns go first, while they have the fewest before them. */
+INLINE void substitute_rows(lm_panel x, lm_panel b, int j, const double *scales, int height) {
+    for (; (x.columns - j) % 4; j++) substitute_tile(x, b, j, scales, height, 1);
+    for (; j < x.columns; j += 4) substitute_tile(x, b, j, scales, height, 4);
+}
+
+static void substitute(lm_panel x, int rows, int first, lm_panel b, const double *scales) {
+    int row = 0;
+    for (; first + 1 == x.columns && row + TALL_TILE * LANES <= rows; row += TALL_TILE * LANES)
+        substitute_tile(lm_below(x, row), b, first, scales, TALL_TILE, 1);
+    for (; row + TILE * LANES <= rows; row += TILE * LANES)
+        substitute_rows(lm_below(x, row), b, first, scales, TILE);
+    for (; row < rows; row += LANES) substitute_rows(lm_below(x, row), b, first, scales, 1);
 }

@@ -8,8 +8,12 @@ static const double SMALL_WORK = 1.5e5;
 /* The residual's share of y's length. */
 static const double CLOSE_FIT = 1e-2;
 
+/* With no more rows than this to a column, Cholesky QR would often need several passes. */
+enum { SHORT_ASPECT = 3 };
+
 static bool is_small(int64_t n, int m) {
-    return (double)n * m * (m + 8) <= SMALL_WORK || n <= m;
+    int aspect = m < LM_BLOCKED_COLUMNS ? SHORT_ASPECT : 1;
+    return (double)n * m * (m + 8) <= SMALL_WORK || n <= aspect * m;
 }
 
 static bool is_squat(int64_t n, int m) {

@@ -24,20 +24,14 @@ static void init_inversion(void *memory, const void *context, lm_arena *arena) {
         (inversion_scratch){lm_panel_new(arena, BAND, m), lm_doubles(arena, LM_GEMM_SCRATCH)};
 }
 
-/* x = -x root^-1, over padded rows, by substitution (trsm). */
+/* x = -x root^-1, over padded rows, for at most a band of columns. */
 static void divide(lm_panel x, int rows, lm_panel root) {
-    enum { GROUP = 4 };
-    for (int first = 0; first < x.columns; first += GROUP) {
-        int width = (int)lm_min(GROUP, x.columns - first);
-        lm_kernel->multiply(lm_columns(x, 0, first), lm_columns(root, first, width), rows, true,
-                            lm_columns(x, first, width));
-        for (int j = first; j < first + width; j++) {
-            const double *column = lm_column(root, j);
-            for (int i = first; i < j; i++)
-                lm_add_scaled(lm_column(x, j), column[i], lm_column(x, i), rows);
-            lm_kernel->rescale(lm_column(x, j), rows, column[j] == 0 ? 0 : -1 / column[j]);
-        }
+    double scales[BAND];
+    for (int j = 0; j < x.columns; j++) {
+        double pivot = lm_column(root, j)[j];
+        scales[j] = pivot == 0 ? 0 : -1 / pivot;
     }
+    lm_kernel->substitute(x, rows, 0, root, scales);
 }
 
 static lm_status invert_band(void *context, int64_t task, const lm_exec *self) {

@@ -40,29 +40,34 @@ typedef struct {
 } state;
 
 static void precondition(const state *s, const lm_block *block) {
-    lm_panel q = block->panel;
-    for (int j = 1, width; j < s->size; j += width) {
-        width = 1;
-        if (!s->reduced[j]) continue;
-        while (width < 4 && j + width < s->size && s->reduced[j + width]) width++;
-        lm_kernel->multiply(lm_columns(q, 0, j), lm_columns(s->mix, j, width), block->padded, true,
-                            lm_columns(q, j, width));
-        for (int k = 1; k < width; k++) {
-            lm_panel within = {lm_column(s->mix, j + k) + j, s->mix.stride, 1};
-            lm_kernel->multiply(lm_columns(q, j, k), within, block->padded, true,
-                                lm_columns(q, j + k, 1));
-        }
+    for (int first = 1, end; first < s->size; first = end + 1) {
+        for (end = first; end < s->size && s->reduced[end];) end++;
+        if (end > first)
+            lm_kernel->substitute(lm_columns(block->panel, 0, end), block->padded, first, s->mix,
+                                  NULL);
     }
+}
+
+/* A column whose squares all underflow must not pass for a constant. The columns before `first`
+ * have a square that is not 0; returns how many now do. */
+static int mark_underflow(lm_panel gram, const lm_block *block, int first) {
+    while (first < gram.columns && lm_column(gram, first)[first] != 0) first++;
+    for (int j = first; j < gram.columns; j++) {
+        double *square = lm_column(gram, j) + j;
+        if (*square == 0 && lm_norm(lm_column(block->panel, j), block->padded) > 0)
+            *square = DBL_MIN;
+    }
+    return first;
 }
 
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     state *s = context;
     gram_scratch *scratch = self->scratch;
     lm_block *block = &scratch->block;
-    block->overlapped = true;
     for (int j = 0; j < s->size; j++) lm_zero(lm_column(scratch->gram, j), lm_padded(j + 1));
     lm_zero(scratch->counts, LM_COUNTS);
     int64_t end = s->first + lm_task_end(s->cut, task);
+    int varying = 1;
     for (int64_t row = s->first + task * s->cut.step; row < end; row += block->count) {
         if (s->size > 256) LM_TRY(lm_check(self));
         LM_TRY(lm_block_load(block, s->rows, row, end, s->shift, s->rows->drop));
@@ -70,12 +75,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
         precondition(s, block);
         lm_kernel->cross(block->panel, block->panel, block->padded, 1, scratch->gram, block->ahead);
         for (int c = 0; c < LM_COUNTS; c++) scratch->counts[c] += block->counts[c];
-        /* A column whose squares all underflow must not pass for a constant. */
-        for (int j = 1; j < s->size; j++) {
-            double *square = lm_column(scratch->gram, j) + j;
-            if (*square == 0 && lm_norm(lm_column(block->panel, j), block->padded) > 0)
-                *square = DBL_MIN;
-        }
+        varying = mark_underflow(scratch->gram, block, varying);
     }
     return LM_OK;
 }
@@ -86,13 +86,14 @@ static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     for (int c = 0; c < LM_COUNTS; c++)
         s->counts[c] = (task ? s->counts[c] : 0) + scratch->counts[c];
     for (int j = 0; j < s->size; j++) {
-        double *restrict hi = lm_column(s->gram, j), *restrict lo = lm_column(s->root, j);
-        const double *restrict part = lm_column(scratch->gram, j);
+        double *hi = lm_column(s->gram, j), *lo = lm_column(s->root, j);
+        const double *part = lm_column(scratch->gram, j);
+        int rows = (int)lm_padded(j + 1);
         if (task == 0) {
-            lm_copy(hi, part, lm_padded(j + 1));
-            lm_zero(lo, s->size);
+            lm_copy(hi, part, rows);
+            lm_zero(lo, rows);
         } else {
-            for (int i = 0; i <= j; i++) lm_add_exactly(hi + i, lo + i, part[i]);
+            lm_kernel->add_exactly(hi, lo, part, rows);
         }
     }
     return LM_OK;
@@ -104,8 +105,8 @@ static lm_panel square_new(lm_arena *arena, int size) {
 
 static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     int m = ((const state *)context)->size - 1;
-    *(gram_scratch *)memory =
-        (gram_scratch){lm_block_new(arena, m, lm_block_rows(m)), square_new(arena, m + 1), {0}};
+    *(gram_scratch *)memory = (gram_scratch){
+        lm_overlapped_block_new(arena, m, lm_block_rows(m)), square_new(arena, m + 1), {0}};
 }
 
 /* Forms Q'Q. LM_OVERFLOW means that it is of no use: the data are not finite, or too large or too
@@ -194,40 +195,42 @@ static lm_status refine(state *s, const lm_rows *rows, int64_t first, int64_t en
     return LM_OK;
 }
 
-/* `count` rows, one from each of as many equal stretches. The place in each varies, so that
- * periodic data are not sampled in one phase. */
-static lm_rows sample(const lm_rows *rows, int64_t first, int64_t end, int64_t count,
+/* A `run` of rows from each of so many equal stretches. The place in each varies, so that periodic
+ * data are not sampled in one phase. */
+static lm_rows sample(const lm_rows *rows, int64_t first, int64_t end, int64_t stretches, int run,
                       int64_t *index) {
-    double stretch = (double)(end - first) / (double)count;
-    for (int64_t i = 0; i < count; i++) {
+    double stretch = (double)(end - first) / (double)stretches;
+    lm_rows part = *rows;
+    part.count = 0;
+    part.index = index;
+    for (int64_t i = 0; i < stretches; i++) {
         uint64_t hash = (uint64_t)(i * i + 1) * 0x9e3779b97f4a7c15u;
         double place = ((double)i + (double)(hash >> 40) * 0x1p-24) * stretch;
-        int64_t row = lm_min(first + (int64_t)place, end - 1);
-        index[i] = rows->index ? rows->index[row] : row;
+        int64_t top = lm_min(first + (int64_t)place, end - run);
+        for (int64_t row = top; row < top + run; row++)
+            index[part.count++] = rows->index ? rows->index[row] : row;
     }
-    lm_rows part = *rows;
-    part.count = count;
-    part.index = index;
     return part;
 }
 
 static lm_status find_root(state *s, const lm_rows *rows, int64_t first, int64_t end,
                            lm_arena *arena, bool *done, const lm_exec *exec) {
     int64_t n = end - first, m = rows->columns;
-    int64_t pilot = lm_max(2 * m + SHIFT_ROWS, lm_min(n / 64, 16 * m + 256));
+    int64_t least = 2 * m + SHIFT_ROWS, pilot = lm_max(least, lm_min(n / 64, LM_PAD * least));
     int64_t *index = lm_take(arena, pilot, sizeof *index);
     lm_block block = lm_block_new(arena, rows->columns, SHIFT_ROWS);
     if (arena->failed) return LM_NO_MEMORY;
 
-    lm_rows few = sample(rows, first, end, lm_min(n, SHIFT_ROWS), index);
+    lm_rows few = sample(rows, first, end, lm_min(n, SHIFT_ROWS), 1, index);
     LM_TRY(lm_block_load(&block, &few, 0, few.count, NULL, true));
     if (block.counts[LM_WEIGHT] > 0)
         lm_kernel->centre(lm_block_data(&block), block.padded, block.panel.data,
                           block.counts[LM_WEIGHT], s->shift, s->work);
     if (pilot <= n / 4) {
-        few = sample(rows, first, end, pilot, index);
+        int run = (int)(pilot / least); /* neighbouring rows share cache lines */
+        few = sample(rows, first, end, pilot / run, run, index);
         lm_exec quiet = lm_quiet(exec);
-        LM_TRY(refine(s, &few, 0, pilot, PILOT_LIMIT, done, &quiet));
+        LM_TRY(refine(s, &few, 0, few.count, PILOT_LIMIT, done, &quiet));
         LM_TRY(plan(s, false, exec));
     }
     return refine(s, rows, first, end, LM_MOST_MAGNIFICATION, done, exec);

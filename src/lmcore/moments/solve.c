@@ -10,11 +10,11 @@ enum { BAND = 24 };
 typedef struct {
     lm_moments moments;
     lm_qr qr;
-    lm_panel room;   /* for its columns, unless the root serves as those */
-    int *kept;       /* the predictor behind each direction */
-    double *column;  /* the one being worked on, or a band of them */
-    double *coef;    /* of the band, on the columns that were kept before it */
-    double *spreads; /* intercept first */
+    lm_panel own_columns;              /* the QR's, unless the root serves as those */
+    int *kept;                         /* the predictor behind each direction */
+    double *band;                      /* the columns that are being worked on */
+    double *coef;                      /* of the band, on the columns that were kept before it */
+    double *noise, *means, *variances; /* of each kept column */
     double *lanes;
 } solve_scratch;
 
@@ -36,27 +36,30 @@ static void describe_column(const job *job, int64_t member, int j, const double 
     job->geometry->noise[at] = noise / scale;
 }
 
-static void find_spreads(solve_scratch *scratch, int p) {
+/* The standard errors for a noise of 1, intercept first. */
+static void write_spreads(const job *job, solve_scratch *scratch, int64_t member) {
     const lm_qr *qr = &scratch->qr;
-    double *squares = scratch->column, *means = qr->coef;
-    double at_zero = 1 / scratch->moments.counts[LM_WEIGHT];
+    double *restrict variances = scratch->variances, weight = scratch->moments.counts[LM_WEIGHT];
+    double at_zero = 1 / weight;
     for (int k = 0; k < qr->rank; k++) {
         const double *inverse = lm_column(qr->inverse, k);
-        squares[k] = 0;
-        for (int i = 0; i <= k; i++) squares[i] += inverse[i] * inverse[i];
-        means[k] = scratch->moments.hi[scratch->kept[k]] * qr->lengths[k].scale;
-        at_zero += lm_square(lm_dot(inverse, means, k + 1));
+        variances[k] = 0;
+        for (int i = 0; i <= k; i++) variances[i] += inverse[i] * inverse[i];
+        scratch->means[k] = scratch->moments.hi[scratch->kept[k]] * qr->lengths[k].scale;
+        at_zero += lm_square(lm_dot(inverse, scratch->means, k + 1));
     }
-    scratch->spreads[0] = scratch->moments.counts[LM_WEIGHT] > 0 ? sqrt(at_zero) : NAN;
-    for (int j = 1; j <= p; j++) scratch->spreads[j] = NAN;
+    ptrdiff_t p = job->problem->predictors, step = job->problem->batch.members;
+    double *spreads = job->solutions + (LM_COEF + p + 1) * job->count + member;
+    spreads[0] = weight > 0 ? sqrt(at_zero) : NAN;
+    for (ptrdiff_t j = 1; j <= p; j++) spreads[j * step] = NAN;
     for (int k = 0; k < qr->rank; k++)
-        scratch->spreads[1 + scratch->kept[k]] = sqrt(squares[k]) * qr->lengths[k].scale;
+        spreads[(1 + scratch->kept[k]) * step] = sqrt(variances[k]) * qr->lengths[k].scale;
 }
 
 static void push_band(const job *job, solve_scratch *scratch, int64_t member, int first,
                       int width) {
     lm_qr *qr = &scratch->qr;
-    lm_panel band = {scratch->column, qr->depth, width};
+    lm_panel band = {scratch->band, qr->depth, width};
     lm_lengths lengths[BAND];
     for (int b = 0; b < width; b++)
         lengths[b] = lm_scaled_column(scratch->moments, first + b,
@@ -81,7 +84,7 @@ static void push_band(const job *job, solve_scratch *scratch, int64_t member, in
 static lm_status push_likely(const job *job, solve_scratch *scratch, int64_t member, int *next,
                              const lm_exec *exec) {
     lm_qr *qr = &scratch->qr;
-    double *noise = job->geometry ? scratch->spreads : NULL;
+    double *noise = job->geometry ? scratch->noise : NULL;
     LM_TRY(
         lm_push_guess((lm_guess){job->problem, scratch->moments, qr, scratch->kept, noise}, exec));
     for (int k = 0, passed = qr->rank; k < passed; qr->rank = ++k) {
@@ -120,7 +123,7 @@ static lm_status solve_design(const job *job, solve_scratch *scratch, int64_t me
     int p = problem->predictors;
     lm_qr *qr = &scratch->qr;
     lm_member_get(&problem->batch, member, scratch->moments);
-    qr->columns = scratch->room;
+    qr->columns = scratch->own_columns;
     lm_qr_start(qr, problem, lm_free_rows(scratch->moments.counts));
     int next = 0;
     if (qr->limit >= LM_BLOCKED_COLUMNS) LM_TRY(push_likely(job, scratch, member, &next, exec));
@@ -130,9 +133,7 @@ static lm_status solve_design(const job *job, solve_scratch *scratch, int64_t me
         if (qr->rank == qr->limit && !job->geometry) break; /* all the rest are aliased */
         push_band(job, scratch, member, first, (int)lm_min(BAND, p - first));
     }
-    find_spreads(scratch, p);
-    double *spreads = job->solutions + (LM_COEF + p + 1) * job->count + member;
-    for (int j = 0; j <= p; j++) spreads[j * problem->batch.members] = scratch->spreads[j];
+    write_spreads(job, scratch, member);
     if (job->geometry) write_whitener(job, scratch, member);
     return LM_OK;
 }
@@ -142,10 +143,11 @@ static lm_status solve_response(const job *job, solve_scratch *scratch, int64_t 
     lm_qr *qr = &scratch->qr;
     lm_moments moments = scratch->moments;
     ptrdiff_t p = job->problem->predictors, step = job->count;
-    lm_lengths lengths = lm_scaled_column(moments, j, LM_EPSILON, scratch->column);
-    lm_qr_rotate(qr, 0, (lm_panel){scratch->column, 0, 1});
-    double residual = lm_qr_fit(qr, scratch->column, lengths), unit = 1 / lengths.scale;
-    describe_column(job, member, j, scratch->column, qr->rank, qr->noise, lengths.scale);
+    double *y = scratch->band;
+    lm_lengths lengths = lm_scaled_column(moments, j, LM_EPSILON, y);
+    lm_qr_rotate(qr, 0, (lm_panel){y, 0, 1});
+    double residual = lm_qr_fit(qr, y, lengths), unit = 1 / lengths.scale;
+    describe_column(job, member, j, y, qr->rank, qr->noise, lengths.scale);
 
     /* What is only rounding in a constant response explains nothing. */
     bool constant = lengths.centred <= LM_STORED_MARGIN * LM_EPSILON * lengths.uncentred;
@@ -153,7 +155,7 @@ static lm_status solve_response(const job *job, solve_scratch *scratch, int64_t 
     double *out = job->solutions + slot, *coef = out + LM_COEF * step;
     out[LM_RANK * step] = qr->rank;
     out[LM_RESIDUAL * step] = saturated ? 0 : residual * unit;
-    out[LM_EXPLAINED * step] = constant ? 0 : lm_norm(scratch->column, qr->rank) * unit;
+    out[LM_EXPLAINED * step] = constant ? 0 : lm_norm(y, qr->rank) * unit;
     for (ptrdiff_t i = 0; i <= p; i++) coef[i * step] = NAN;
     double high = moments.hi[j], low = moments.lo[j];
     for (int k = 0; k < qr->rank; k++) {
@@ -206,48 +208,68 @@ static lm_status solve_responses(void *context, int64_t task, const lm_exec *sel
     return LM_OK;
 }
 
-static void init_scratch(void *memory, const void *context, lm_arena *arena) {
-    const job *job = context;
-    const lm_batch *batch = &job->problem->batch;
-    int p = job->problem->predictors, depth = batch->depth;
-    solve_scratch *scratch = memory;
-    if (job->design) {
-        *scratch = *job->design;
-        scratch->qr.coef = lm_doubles(arena, p);
-        scratch->column = lm_doubles(arena, depth);
-        if (job->count >= LM_PAD && depth <= lm_kernel->lane_columns)
-            scratch->lanes = lm_doubles(arena, 2 * lm_padded(depth) * LM_PAD);
-        return;
-    }
+static void init_design(void *memory, const void *context, lm_arena *arena) {
+    const lm_problem *problem = ((const job *)context)->problem;
+    const lm_batch *batch = &problem->batch;
+    int p = problem->predictors, depth = batch->depth;
     bool by_lanes = batch->members > 1 && depth == p + 1 && depth <= lm_kernel->lane_columns;
-    scratch->moments = lm_member_buffer(arena, batch);
-    scratch->qr = lm_qr_new(arena, depth, p);
-    scratch->room = scratch->qr.columns;
-    scratch->kept = lm_take(arena, scratch->qr.capacity, sizeof(int));
-    scratch->column = lm_doubles(arena, depth * lm_min(BAND, p + 1));
-    scratch->coef = lm_doubles(arena, p > BAND ? BAND * scratch->qr.capacity : 1);
-    scratch->spreads = lm_doubles(arena, p + 1);
-    scratch->lanes = by_lanes ? lm_doubles(arena, depth * (depth + 1) * LM_PAD) : NULL;
+    lm_qr qr = lm_qr_new(arena, depth, p);
+    *(solve_scratch *)memory = (solve_scratch){
+        .moments = lm_member_buffer(arena, batch),
+        .qr = qr,
+        .own_columns = qr.columns,
+        .kept = lm_take(arena, qr.capacity, sizeof(int)),
+        .band = lm_doubles(arena, depth * lm_min(BAND, p + 1)),
+        .coef = lm_doubles(arena, p > BAND ? BAND * qr.capacity : 1),
+        .noise = lm_doubles(arena, qr.capacity),
+        .means = lm_doubles(arena, qr.capacity),
+        .variances = lm_doubles(arena, qr.capacity),
+        .lanes = by_lanes ? lm_doubles(arena, depth * (depth + 1) * LM_PAD) : NULL,
+    };
+}
+
+/* Shares the solved design, apart from what a response writes to. */
+static void init_response(void *memory, const void *context, lm_arena *arena) {
+    const job *job = context;
+    int depth = job->problem->batch.depth;
+    solve_scratch *scratch = memory;
+    *scratch = *job->design;
+    scratch->qr.coef = lm_doubles(arena, job->problem->predictors);
+    scratch->band = lm_doubles(arena, depth);
+    if (job->count >= LM_PAD && depth <= lm_kernel->lane_columns)
+        scratch->lanes = lm_doubles(arena, 2 * lm_padded(depth) * LM_PAD);
+}
+
+static lm_status solve_batch(job job, const lm_exec *exec) {
+    int p = job.problem->predictors;
+    double each = lm_square(p + 20) * (p / 4 + 2);
+    job.count = job.problem->batch.members;
+    job.step = lm_members_per_task(each);
+    int64_t tasks = lm_ceil_div(job.count, job.step);
+    int workers = lm_workers(exec, tasks, each * (double)job.count);
+    lm_scratch scratch = {sizeof(solve_scratch), init_design};
+    return lm_run(&(lm_job){tasks, workers, &job, solve_members, NULL, scratch}, exec);
+}
+
+static lm_status solve_lone_member(job job, lm_arena *arena, const lm_exec *exec) {
+    int p = job.problem->predictors;
+    job.count = job.problem->batch.columns - p;
+    job.step = RESPONSES_PER_TASK;
+    solve_scratch design;
+    init_design(&design, &job, arena);
+    if (arena->failed) return LM_NO_MEMORY;
+    LM_TRY(solve_design(&job, &design, 0, exec));
+    job.design = &design;
+    int64_t tasks = lm_ceil_div(job.count, job.step);
+    int workers = lm_workers(exec, tasks, lm_square(p + 20) * (double)job.count);
+    lm_scratch scratch = {sizeof(solve_scratch), init_response};
+    return lm_run(&(lm_job){tasks, workers, &job, solve_responses, NULL, scratch}, exec);
 }
 
 lm_status lm_solve(const lm_problem *problem, double *solutions, const lm_geometry *geometry,
                    const lm_exec *exec) {
-    int p = problem->predictors;
-    bool shared = problem->batch.members == 1;
-    double each = (p + 20.0) * (p + 20.0) * (shared ? 1 : p / 4 + 2);
-    int64_t count = shared ? problem->batch.columns - p : problem->batch.members;
-    int64_t step = shared ? RESPONSES_PER_TASK : lm_members_per_task(each);
-    int64_t tasks = lm_ceil_div(count, step);
-    int workers = lm_workers(exec, tasks, each * (double)count);
-    job job = {problem, solutions, count, step, geometry, NULL};
-    lm_scratch scratch = {sizeof(solve_scratch), init_scratch};
-    lm_job work = {tasks, workers, &job, shared ? solve_responses : solve_members, NULL, scratch};
-    if (!shared) return lm_run(&work, exec);
-
+    job job = {.problem = problem, .solutions = solutions, .geometry = geometry};
+    if (problem->batch.members != 1) return solve_batch(job, exec);
     lm_arena arena = {0};
-    solve_scratch design;
-    init_scratch(&design, &job, &arena);
-    job.design = &design;
-    lm_status status = arena.failed ? LM_NO_MEMORY : solve_design(&job, &design, 0, exec);
-    return lm_release(&arena, status == LM_OK ? lm_run(&work, exec) : status);
+    return lm_release(&arena, solve_lone_member(job, &arena, exec));
 }

@@ -5,14 +5,19 @@
 lm_block lm_block_new(lm_arena *arena, int columns, int capacity) {
     /* An odd number of cache lines between columns spreads them over the cache's sets. */
     ptrdiff_t stride = lm_padded(capacity + 1) | LM_PAD;
-    double *data = lm_doubles(arena, stride * ((int64_t)columns + 4) + 2 * (int64_t)columns);
+    double *data = lm_doubles(arena, stride * ((int64_t)columns + 4));
     lm_block block = {.panel = {data, stride, columns + 1}, .capacity = capacity};
     if (data) {
         block.weights = lm_column(block.panel, columns + 1);
         block.freq = block.weights + stride;
         block.dropped = (uint8_t *)(block.freq + stride);
-        block.ahead.pieces = (const char **)(block.freq + 2 * stride);
     }
+    return block;
+}
+
+lm_block lm_overlapped_block_new(lm_arena *arena, int columns, int capacity) {
+    lm_block block = lm_block_new(arena, columns, capacity);
+    block.ahead.pieces = lm_take(arena, 2 * (int64_t)columns, sizeof(char *));
     return block;
 }
 
@@ -25,13 +30,27 @@ static const lm_array *chunk_of(const lm_array *array, int64_t row) {
     return low;
 }
 
-static void pack_chunks(const lm_array *array, lm_span span, const double *shift, lm_panel out) {
-    for (int done = 0, count; done < span.count; done += count, out.data += count) {
-        int64_t row = span.index ? span.index[done] : span.first + done;
+static bool holds(const lm_array *chunk, int64_t row) {
+    return row >= chunk->start && row < chunk->start + chunk->length;
+}
+
+/* Packs each run of rows that lie in one chunk. */
+static void pack_chunks(const lm_array *array, const lm_span *span, const double *shift,
+                        const lm_panel *out) {
+    for (int done = 0, count; done < span->count; done += count) {
+        int64_t row = span->index ? span->index[done] : span->first + done, places[LM_PAD];
         const lm_array *chunk = chunk_of(array, row);
-        row -= chunk->start;
-        count = span.index ? 1 : (int)lm_min(span.count - done, chunk->length - row);
-        lm_kernel->pack(chunk, (lm_span){row, NULL, count, 0}, shift, out);
+        lm_span run = {row - chunk->start, span->index ? places : NULL, 0, 0};
+        if (span->index) {
+            int64_t most = lm_min(LM_PAD, span->count - done);
+            for (; run.count < most && holds(chunk, span->index[done + run.count]); run.count++)
+                places[run.count] = span->index[done + run.count] - chunk->start;
+        } else {
+            run.count = (int)lm_min(span->count - done, chunk->length - run.first);
+            run.prefetch_end = span->prefetch_end;
+        }
+        lm_kernel->pack(chunk, &run, shift, &(lm_panel){out->data + done, 0, 1});
+        count = run.count;
     }
 }
 
@@ -42,38 +61,41 @@ static void look_up_places(const lm_array *array, double *x, int count, double s
     }
 }
 
-static void pack_array(const lm_array *array, lm_span span, const double *shift, lm_panel out) {
+static inline void pack_array(const lm_array *array, const lm_span *span, const double *shift,
+                              const lm_panel *out) {
     /* Codes are read as they were stored: a shift would round their neighbours onto them. */
     bool coded = array->table || array->has_gap;
     (array->chunks ? pack_chunks : lm_kernel->pack)(array, span, coded ? NULL : shift, out);
     for (int j = 0; coded && j < array->width; j++) {
-        double *x = lm_column(out, j), centre = shift ? shift[j] : 0;
+        double *x = lm_column(*out, j), centre = shift ? shift[j] : 0;
         if (array->table)
-            look_up_places(array, x, span.count, centre);
+            look_up_places(array, x, span->count, centre);
         else
-            lm_kernel->mark_gaps(x, span.count, array->gap, centre);
+            lm_kernel->mark_gaps(x, span->count, array->gap, centre);
     }
 }
 
-/* Notes where an array has the rows of the next block, unless they are scattered. */
-static void look_ahead(lm_block *block, const lm_array *array, int64_t row) {
+/* Notes in `pieces` where an array has a block of `rows` from `row`, unless those are scattered.
+ * Returns the number of pieces, which is at most twice the width. */
+static int look_ahead(const lm_array *array, int64_t row, int rows, const char **pieces) {
     if (array->chunks) {
         array = chunk_of(array, row);
         row -= array->start;
     }
-    ptrdiff_t size = lm_size_of(array->type), piece = block->padded * (ptrdiff_t)sizeof(double);
-    if (array->row_stride < 0 || row >= array->length) return;
-    const char *next = array->data + row * array->row_stride;
-    ptrdiff_t bytes = array->row_stride * block->padded;
-    ptrdiff_t count = lm_ceil_div(bytes, piece), step = piece;
-    if (array->row_stride <= size) {
-        count = array->width, step = array->column_stride;
-    } else if (count > 2 * array->width &&
-               2 * array->width * size > piece) { /* long rows, far apart */
-        count = block->padded, step = array->row_stride;
+    if (array->row_stride < 0 || row >= array->length) return 0;
+    ptrdiff_t count = array->width, step = array->column_stride;
+    if (array->row_stride > (ptrdiff_t)sizeof(double) ||
+        (count > 1 && array->row_stride > lm_size_of(array->type))) {
+        ptrdiff_t piece = rows * (ptrdiff_t)sizeof(double);
+        count = lm_ceil_div(array->row_stride, sizeof(double)), step = piece;
+        bool are_long = 2 * array->width * (ptrdiff_t)lm_size_of(array->type) > piece;
+        if (count > 2 * array->width && are_long) count = rows, step = array->row_stride;
+        if (count > 2 * array->width) return 0;
     }
-    for (int i = 0; count <= 2 * array->width && i < count; i++)
-        block->ahead.pieces[block->ahead.count++] = next + i * step;
+    /* A line that the two blocks share has been read already. */
+    const char *next = array->data + row * array->row_stride + LM_LINE - 1;
+    for (int i = 0; i < count; i++) pieces[i] = next + i * step;
+    return (int)count;
 }
 
 static void subtract_effects(const lm_effects *effects, lm_span span, lm_panel data) {
@@ -95,10 +117,12 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
     int count = block->count = (int)lm_min(block->capacity, end - first);
     block->padded = (int)lm_padded(count);
     block->panel.columns = rows->columns + 1;
-    block->ahead.count = 0;
-    for (int a = 0; block->overlapped && !rows->index && a < rows->array_count; a++)
-        look_ahead(block, &rows->arrays[a], first + count);
-    bool fetched = 2 * block->ahead.count >= rows->columns;
+    int pieces = 0;
+    for (int a = 0; block->ahead.pieces && !rows->index && a < rows->array_count; a++)
+        pieces += look_ahead(&rows->arrays[a], first + count, block->padded,
+                             block->ahead.pieces + pieces);
+    block->ahead.count = pieces;
+    bool fetched = 2 * pieces >= rows->columns;
     lm_span span = {first, rows->index ? rows->index + first : NULL, count,
                     fetched ? 0 : (int)lm_min(rows->count - first, INT32_MAX)};
     if (count < block->padded) {
@@ -106,9 +130,10 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
         for (int j = 0; j <= rows->columns; j++) lm_zero(lm_column(block->panel, j) + last, LM_PAD);
         lm_zero(block->weights + last, LM_PAD);
     }
-    for (int a = 0, j = 0; a < rows->array_count; j += rows->arrays[a++].width)
-        pack_array(&rows->arrays[a], span, shift && !rows->effects.count ? shift + j : NULL,
-                   lm_columns(block->panel, j + 1, rows->arrays[a].width));
+    for (int a = 0, j = 0; a < rows->array_count; j += rows->arrays[a++].width) {
+        lm_panel out = lm_columns(block->panel, j + 1, rows->arrays[a].width);
+        pack_array(&rows->arrays[a], &span, shift && !rows->effects.count ? shift + j : NULL, &out);
+    }
     if (rows->effects.count) {
         lm_span all_ahead = {first, span.index, count, (int)lm_min(rows->count - first, INT32_MAX)};
         subtract_effects(&rows->effects, all_ahead, lm_block_data(block));
@@ -116,8 +141,8 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
         for (int j = 0; shift && j < rows->columns; j++)
             lm_kernel->mark_gaps(lm_column(block->panel, j + 1), count, NAN, shift[j]);
     }
-    if (rows->weights) pack_array(rows->weights, span, NULL, (lm_panel){block->weights, 0, 1});
-    if (rows->freq) pack_array(rows->freq, span, NULL, (lm_panel){block->freq, 0, 1});
+    if (rows->weights) pack_array(rows->weights, &span, NULL, &(lm_panel){block->weights, 0, 1});
+    if (rows->freq) pack_array(rows->freq, &span, NULL, &(lm_panel){block->freq, 0, 1});
 }
 
 static bool is_weight(double x) {
@@ -127,37 +152,39 @@ static bool is_count(double x) {
     return x >= 0 && x <= 1e12 && x == (double)(int64_t)x;
 }
 
-/* Marks the rows that hold a value which is not finite. Infinity is never allowed. */
-static bool mark_missing(lm_block *block) {
-    int count = block->count;
-    uint8_t *restrict dropped = block->dropped;
-    for (int j = 1; j < block->panel.columns; j++) {
-        const double *x = lm_column(block->panel, j);
-        if (lm_kernel->all_finite(lm_columns(block->panel, j, 1), block->padded)) continue;
-        for (int i = 0; i < count; i++) {
-            if (fabs(x[i]) < INFINITY) continue;
-            if (!isnan(x[i])) return false;
-            dropped[i] = true;
-        }
+/* The first column whose value is bad in row i, or -1. The weight and freq follow the data. */
+static int bad_column(const lm_block *block, const lm_rows *rows, int i, bool allow_missing) {
+    int m = rows->columns;
+    for (int j = 0; j < m + 2; j++) {
+        if ((j == m && !rows->weights) || (j == m + 1 && !rows->freq)) continue;
+        double x = lm_column(block->panel, j + 1)[i];
+        bool good = j < m ? isfinite(x) : j == m ? is_weight(x) : is_count(x);
+        if (!good && !(allow_missing && isnan(x))) return j;
     }
-    return true;
+    return -1;
 }
 
-/* Sets the weights and the counts a row at a time, which allows for anything. */
-static lm_status weigh_each(lm_block *block, const lm_rows *rows) {
+/* Clears the rows that have a missing value. Any other bad value is an error. */
+static lm_status drop_missing(lm_block *block, const lm_rows *rows, bool data_are_finite) {
+    double *squares = block->panel.data;
+    if (!data_are_finite) lm_kernel->row_squares(lm_block_data(block), block->padded, squares);
+    for (int i = 0; i < block->count; i++) {
+        bool plain = (data_are_finite || squares[i] < INFINITY) && is_weight(block->weights[i]) &&
+                     (!rows->freq || is_count(block->freq[i]));
+        if (plain || bad_column(block, rows, i, false) < 0) continue;
+        if (bad_column(block, rows, i, rows->drop) >= 0) return LM_BAD_VALUE;
+        for (int j = 1; j <= rows->columns + 2; j++) lm_column(block->panel, j)[i] = 0;
+        block->dropped[i] = true;
+        block->counts[LM_DROPPED]++;
+    }
+    return LM_OK;
+}
+
+/* Sets the weights and the counts a row at a time, for repeats or subnormal weights. */
+static void weigh_each(lm_block *block, const lm_rows *rows) {
     double nobs = 0, total = 0, logs = 0;
     for (int i = 0; i < block->count; i++) {
-        double weight = rows->weights ? block->weights[i] : 1,
-               freq = rows->freq ? block->freq[i] : 1;
-        if (!is_weight(weight) && !isnan(weight)) return LM_BAD_VALUE;
-        if (!is_count(freq) && !isnan(freq)) return LM_BAD_VALUE;
-        if (block->dropped[i] || isnan(weight) || isnan(freq)) {
-            if (!rows->drop) return LM_BAD_VALUE;
-            block->dropped[i] = true;
-            block->counts[LM_DROPPED]++;
-            for (int j = 1; j <= rows->columns; j++) lm_column(block->panel, j)[i] = 0;
-            weight = freq = block->freq[i] = 0;
-        }
+        double weight = block->weights[i], freq = rows->freq ? block->freq[i] : 1;
         double both = block->weights[i] = weight * freq;
         block->panel.data[i] = both == 1 ? 1 : sqrt(both);
         total += both;
@@ -167,46 +194,37 @@ static lm_status weigh_each(lm_block *block, const lm_rows *rows) {
     block->counts[LM_NOBS] = nobs;
     block->counts[LM_WEIGHT] = total;
     block->counts[LM_LOG_WEIGHT] = logs;
-    return LM_OK;
+}
+
+static bool weigh_all(lm_block *block, const lm_rows *rows) {
+    return !rows->freq &&
+           lm_kernel->root_weights(block->weights, block->padded, block->panel.data, block->counts);
 }
 
 lm_status lm_block_load(lm_block *block, const lm_rows *rows, int64_t first, int64_t end,
                         const double *shift, bool check) {
     pack_rows(block, rows, first, end, shift);
-    int count = block->count;
-    double *roots = block->panel.data;
     memset(block->dropped, 0, (size_t)block->padded);
     lm_zero(block->counts, LM_COUNTS);
+
     bool clean = !check || lm_kernel->all_finite(lm_block_data(block), block->padded);
     block->weighted = !clean || rows->weights || rows->freq;
+    double *ones = block->weighted ? block->weights : block->panel.data;
+    for (int i = 0, count = block->count; !rows->weights && i < count; i++) ones[i] = 1;
     if (!block->weighted) {
-        for (int i = 0; i < count; i++) roots[i] = 1;
-        block->counts[LM_NOBS] = block->counts[LM_WEIGHT] = count;
+        block->counts[LM_NOBS] = block->counts[LM_WEIGHT] = block->count;
         return LM_OK;
     }
-    if (clean && !rows->freq) {
-        if (lm_kernel->root_weights(block->weights, block->padded, roots, block->counts))
-            return LM_OK;
-    }
-    return clean || mark_missing(block) ? weigh_each(block, rows) : LM_BAD_VALUE;
+    if (clean && weigh_all(block, rows)) return LM_OK;
+    lm_zero(block->counts, LM_COUNTS);
+    LM_TRY(drop_missing(block, rows, clean));
+    if (!weigh_all(block, rows)) weigh_each(block, rows);
+    return LM_OK;
 }
 
 void lm_block_weigh(lm_block *block) {
     if (block->weighted)
         lm_kernel->scale_rows(lm_block_data(block), block->padded, block->panel.data);
-}
-
-static bool find_in_block(const lm_block *block, const lm_rows *rows, int *i, int *j, double *x) {
-    int m = rows->columns;
-    for (*i = 0; *i < block->count; ++*i) {
-        for (*j = 0; *j < m + 2; ++*j) {
-            if ((*j == m && !rows->weights) || (*j == m + 1 && !rows->freq)) continue;
-            *x = lm_column(block->panel, *j + 1)[*i]; /* weights and freq follow the data */
-            bool good = *j < m ? isfinite(*x) : *j == m ? is_weight(*x) : is_count(*x);
-            if (!good && !(rows->drop && isnan(*x))) return true;
-        }
-    }
-    return false;
 }
 
 static lm_status find_in_rows(const lm_rows *rows, int64_t *row, int *column, double *value,
@@ -217,10 +235,11 @@ static lm_status find_in_rows(const lm_rows *rows, int64_t *row, int *column, do
     for (int64_t first = 0; status == LM_OK && first < rows->count; first += block.count) {
         status = lm_check(exec);
         if (lm_block_load(&block, rows, first, rows->count, NULL, true) == LM_OK) continue;
-        pack_rows(&block, rows, first, rows->count, NULL);
-        int i;
-        if (find_in_block(&block, rows, &i, column, value)) {
+        pack_rows(&block, rows, first, rows->count, NULL); /* as they were before any was cleared */
+        for (int i = 0; status == LM_OK && i < block.count; i++) {
+            if ((*column = bad_column(&block, rows, i, rows->drop)) < 0) continue;
             *row = rows->index ? rows->index[first + i] : first + i;
+            *value = lm_column(block.panel, *column + 1)[i];
             status = LM_BAD_VALUE;
         }
     }
@@ -245,38 +264,4 @@ lm_status lm_find_bad_value(const lm_rows *rows, int64_t *row, int *column, doub
         *column = rows->columns + 2 + j;
     }
     return status;
-}
-
-lm_rows lm_rows_bare(const lm_rows *rows) {
-    lm_rows bare = *rows;
-    bare.columns = bare.array_count = 0;
-    return bare;
-}
-
-void lm_rows_append(lm_rows *part, lm_array *arrays, const lm_rows *rows, int first, int count) {
-    part->arrays = arrays;
-    part->effects.split = part->columns;
-    part->effects.skip = first - part->columns;
-    part->columns += count;
-    for (const lm_array *array = rows->arrays; count > 0; array++) {
-        if (first < array->width) {
-            lm_array *piece = &arrays[part->array_count++];
-            *piece = *array;
-            if (first > 0) piece->data += first * array->column_stride;
-            piece->width = (int)lm_min(count, array->width - first);
-            count -= piece->width;
-        }
-        first = (int)lm_max(0, first - array->width);
-    }
-}
-
-lm_cut lm_cut_work(int64_t rows, int block_rows, double per_row) {
-    /* Plain sums over more blocks than this would lose accuracy. */
-    enum { MOST_BLOCKS = 64, LEAST_BLOCKS = 4 };
-    /* Tasks grow in both number and length: 64 of 4 blocks, 256 of 16, 1024 of 64. But past the
-     * first 16, each must have enough work to hide the cost of handing it out. */
-    double all = (double)lm_ceil_div(rows, block_rows), enough = 2e6 / (per_row * block_rows);
-    int64_t blocks = (int64_t)ceil(lm_greater(sqrt(all) / 4, lm_lesser(all / 16, enough)));
-    int64_t step = block_rows * lm_max(LEAST_BLOCKS, lm_min(MOST_BLOCKS, blocks));
-    return (lm_cut){rows, step, lm_ceil_div(rows, step)};
 }

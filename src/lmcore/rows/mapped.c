@@ -11,6 +11,8 @@ lm_panel lm_mapped_panel(lm_arena *arena, const lm_mapped *self, int columns) {
 lm_mapped lm_mapped_new(lm_arena *arena, lm_mapped_shape shape) {
     int inputs = shape.columns + 1, widest = (int)lm_max(inputs, shape.outputs);
     int capacity = widest > 4096 ? LM_PAD * 4 : lm_block_rows(inputs + shape.outputs);
+    /* With little arithmetic, short blocks keep the memory busy from one to the next. */
+    if (shape.outputs < GROUP && inputs > LM_PAD) capacity = (int)lm_min(capacity, 64);
     lm_mapped self = {
         .matrix = {NULL, inputs, shape.outputs},
         .block = lm_block_new(arena, shape.columns, (int)lm_max(1, lm_min(capacity, shape.rows))),
@@ -29,14 +31,16 @@ void lm_mapped_use(lm_mapped *self, const lm_map *maps, int64_t member) {
     self->centre = maps->centre + member * (inputs - 1);
     for (int j = 0; j < maps->outputs; j++) {
         int used = inputs, known = j % GROUP ? self->inputs_used[j / GROUP] : 0;
+        if (j == maps->outputs - 1) known = inputs; /* so that it shows any bad value */
         while (used > known && lm_column(self->matrix, j)[used - 1] == 0) used--;
         self->inputs_used[j / GROUP] = used;
     }
 }
 
-lm_status lm_mapped_load(lm_mapped *self, const lm_rows *rows, int64_t first, int64_t end) {
+static lm_status map_block(lm_mapped *self, const lm_rows *rows, int64_t first, int64_t end,
+                           bool check) {
     lm_block *block = &self->block;
-    LM_TRY(lm_block_load(block, rows, first, end, self->centre, true));
+    LM_TRY(lm_block_load(block, rows, first, end, self->centre, check));
     lm_block_weigh(block);
     lm_panel matrix = self->matrix;
     for (int j = 0; j < matrix.columns; j += GROUP) {
@@ -46,6 +50,18 @@ lm_status lm_mapped_load(lm_mapped *self, const lm_rows *rows, int64_t first, in
                             lm_columns(self->out, j, width));
     }
     return LM_OK;
+}
+
+lm_status lm_mapped_load(lm_mapped *self, const lm_rows *rows, int64_t first, int64_t end) {
+    /* A value that is not finite spoils the last output, which is quicker to check. */
+    int last = self->out.columns - 1;
+    if (!self->has_gaps && last >= 0) {
+        LM_TRY(map_block(self, rows, first, end, false));
+        self->has_gaps = self->block.counts[LM_DROPPED] > 0 ||
+                         !lm_kernel->all_finite(lm_columns(self->out, last, 1), self->block.padded);
+        if (!self->has_gaps) return LM_OK;
+    }
+    return map_block(self, rows, first, end, true);
 }
 
 void lm_mapped_squares(const lm_mapped *self, int first, int end, double *sums) {

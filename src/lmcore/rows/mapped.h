@@ -16,6 +16,7 @@ typedef struct {
     /* 0 in dropped rows and padding; times the root of the weight. A spare column follows. */
     lm_panel out;
     int *inputs_used; /* for each group of outputs, how many inputs they depend on */
+    bool has_gaps;    /* whether any block so far has had a value that is not finite */
 } lm_mapped;
 
 lm_mapped lm_mapped_new(lm_arena *arena, lm_mapped_shape shape);

@@ -3,26 +3,23 @@
 #include "mapped.h"
 #include "moments/moments.h"
 
-typedef struct {
-    const lm_rows *rows;
-    lm_cut cut;
-    double *out;
-    /* Through a map: */
-    const lm_map *maps;
-    lm_mapped_shape shape;
-    int kept;
-    int64_t owner, first, out_stride;
-    /* Or each row by its own member: */
-    const lm_batch *batch;
-    const double *slopes;
-    const int64_t *owners;
-} job;
-
 static void blank_dropped(const lm_block *block, double *out) {
     for (int i = 0; block->counts[LM_DROPPED] > 0 && i < block->count; i++) {
         if (block->dropped[i]) out[i] = NAN;
     }
 }
+
+/* ---- Through a map ---- */
+
+typedef struct {
+    const lm_rows *rows;
+    lm_cut cut;
+    double *out;
+    const lm_map *maps;
+    lm_mapped_shape shape;
+    int kept;
+    int64_t owner, first, out_stride;
+} job;
 
 static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
@@ -87,6 +84,17 @@ lm_status lm_project_cells(const lm_rows *rows, const lm_cells *cells, const lm_
     return lm_run_cells(rows, cells, &work, exec);
 }
 
+/* ---- Each row by its own member ---- */
+
+typedef struct {
+    const lm_rows *rows;
+    lm_cut cut;
+    double *out;
+    const lm_batch *batch;
+    const double *slopes;
+    const int64_t *owners;
+} member_job;
+
 static inline double add_term(double sum, double x, const double *hi, const double *lo,
                               const double *slopes, int64_t member, bool is_response) {
     double deviation = x - hi[member] - lo[member];
@@ -96,7 +104,7 @@ static inline double add_term(double sum, double x, const double *hi, const doub
 }
 
 static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
-    const job *job = context;
+    const member_job *job = context;
     lm_block *block = self->scratch;
     int64_t end = lm_task_end(job->cut, task), members = job->batch->members;
     for (int64_t row = task * job->cut.step; row < end; row += block->count) {
@@ -125,18 +133,13 @@ static lm_status member_task(void *context, int64_t task, const lm_exec *self) {
 }
 
 static void init_block(void *memory, const void *context, lm_arena *arena) {
-    const job *job = context;
+    const member_job *job = context;
     *(lm_block *)memory = lm_block_new(arena, job->rows->columns, 2048);
 }
 
 lm_status lm_project_members(const lm_rows *rows, const lm_batch *batch, const double *slopes,
                              const int64_t *owners, double *out, const lm_exec *exec) {
-    job job = {.rows = rows,
-               .cut = lm_cut_rows(rows->count, 256),
-               .out = out,
-               .batch = batch,
-               .slopes = slopes,
-               .owners = owners};
+    member_job job = {rows, lm_cut_rows(rows->count, 256), out, batch, slopes, owners};
     double work = 4.0 * LM_READ_COST * (double)rows->count * rows->columns;
     int workers = lm_workers(exec, job.cut.tasks, work);
     lm_job pass = {job.cut.tasks, workers, &job, member_task, NULL, {sizeof(lm_block), init_block}};

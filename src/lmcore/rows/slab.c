@@ -31,11 +31,10 @@ lm_slab lm_slab_new(lm_arena *arena, const lm_rows *rows, lm_slab_cut cut) {
     lm_slab slab = {.whole = *rows,
                     .cut = cut,
                     .arrays = lm_take(arena, LM_SLAB, sizeof(lm_array)),
-                    .block = lm_block_new(arena, LM_SLAB, cut.height),
+                    .block = lm_overlapped_block_new(arena, LM_SLAB, cut.height),
                     .tile = lm_slab_panel(arena, cut.height),
                     .pieces = lm_take(arena, lm_max(LM_SLAB, cut.height), sizeof(char *))};
     slab.whole.weights = slab.whole.freq = NULL;
-    slab.block.overlapped = true;
     return slab;
 }
 
@@ -82,7 +81,7 @@ static void pack_turned(lm_array array, int64_t first, int count, lm_panel out) 
     turned.data += first * array.row_stride;
     turned.length = array.width, turned.width = count;
     turned.row_stride = array.column_stride, turned.column_stride = array.row_stride;
-    lm_kernel->pack(&turned, (lm_span){0, NULL, array.width, 0}, NULL, out);
+    lm_kernel->pack(&turned, &(lm_span){0, NULL, array.width, 0}, NULL, &out);
 }
 
 void lm_transpose(lm_panel x, int rows, lm_panel out) {
