@@ -21,6 +21,7 @@
 const lm_kernels LM_TABLE = {
     .name = LM_NAME,
     .lanes = LANES,
+    .cached_doubles = 32768,
     .narrow_columns = 256,
     .narrow_rows = 128,
     .wide_rows = 256,
