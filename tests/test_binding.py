@@ -3,7 +3,6 @@
 import copy
 
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import close, regression
 
@@ -187,14 +186,6 @@ def test_rows_cannot_point_outside_their_arrays(calls):
         _lmcore.check(rows.take(np.array([0, 60])))
     with pytest.raises(ValueError, match="infinite"):
         _lmcore.check(rows.but(arrays=[Coded(np.arange(60), np.zeros(59))]))
-
-
-@pytest.mark.parametrize("place", [0, 4])
-def test_a_column_named_like_a_stored_index_is_a_column(rng, place):
-    X, y = regression(rng, 50, 5)
-    names = [*"abcde"]
-    names[place] = "__index_level_0__"
-    close(lmfast.ols(pd.DataFrame(X, columns=names), y).coef, lmfast.ols(X, y).coef)
 
 
 def test_windows_where_numpys_default_integer_is_narrow(rng, monkeypatch):

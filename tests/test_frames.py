@@ -254,6 +254,14 @@ def test_true_and_false_are_a_factor_that_keeps_its_name(data, convert):
         lmfast.ols("y ~ C(g, Sum) * flag", data=convert(data)).anova(3)
 
 
+@pytest.mark.parametrize("place", [0, 4])
+def test_a_column_named_like_a_stored_index_is_a_column(rng, place):
+    X, y = regression(rng, 50, 5)
+    names = [*"abcde"]
+    names[place] = "__index_level_0__"
+    close(lmfast.ols(pd.DataFrame(X, columns=names), y).coef, lmfast.ols(X, y).coef)
+
+
 def test_a_column_named_1_is_not_the_intercept(rng):
     X, y = regression(rng, 30, 3)
     same_fit(lmfast.ols("y ~ .", data=pd.DataFrame(X).assign(y=y)), lmfast.ols(X, y))

@@ -1,4 +1,5 @@
 import pickle
+import weakref
 
 import mpmath
 import numpy as np
@@ -350,6 +351,15 @@ def test_results_are_immutable_picklable_and_keep_no_input(rng):
             assert not any(
                 value.flags.writeable for value in values if isinstance(value, np.ndarray)
             )
+
+
+def test_a_used_fit_is_freed_without_a_garbage_collection(rng):
+    X, y = regression(rng, 30, 2)
+    fit = lmfast.ols(X, y)
+    close(fit.predictor().predict(X), fit.predict(X))
+    problem = weakref.ref(fit._problem)
+    del fit
+    assert problem() is None
 
 
 def test_calls_ported_from_statsmodels_are_refused_with_the_cure(twelve):

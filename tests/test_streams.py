@@ -1,4 +1,4 @@
-"""Batches and Dask."""
+"""Chunks and Dask, read once."""
 
 import os
 import sys
@@ -30,7 +30,7 @@ def data(rng):
     )
 
 
-def test_uneven_batches(d):
+def test_uneven_chunks(d):
     parts = [d[:1], d[:0], d[1:3], d[3:]]
     for fit in (
         lmfast.ols((part.x.tolist(), part.y.tolist()) for part in parts),

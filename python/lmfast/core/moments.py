@@ -86,11 +86,8 @@ class Moments:
     @property
     def root(self) -> FloatArray:
         """Shape (..., depth, columns)."""
-        return (
-            self.data[COUNTS + 2 * self.columns :]
-            .reshape(self.columns, self.depth, *self.data.shape[1:])
-            .T
-        )
+        entries = self.data[COUNTS + 2 * self.columns :]
+        return entries.reshape(self.columns, self.depth, *self.data.shape[1:]).T
 
     def count(self, which: int) -> PerMember:
         return np.broadcast_to(self.data[which], self.shape) if self.shared else self.data[which]

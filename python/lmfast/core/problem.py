@@ -152,8 +152,9 @@ class Problem:
 
     @lazy
     def df_resid(self) -> PerMember:
-        left = self.effective_nobs - self.df
-        return left if self.centred.effective is None else np.maximum(left, 0)
+        if (effective := self.centred.effective) is None:
+            return self.centred.data[NOBS] - self.df
+        return np.maximum(effective - self.df, 0)
 
     @property
     def df(self) -> PerMember:
@@ -249,13 +250,14 @@ class Problem:
             return self
         return self.subset(np.arange(max(least, self.kept().max(initial=-1) + 1)))
 
-    @lazy
+    @property
     def centred_twin(self) -> "Problem":
-        return (
-            self
-            if self.intercept or self.absorbs
-            else Problem(self.centred, self.roundoff, True, self.tol, self.threads)
-        )
+        """Never stored in itself, which would keep its root alive until a garbage collection."""
+        return self if self.intercept or self.absorbs else self._with_intercept_added
+
+    @lazy
+    def _with_intercept_added(self) -> "Problem":
+        return Problem(self.centred, self.roundoff, True, self.tol, self.threads)
 
     @lazy
     def spans_constant(self) -> PerMember:
@@ -264,11 +266,9 @@ class Problem:
     @lazy
     def baseline(self) -> PerMember:
         """The residual length of the mean, if the columns span a constant, and else of zero."""
-        return (
-            self.total
-            if self.intercept
-            else where(self.spans_constant, self.centred_twin.total, self.total)
-        )
+        if self.intercept:
+            return self.total
+        return where(self.spans_constant, self.centred_twin.total, self.total)
 
     @lazy
     def mean_y(self) -> PerMember:
@@ -394,12 +394,8 @@ class Problem:
         geometry = self.geometry
         aliased = np.isnan(self.slopes[0] if self.moments.shared else self.slopes)
         generic = np.random.default_rng(0).uniform(1, 2, self.moments.predictors)
-        mix = (
-            aliased
-            * generic
-            / np.maximum(geometry.noise_x, 1e-300)
-            / along(unit_of(aliased.sum(-1)) ** 0.5)
-        )
+        mix = aliased * generic / np.maximum(geometry.noise_x, 1e-300)
+        mix /= along(unit_of(aliased.sum(-1)) ** 0.5)
         return prepend(0, mix - times(geometry.whitener, times(geometry.reduced, mix)))
 
     @quiet_lazy

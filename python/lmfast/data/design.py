@@ -1,19 +1,18 @@
-"""What a model's columns are: their names, their terms, and how they come from a frame."""
+"""What a model's columns are: their names and their terms."""
 
-import dataclasses
 import functools
 import itertools
 import numbers
-import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmfast.core.errors import FormulaError, listed
+from lmfast.core.errors import listed
 from lmfast.core.frozen import seal
 from lmfast.core.numerics import AnyArray, FloatArray, IntArray, integers
+from lmfast.data.coding import Coding
 
 INTERCEPT = "Intercept"
 
@@ -24,81 +23,6 @@ class Term(NamedTuple):
     name: str
     columns: tuple[int, ...]
     factors: frozenset[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Imported:
-    """Stands for a module, which cannot be pickled."""
-
-    name: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Captured:
-    """One of the caller's functions, with the values that it read when it was captured."""
-
-    pickled: bytes | None  # None if it came from a file, which holds no code
-
-    def restored(self, name: str) -> Any:
-        if self.pickled is None:
-            raise FormulaError(
-                f"The formula came from a file, which could not hold {name!r}. "
-                "To predict from a saved result, make what uses it a column before fitting."
-            )
-        return pickle.loads(self.pickled)
-
-
-def names_response(formula: str) -> bool:
-    """Whether it has a left side. If not, the response is given apart."""
-    return not formula.lstrip().startswith("~")
-
-
-class Coding(NamedTuple):
-    """All that a formula learned from its data."""
-
-    formula: str
-    variables: Sequence[str]  # what `.` stands for
-    levels: dict[str, AnyArray]
-    state: dict[str, Any]  # of formulaic's stateful transforms
-    context: dict[str, Any]  # names taken from the caller
-    uneven: Sequence[str]  # factors whose contrasts do not sum to zero
-    pooled: dict[str, int]  # expressions that mix the rows, with a hash of those that they saw
-    trusted: bool = True  # false if it came from a file
-    # What each column that code reads held. None from release 0.1.0.
-    types: dict[str, Any] | None = None
-
-    def copy(self) -> "Coding":
-        """One that can learn more."""
-        learned = {"levels": {**self.levels}, "state": {**self.state}, "pooled": {**self.pooled}}
-        return self._replace(types=None if self.types is None else {**self.types}, **learned)  # type: ignore[arg-type]
-
-    def difference(self, other: "Coding") -> str | None:
-        if self.pooled or other.pooled:
-            return f"{listed(self.pooled or other.pooled)} depends on the rows that it is given"
-        kinds = {
-            "levels": "the levels of",
-            "state": "the learned values of",
-            "context": "the values of",
-            "types": "the types, orders or time zones of",
-        }
-        for field, what in kinds.items():
-            ours, theirs = getattr(self, field) or {}, getattr(other, field) or {}
-            # Nulls have no type, and 0.1.0's files left functions out.
-            partial = field == "types" or (field == "context" and None in (self.types, other.types))
-            for name in ours.keys() & theirs.keys() if partial else ours | theirs:
-                if not _same(ours.get(name), theirs.get(name)):
-                    return f"{what} {name!r} differ"
-        return None
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if any(isinstance(one, Captured) and one.pickled is None for one in (a, b)):
-        return a is not None and b is not None  # a file cannot tell
-    return a is b or bool(np.array_equal(a, b))
 
 
 class Design(NamedTuple):
@@ -190,15 +114,12 @@ class Design(NamedTuple):
         named = {frozenset(term.name.split(":")): t for t, term in enumerate(terms)}
         exact = {term.name: t for t, term in enumerate(terms)}
         for item in wanted:
-            t = (
-                exact.get(item, named.get(frozenset(item.split(":"))))
-                if isinstance(item, str)
-                else None
-            )
-            if t is None:
-                others.append(item)
+            if isinstance(item, str) and item in exact:
+                found.add(exact[item])
+            elif isinstance(item, str) and (parts := frozenset(item.split(":"))) in named:
+                found.add(named[parts])
             else:
-                found.add(t)
+                others.append(item)
         columns = set(self.find(others, argument))
         for t, term in enumerate(terms if columns else ()):
             if columns.intersection(term.columns):
@@ -251,8 +172,10 @@ class Design(NamedTuple):
             raise ValueError("terms cannot be used with a formula, which has its own terms.")
         if not isinstance(terms, Mapping):
             raise TypeError('terms must map names to columns, as in {"colour": ["red", "blue"]}.')
-        plain = self._replace(groups=None)
-        known, singles = plain.columns_by_name(), plain.terms
+        known, singles = (
+            {name: (j,) for j, name in enumerate(self.names)},
+            _single_terms(self.names),
+        )
         given = [
             Term(
                 str(name),
@@ -288,9 +211,8 @@ class Design(NamedTuple):
     def refuse_learning(self, reason: str) -> None:
         if self.coding is None:
             return
-        if learned := [name for name, state in self.coding.state.items() if state] + [
-            *self.coding.pooled
-        ]:
+        stateful = (name for name, state in self.coding.state.items() if state)
+        if learned := [*stateful, *self.coding.pooled]:
             raise ValueError(
                 f"{listed(learned)} learns from the data, so it cannot be used with {reason}. "
                 "Transform with fixed constants, as in I((x - 10) / 2), or beforehand."

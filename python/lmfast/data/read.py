@@ -9,8 +9,9 @@ import numpy as np
 from lmfast.core.errors import listed, require
 from lmfast.core.numerics import BoolArray
 from lmfast.data.blocks import Block, add_response, read_block
+from lmfast.data.coding import Coding, names_response
 from lmfast.data.columns import as_floats, roundoff_of, width_of
-from lmfast.data.design import Coding, Design, names_response, plain_design
+from lmfast.data.design import Design, plain_design
 from lmfast.data.frames import (
     Frame,
     as_frame,

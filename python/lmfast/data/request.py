@@ -9,8 +9,9 @@ from lmfast.core.errors import check_choice, check_count, check_flag, listed
 from lmfast.core.numerics import BoolArray, IntArray
 from lmfast.core.signposts import keyword_advice
 from lmfast.data.absorbed import Wanted
+from lmfast.data.coding import names_response
 from lmfast.data.columns import as_floats
-from lmfast.data.design import Design, names_response
+from lmfast.data.design import Design
 from lmfast.data.frames import as_frame, is_frame
 from lmfast.data.rows import Rows, could_name_columns
 from lmfast.data.weights import is_matrix

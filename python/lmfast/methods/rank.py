@@ -78,12 +78,8 @@ def warn_of_aliasing(
         if problem.df_resid == 0:
             message += f" There are only {problem.nobs:,.0f} rows."
         elif (problem.roundoff > EPSILON).any():
-            as_doubles = Problem(
-                problem.centred,
-                np.full_like(problem.roundoff, EPSILON),
-                problem.intercept,
-                problem.tol,
-            )
+            finest = np.full_like(problem.roundoff, EPSILON)
+            as_doubles = Problem(problem.centred, finest, problem.intercept, problem.tol)
             if as_doubles.rank > problem.rank:
                 message += (
                     " What is left of some is within the rounding of float32 or float16 storage;"

@@ -207,10 +207,7 @@ def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray
     if keys is None:
         return flat
     each = arrays[0].shape[1] if arrays[0].ndim > 1 else 1
-    return joined(
-        ((name, np.repeat(key, each)) for name, key in keys.shown),
-        flat,
-    )
+    return joined(((name, np.repeat(key, each)) for name, key in keys.shown), flat)
 
 
 def row_table(
@@ -258,10 +255,8 @@ def coefficient_table(
 ) -> Table:
     """As ``widened``, where the first part is coefficients. Those that are not estimable print in
     parentheses."""
-    columns, first = (
-        widened(keys, names, parts, overall),
-        len(keys.shown) if keys is not None else 0,
-    )
+    columns = widened(keys, names, parts, overall)
+    first = 0 if keys is None else len(keys.shown)
     flags = dict(zip(list(columns)[first:], np.atleast_2d(estimable).T, strict=False))
     if any((~flags[name] & ~np.isnan(columns[name])).any() for name in flags):
         notes = [

@@ -4,10 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lmfast.core.numerics import (
-    FloatArray,
-    along,
-)
+from lmfast.core.numerics import FloatArray, along
 from lmfast.core.signposts import OF_FIT, Signposted, advises_on_keywords
 from lmfast.data.columns import as_floats, numeric
 from lmfast.data.design import labels

@@ -84,8 +84,7 @@ class Predictor(Batchable):
         label: Label,
         effects: Effects | None,
     ) -> None:
-        self._set(_effects=effects)
-        self._set(coef=coef, _design=design, _keys=keys, _used=used, _plane=plane)
+        self._set(coef=coef, _design=design, _keys=keys, _used=used, _plane=plane, _effects=effects)
         self._set(_relations=relations, _missing=missing, _threads=threads, _label=label)
 
     def _take(self, index: Index) -> Self:

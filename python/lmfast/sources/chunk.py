@@ -8,7 +8,7 @@ from lmfast.core.numerics import BoolArray, IntArray, integers
 from lmfast.data.absorbed import RowLevels, row_levels
 from lmfast.data.cells import Cells
 from lmfast.data.chosen import read_chosen
-from lmfast.data.design import Coding
+from lmfast.data.coding import Coding
 from lmfast.data.keys import Keys, Levels, Runs
 from lmfast.data.read import read
 from lmfast.data.request import Request

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from lmfast.data.design import Coding
+from lmfast.data.coding import Coding
 from lmfast.data.libraries import is_instance
 from lmfast.data.read import formulas
 from lmfast.data.request import Request

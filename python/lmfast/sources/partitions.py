@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from lmfast.core.errors import require
-from lmfast.data.design import Coding
+from lmfast.data.coding import Coding
 from lmfast.data.libraries import is_dask
 from lmfast.data.read import formulas
 from lmfast.data.request import Request

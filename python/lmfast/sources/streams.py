@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from lmfast.core.runtime import Progress
-from lmfast.data.design import Coding, Design, names_response
+from lmfast.data.coding import Coding, names_response
+from lmfast.data.design import Design
 from lmfast.data.read import formulas
 from lmfast.data.request import Request
 from lmfast.data.weights import is_matrix

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lmfast.core.errors import FormulaError, listed
-from lmfast.data.design import Coding, Design, labels
+from lmfast.data.coding import Coding
+from lmfast.data.design import Design, labels
 from lmfast.data.formula.expressions import Expression, Step, callee
 from lmfast.data.formula.factors import refuse_identifier
 from lmfast.data.formula.release_0_1 import upgraded

@@ -14,8 +14,9 @@ from formulaic.parser import types as parsed
 from lmfast.core.errors import FormulaError
 from lmfast.core.numerics import EPSILON, AnyArray, FloatArray, quietly
 from lmfast.core.runtime import check_memory
+from lmfast.data.coding import Coding
 from lmfast.data.columns import Coded, Columns, as_floats, finite_floats
-from lmfast.data.design import Coding, Design, Term, check_distinct
+from lmfast.data.design import Design, Term, check_distinct
 from lmfast.data.formula.expressions import Expression
 from lmfast.data.formula.factors import Factor
 from lmfast.data.formula.syntax import Syntax, term_name

@@ -11,8 +11,8 @@ import numpy as np
 
 from lmfast.core.errors import listed
 from lmfast.core.numerics import BoolArray
+from lmfast.data.coding import Coding
 from lmfast.data.columns import as_floats
-from lmfast.data.design import Coding
 from lmfast.data.formula.expressions import Expression, Name, Step
 from lmfast.data.formula.factors import Labels
 from lmfast.data.formula.interpreter import DECISIVE, SEE_GAPS, Gaps, Interpreter, words_in

@@ -11,8 +11,9 @@ import pandas as pd
 from lmfast.core.errors import FormulaError, listed
 from lmfast.core.numerics import BoolArray, IntArray
 from lmfast.data.blocks import add_response
+from lmfast.data.coding import Coding, names_response
 from lmfast.data.columns import Columns
-from lmfast.data.design import Coding, Design, labels, names_response
+from lmfast.data.design import Design, labels
 from lmfast.data.formula import probes, release_0_1
 from lmfast.data.formula.coding import Found, UndeclaredLevels, are_settled, new_coding, with_levels
 from lmfast.data.formula.design import build

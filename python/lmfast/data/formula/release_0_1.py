@@ -5,7 +5,7 @@ import re
 from typing import Never
 
 from lmfast.core.errors import FormulaError
-from lmfast.data.design import Coding
+from lmfast.data.coding import Coding
 from lmfast.data.formula.evaluate import Code
 from lmfast.data.formula.expressions import Step, callee, walk
 from lmfast.data.formula.scope import LEARNING

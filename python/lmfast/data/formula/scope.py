@@ -12,7 +12,7 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 
 from lmfast.core.errors import FormulaError, caller
-from lmfast.data.design import Captured, Coding, Imported
+from lmfast.data.coding import Captured, Coding, Imported
 from lmfast.data.formula.expressions import Expression, Name, Step, walk
 from lmfast.data.formula.factors import Labels
 from lmfast.data.formula.snapshot import snapshot

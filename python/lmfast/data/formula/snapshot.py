@@ -11,7 +11,7 @@ import cloudpickle
 import pandas as pd
 
 from lmfast.core.errors import FormulaError
-from lmfast.data.design import Captured, Imported
+from lmfast.data.coding import Captured, Imported
 from lmfast.data.frames import as_frame
 from lmfast.data.series import as_series
 

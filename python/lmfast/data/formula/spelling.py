@@ -4,7 +4,8 @@ import contextlib
 import itertools
 
 from lmfast.core.errors import FormulaError
-from lmfast.data.design import Coding, Design
+from lmfast.data.coding import Coding
+from lmfast.data.design import Design
 from lmfast.data.formula.design import products_of
 from lmfast.data.formula.expressions import Expression
 from lmfast.data.formula.syntax import Syntax, parse_responses, parse_terms, term_name

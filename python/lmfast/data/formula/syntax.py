@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Never
 
 from lmfast.core.errors import FormulaError
-from lmfast.data.design import names_response
+from lmfast.data.coding import names_response
 from lmfast.data.formula.expressions import QUOTED, Expression, code, column
 
 MOST_CHARACTERS, MOST_NESTING, MOST_PAIRS = 1_000_000, 50, 200_000

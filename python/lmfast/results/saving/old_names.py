@@ -20,6 +20,7 @@ _MOVED = {"lmfast.factor": "lmfast.core.moments"} | {
     for old in modules.split()
 }
 _SPLIT = {
+    "lmfast.data.design": ("lmfast.data.design", "lmfast.data.coding"),
     "lmfast.methods.penalised": ("lmfast.methods.lasso", "lmfast.methods.ridge"),
     "lmfast.methods.choice": ("lmfast.methods.terms",),
 }

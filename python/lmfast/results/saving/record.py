@@ -10,7 +10,7 @@ import numpy as np
 
 from lmfast.core.errors import require
 from lmfast.core.numerics import AnyArray
-from lmfast.data.design import Captured, Imported
+from lmfast.data.coding import Captured, Imported
 
 VERSION = 2
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from lmfast.core.moments import ABSORBED, COUNTS, DROPPED, NOBS, WEIGHT, Moments
 from lmfast.core.numerics import AnyArray
-from lmfast.data.design import Coding, Design, Term
+from lmfast.data.coding import Coding
+from lmfast.data.design import Design, Term
 from lmfast.data.keys import Keys
 from lmfast.results.saving.effects import read_effects, write_effects
 from lmfast.results.saving.record import Record, are_names, expect, is_list_of
