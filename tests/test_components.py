@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lmfast
-from lmfast.methods import components, leave_one_out
+from lmfast.methods import leave_one_out, spectrum
 
 STATISTICS = ("coef", "rss", "df", "cp", "cv_mse", "cv_se", "step_fvalue")
 PER_COMPONENT = ("x_weights", "x_loadings", "x_explained")
@@ -42,8 +42,8 @@ def with_spectrum(n, p, head, tail):
 
 @pytest.fixture
 def full_svds(monkeypatch):
-    calls, whole = [], components.Spectrum.of
-    monkeypatch.setattr(components.Spectrum, "of", lambda *given: calls.append(1) or whole(*given))
+    calls, whole = [], spectrum.scaled_svd
+    monkeypatch.setattr(spectrum, "scaled_svd", lambda *given: calls.append(1) or whole(*given))
     return calls
 
 

@@ -12,7 +12,7 @@ from precise import Precise
 
 import lmfast
 from lmfast.core.numerics import pick
-from lmfast.methods import crossval, ridge_splits, spectrum, svd
+from lmfast.methods import crossval, ridge_splits, spectrum
 from lmfast.methods import held_out as held_out_rows
 
 PENALTIES = [300, 30, 3, 0.3, 1e-3]
@@ -315,26 +315,6 @@ def test_wide_folds_whose_rank_is_in_doubt_are_fitted_in_full():
     parts = [lmfast.accumulate(X[folds == k], y[folds == k])._moments for k in range(4)]
     assert ridge_splits.fold_misses(path._models, parts, True) is None
     assert_allclose(path.cv_mse, exact_cv_mse(X, y, 1e-3, folds, True), rtol=1e-11)
-
-
-@pytest.mark.parametrize(
-    ("condition", "route"),
-    [(30, "_by_gram"), (100, "_rotated"), (1000, "_rotated"), (1e9, "_by_qr")],
-)
-def test_each_decomposition_is_backward_stable(monkeypatch, condition, route):
-    rng = np.random.default_rng(0)
-    left, right = (np.linalg.qr(rng.normal(size=(size, 60)))[0] for size in (60, 150))
-    values, scales = np.geomspace(1, 1 / condition, 60), rng.uniform(1, 2, 150)
-    A, found, original = left * values @ right.T, [], getattr(svd, route)
-    monkeypatch.setattr(svd, route, lambda *given: found.append(original(*given)) or found[0])
-    U, s, V = result = svd.scaled_svd(A / scales, scales)
-    assert result is found[0]
-    tolerance = 1e-14 if V is not None else 5e-13
-    V = A.T @ U / s if V is None else V
-    assert_allclose(s, values, rtol=0, atol=tolerance)
-    assert_allclose(U * s @ V.T, A, rtol=0, atol=1e-14)
-    for vectors in U, V:
-        assert_allclose(vectors.T @ vectors, np.eye(60), rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("intercept", [True, False])

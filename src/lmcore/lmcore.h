@@ -539,6 +539,25 @@ typedef struct {
 lm_status lm_pls(const lm_scaled *problem, int64_t responses, const lm_components *out,
                  int64_t *counts, const lm_exec *exec);
 
+/* All the singular values of the scaled columns, from the largest, and a column of `left` for each
+ * (gesdd). There are no more rows than columns. It ignores y. */
+lm_status lm_left_svd(const lm_scaled *problem, double *values, double *left, const lm_exec *exec);
+
+/* Replaces columns that are nearly orthonormal by the Q of their QR. */
+lm_status lm_orthonormalise(double *a, int rows, int columns, const lm_exec *exec);
+
+typedef struct {
+    int count;
+    const double *penalties; /* positive */
+    double *slopes;          /* of the scaled columns, for each penalty in turn */
+    double *residuals;       /* their lengths */
+} lm_ridges;
+
+/* Minimises |a b - y|^2 + penalty |b|^2. It clears `*solved` unless every solution is shown to be
+ * as accurate as an SVD's. Zeros at the feet of the leading columns cost nothing. */
+lm_status lm_ridge(const lm_scaled *problem, const lm_ridges *out, bool *solved,
+                   const lm_exec *exec);
+
 /* Singular values, from the largest, and a column of `left` and of `right` for each. */
 typedef struct {
     int count;
@@ -563,6 +582,10 @@ typedef struct {
     ptrdiff_t stride;
     int depth;
 } lm_piece;
+
+/* out += a b, or a'b, where `out` is rows x columns (gemm). */
+lm_status lm_multiply(lm_piece a, bool transposed, lm_piece b, int rows, int columns, double *out,
+                      const lm_exec *exec);
 
 /* Minimises |a b - y|^2 / 2 + l1 |b|_1 + l2 |b|^2 / 2 at each step, where the columns of [a | y]
  * are multiplied by `scales`. The l1 are positive and fall, best by a tenth or less at a time. */

@@ -394,6 +394,47 @@ static void scaled_norm(int n) {
 
 /* ---- Reflections ---- */
 
+static void reflect_twice(int n) {
+    int rows = (int)lm_padded(n), columns = LM_ABREAST * (1 + n % 3), head = n / 2;
+    lm_panel a = random_panel(rows, columns), expected = copy_of(a), u = random_panel(rows, 3);
+    lm_panel by_column = random_panel(columns, 2), image = random_panel(rows, 1);
+    lm_panel expected_by_column = copy_of(by_column), expected_image = copy_of(image);
+    EACH (j, columns) {
+        EACH (i, rows)
+            AT(expected, i, j) -=
+                AT(by_column, j, 0) * AT(u, i, 1) + AT(by_column, j, 1) * AT(u, i, 2);
+        double share = AT(expected_by_column, j, 0) = 0.1 * product(expected, j, u, 0, rows);
+        double entry = AT(expected_by_column, j, 1) = AT(expected, head, j) - share;
+        EACH (i, rows) AT(expected_image, i, 0) += entry * AT(expected, i, j);
+    }
+    lm_kernel->reflect_twice(&(lm_reflections){a, rows, head, 0.1, u.data, lm_column(u, 1),
+                                               lm_column(u, 2), by_column.data,
+                                               lm_column(by_column, 1), image.data});
+    CHECK(agree(a, expected));
+    CHECK(agree(by_column, expected_by_column));
+    CHECK(agree(image, expected_image));
+}
+
+/* The three kernels of the secular equation. */
+static void secular_sums(int n) {
+    double *poles = random_panel(n, 1).data, *z = random_panel(n, 1).data;
+    double *origins = random_panel(n, 1).data, *shifts = random_panel(n, 1).data;
+    double *vector = random_panel(n, 1).data, value = 0, slope = 0, ratios = 1;
+    lm_root root = {1, 0.5};
+    EACH (j, n) poles[j] = j, origins[j] = j + j % 2;
+    lm_kernel->divide_by_gaps(poles, z, n, root, vector);
+    EACH (j, n) {
+        double gap = j * j - 1.5;
+        CHECK(near(vector[j], z[j] / gap));
+        value += z[j] / gap;
+        slope += z[j] / (gap * gap);
+        ratios *= (origins[j] * origins[j] + shifts[j] - 2.25) / (j * j - 2.25);
+    }
+    lm_slope sums = lm_kernel->pole_sums(poles, z, n, root);
+    CHECK(near(sums.value, value) && near(sums.slope, slope));
+    CHECK(near(lm_kernel->root_ratios(poles, origins, shifts, n, 1.5), ratios));
+}
+
 static void make_reflection(int n) {
     EACH (s, 3) {
         lm_panel x = random_panel(n + 1, 1), expected = copy_of(x);
@@ -1322,6 +1363,8 @@ static void (*const TESTS[])(int size) = {
     cross_chosen,
     rotate_down,
     scaled_norm,
+    reflect_twice,
+    secular_sums,
     make_reflection,
     reflect,
     update_qr,

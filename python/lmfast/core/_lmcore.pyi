@@ -169,6 +169,26 @@ def pls(
     counts: IntArray,
     threads: int | None,
 ) -> None: ...
+def multiply(
+    a: FloatArray, transposed: bool, b: FloatArray, out: FloatArray, threads: int | None
+) -> None: ...
+def left_svd(
+    columns: FloatArray,
+    scales: FloatArray,
+    values: FloatArray,
+    left: FloatArray,
+    threads: int | None,
+) -> None: ...
+def orthonormalise(columns: FloatArray, threads: int | None) -> None: ...
+def ridge(
+    columns: FloatArray,
+    scales: FloatArray,
+    y: FloatArray,
+    penalties: FloatArray,
+    slopes: FloatArray,
+    residuals: FloatArray,
+    threads: int | None,
+) -> bool: ...
 def leading_svd(
     columns: FloatArray,
     scales: FloatArray,

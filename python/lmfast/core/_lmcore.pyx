@@ -576,6 +576,61 @@ def pls(columns, scales, y, weights, scores, loadings, rotations, effects, resid
     call.finish(status)
 
 
+def multiply(a, bint transposed, b, out, threads):
+    """Each array has a row for each column of its matrix."""
+    need(out.ndim == 2, "the product must be a matrix")
+    cdef int columns = len(out), rows = out.shape[1]
+    cdef lm_piece right = piece_of(b, columns), left = piece_of(a, rows if transposed else right.depth)
+    need(left.depth == (right.depth if transposed else rows), "the matrices must fit each other")
+    cdef double *product = doubles_out(out, <double>rows * columns)
+    cdef Call call = plain_call("multiplying", threads, a.size + b.size + out.size)
+    cdef lm_status status
+    with nogil:
+        status = lm_multiply(left, transposed, right, rows, columns, product, &call.exec)
+    call.finish(status)
+
+
+def left_svd(columns, scales, values, left, threads):
+    cdef lm_scaled problem = scaled_of(columns, scales, values)
+    need(problem.depth <= problem.predictors, "there must be no more rows than columns")
+    cdef double *singular = doubles_out(values, problem.depth)
+    cdef double *vectors = doubles_out(left, <double>problem.depth * problem.depth)
+    cdef Call call = plain_call("decomposing", threads, columns.size)
+    cdef lm_status status
+    with nogil:
+        status = lm_left_svd(&problem, singular, vectors, &call.exec)
+    call.finish(status)
+
+
+def orthonormalise(columns, threads):
+    need(columns.ndim == 2 and 0 < len(columns) <= columns.shape[1], "the columns must be few enough")
+    cdef int count = len(columns), rows = columns.shape[1]
+    cdef double *a = doubles_out(columns, <double>count * rows)
+    cdef Call call = plain_call("decomposing", threads, columns.size)
+    cdef lm_status status
+    with nogil:
+        status = lm_orthonormalise(a, rows, count, &call.exec)
+    call.finish(status)
+
+
+def ridge(columns, scales, y, penalties, slopes, residuals, threads):
+    """Whether they were solved."""
+    cdef lm_scaled problem = scaled_of(columns, scales, y)
+    need(problem.predictors > 0, "there must be a column")
+    cdef int count = len(penalties)
+    cdef lm_ridges out = lm_ridges(
+        count, doubles(penalties, count), doubles_out(slopes, <double>count * problem.predictors),
+        doubles_out(residuals, count),
+    )
+    cdef Call call = plain_call("fitting the penalties", threads, columns.size)
+    cdef c_bool solved
+    cdef lm_status status
+    with nogil:
+        status = lm_ridge(&problem, &out, &solved, &call.exec)
+    call.finish(status)
+    return solved
+
+
 def leading_svd(columns, scales, values, left, right, threads):
     """Whether they were found."""
     cdef int count = len(values)

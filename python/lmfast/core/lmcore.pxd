@@ -191,6 +191,11 @@ cdef extern from "lmcore.h" nogil:
         const int64_t *places
         double *slopes
         double *residuals
+    ctypedef struct lm_ridges:
+        int count
+        const double *penalties
+        double *slopes
+        double *residuals
     ctypedef struct lm_triplets:
         int count
         double *values
@@ -267,6 +272,10 @@ cdef extern from "lmcore.h" nogil:
     void lm_envelope_free(lm_envelope *)
     lm_status lm_column_lengths(const double *, int, int, double *, const lm_exec *)
     lm_status lm_pls(const lm_scaled *, int64_t, const lm_components *, int64_t *, const lm_exec *)
+    lm_status lm_multiply(lm_piece, c_bool, lm_piece, int, int, double *, const lm_exec *)
+    lm_status lm_left_svd(const lm_scaled *, double *, double *, const lm_exec *)
+    lm_status lm_orthonormalise(double *, int, int, const lm_exec *)
+    lm_status lm_ridge(const lm_scaled *, const lm_ridges *, c_bool *, const lm_exec *)
     lm_status lm_leading_svd(const lm_scaled *, const lm_triplets *, c_bool *, const lm_exec *)
     lm_status lm_elastic_nets(lm_net *, int, const lm_exec *)
     lm_status lm_lasso(const lm_scaled *, double, c_bool (*)(void *, double, const double *) noexcept nogil, void *, const lm_exec *)

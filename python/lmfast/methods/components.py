@@ -21,7 +21,6 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, check_memory
-from lmfast.methods.leading import leading_spectrum
 from lmfast.methods.models import (
     Held,
     Models,
@@ -31,7 +30,7 @@ from lmfast.methods.models import (
     running_slopes,
     tail_norms,
 )
-from lmfast.methods.spectrum import Directions, Spectrum
+from lmfast.methods.spectrum import Spectrum
 from lmfast.methods.svd import UNEVEN, even_lengths
 
 
@@ -103,16 +102,20 @@ class Pcr(Components):
 
     def __init__(self, problem: Problem, max_size: int | None, scale: bool) -> None:
         super().__init__(problem)
-        scales = column_scales(problem, scale)
-        spectrum = leading_spectrum(problem, scales, max_size) or Spectrum.of(problem, scales)
-        self.size = np.arange(len(spectrum.singular[:max_size]) + 1)
+        self.scales = column_scales(problem, scale)
+        self.spectrum = spectrum = Spectrum(problem, self.scales, max_size)
+        self.spreads, self.effects, self.basis = spectrum.singular, spectrum.effects, spectrum.basis
+        self.size = np.arange(len(self.spreads) + 1)
         self.df = self.size.astype(float) + problem.fixed_df
-        self.scales, self.weights = spectrum.scales, spectrum.axes[:, :max_size]
-        self.spreads, self.effects = spectrum.singular[:max_size], spectrum.effects[..., :max_size]
-        self.loadings, self.basis = self.weights * self.spreads, spectrum.basis[:, :max_size]
-        self.residual = problem.without_rounding(
-            tail_norms(spectrum.effects, spectrum.floor)[..., self.size]
-        )
+        self.residual = problem.without_rounding(tail_norms(self.effects, spectrum.floor))
+
+    @lazy
+    def weights(self) -> FloatArray:
+        return self.spectrum.axes()
+
+    @lazy
+    def loadings(self) -> FloatArray:
+        return self.weights * self.spreads
 
     def smoother(self) -> Smoother:
         return Smoother(self.basis, self.effects, np.tri(len(self.size), len(self.spreads), -1))
@@ -229,7 +232,7 @@ class Pls(PartialComponents):
         Along the singular vectors, the fit keeps a share f of y, and the scores have leverage h.
         """
         check_memory(5 * self.scores.size, "The degrees of freedom", "Pass max_size.")
-        spectrum = Directions.of(self.problem, self.scales)
+        spectrum = Spectrum(self.problem, self.scales)
         scores = spectrum.left.T @ self.scores
         leverages = np.cumsum(scores**2, axis=-1)
         with quietly():

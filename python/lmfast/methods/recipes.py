@@ -21,7 +21,7 @@ from lmfast.methods.models import Models, Sweep, column_scales
 from lmfast.methods.noise import NoiseFrom, full_model_noise, noise_at
 from lmfast.methods.rules import NEED_RESIDUALS, RULES, Rule, untrusted
 from lmfast.methods.separate import Separate, each_member
-from lmfast.methods.spectrum import Directions
+from lmfast.methods.spectrum import Spectrum
 from lmfast.methods.terms import Terms
 
 _SCORED = "cp", *NEED_RESIDUALS
@@ -203,7 +203,7 @@ class Ridge(_Penalised):
         scales = column_scales(whole, self.scale)
         if like is not None:
             return ridge.Ridge(problem, like.penalty, scales)
-        spectrum = Directions.of(problem, scales) if method.leaves_one_out else None
+        spectrum = Spectrum(problem, scales) if method.leaves_one_out else None
         return ridge.Ridge(problem, self.penalties, scales, spectrum)
 
     def fold_misses(self, models: Models, folds: Sequence[Moments]) -> FloatArray | None:
@@ -214,7 +214,7 @@ class Ridge(_Penalised):
         if like is not None or self.penalties is not None:
             return super().make_each(problem, method, like)
         spectra = [
-            (member, Directions.of(member, column_scales(member, self.scale)))
+            (member, Spectrum(member, column_scales(member, self.scale)))
             for member in each_member(problem)
         ]
         singular = np.concatenate([spectrum.singular for _, spectrum in spectra])

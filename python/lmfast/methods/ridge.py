@@ -14,11 +14,12 @@ from lmfast.core.numerics import (
     unit_of,
 )
 from lmfast.core.problem import Problem
+from lmfast.core.products import product
 from lmfast.core.runtime import check_memory
-from lmfast.methods import ridge_folds, ridge_gram
+from lmfast.methods import ridge_direct, ridge_folds
 from lmfast.methods.models import Held, Smoother
 from lmfast.methods.penalised import GRID_SIZE, Penalised
-from lmfast.methods.spectrum import Directions
+from lmfast.methods.spectrum import Spectrum
 
 _REACH = 3  # decades of penalty, to each side of a squared singular value
 
@@ -30,30 +31,24 @@ class Ridge(Penalised):
     title = "Ridge regression"
     picks_columns = False
     per_member = ("effects", "residual", "slopes")
-    left: FloatArray | None = None  # on wide data, it and the root stand in for the larger basis
+    # Whether it goes by its basis, as a batch and its members do, and not by its spectrum.
+    by_basis = True
 
     def __init__(
         self,
         problem: Problem,
         penalties: FloatArray | None,
         scales: FloatArray,
-        spectrum: Directions | None = None,
+        spectrum: Spectrum | None = None,
     ) -> None:
         super().__init__(problem)
-        self.scales = scales
+        self.scales, self.by_basis = scales, bool(problem.moments.shape)
         if spectrum is None and penalties is not None:
             self.penalty = penalties
-            if (solved := ridge_gram.solve(problem, scales, penalties)) is not None:
+            if (solved := ridge_direct.solve(problem, scales, penalties)) is not None:
                 self.slopes, self.residual = solved[0], problem.without_rounding(solved[1])
                 return
-        spectrum = spectrum or Directions.of(problem, scales)
-        self.singular, self.effects = spectrum.singular, spectrum.effects
-        if problem.moments.depth <= problem.moments.predictors:  # leave-one-out has a use for it
-            self.spectrum = spectrum
-        if spectrum.basis is None:
-            self.left = spectrum.left
-        else:
-            self.basis = spectrum.basis
+        self.spectrum = spectrum = spectrum or Spectrum(problem, scales)
         self.penalty = default_penalties(self.singular) if penalties is None else penalties
         lost = self._lost_lengths()
         self.residual = problem.without_rounding(np.hypot(lost, along(spectrum.floor)))
@@ -61,13 +56,16 @@ class Ridge(Penalised):
     def _lost_lengths(self) -> FloatArray:
         effects, lost = np.atleast_2d(self.effects), self.lost
         unit = unit_of(norm(effects))[:, None]
-        lengths: FloatArray = np.sqrt((effects / unit) ** 2 @ (lost**2).T)
+        lengths: FloatArray = np.sqrt(
+            product((effects / unit) ** 2, (lost**2).T, self.problem.threads)
+        )
         members, models = np.nonzero(lengths < 1e-100)  # whose squares may have underflowed
         lengths *= unit
         lengths[members, models] = norm(effects[members] * lost[models])
         return lengths.reshape(*self.effects.shape[:-1], len(lost))
 
     def take(self, problem: Problem, index: int | IntArray) -> "Ridge":
+        _ = self.basis  # which the part keeps
         part = super().take(problem, index)
         assert isinstance(part, Ridge)
         vars(part).pop("spectrum", None)  # which is of the whole batch's root
@@ -76,34 +74,23 @@ class Ridge(Penalised):
         return part
 
     @lazy
-    def spectrum(self) -> Directions:
-        return Directions.of(self.problem, self.scales)
+    def spectrum(self) -> Spectrum:
+        return Spectrum(self.problem, self.scales)
 
     @lazy
     def basis(self) -> FloatArray:
-        return self.spectrum.whole_basis(self.problem)
+        return self.spectrum.basis
 
     def coordinates(self, x: FloatArray) -> FloatArray:
         """Of centred rows: their products with the basis."""
-        if self.left is None:
-            return x @ self.basis
-        moments, scales = self.problem.moments, self.scales / self.singular[0]
-        products = (x * scales * scales) @ moments.x_part(moments.root).T
-        z: FloatArray = products @ self.left * (self.singular[0] / self.singular) ** 2
-        return z
+        if self.by_basis:
+            return product(x, self.basis, self.problem.threads)
+        return self.spectrum.coordinates(x)
 
     def _slopes_of(self, effects: FloatArray) -> FloatArray:
-        if self.left is None:
-            return effects @ self.basis.T
-        moments = self.problem.moments
-        # In this order, nothing leaves the range of a float64 unless the slopes do.
-        unit = along(unit_of(norm(effects)))
-        duals = effects / unit * (self.singular[0] / self.singular) ** 2 @ self.left.T
-        slopes: FloatArray = duals @ moments.x_part(moments.root)
-        slopes *= self.scales / self.singular[0] ** 2
-        slopes *= unit
-        slopes *= self.scales
-        return slopes
+        if self.by_basis:
+            return product(effects, self.basis.T, self.problem.threads)
+        return self.spectrum.slopes(effects)
 
     @lazy
     def singular(self) -> FloatArray:
@@ -159,9 +146,9 @@ class Ridge(Penalised):
     def misses(self, held: Held, y: FloatArray) -> FloatArray:
         if not self.problem.moments.shape:
             return super().misses(held, y)
-        z = held.x @ self.basis
+        z, threads = self.coordinates(held.x), self.problem.threads
         if z.ndim == 2:
-            return ridge_folds.misses(z, y, self.effects, self.singular, self.filters)
+            return ridge_folds.misses(z, y, self.effects, self.singular, self.filters, threads)
         # The held rows were reduced for each response alone.
         shrunk = self.filters * self.effects[:, None]
         lengths: FloatArray = norm(y[:, None] - shrunk @ transposed(z))

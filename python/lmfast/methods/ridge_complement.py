@@ -12,6 +12,7 @@ import numpy as np
 
 from lmfast.core.moments import NOBS, Moments
 from lmfast.core.numerics import EPSILON, FloatArray, PerMember, along, quietly
+from lmfast.core.products import product
 from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows
 from lmfast.methods.ridge import Ridge
@@ -114,7 +115,8 @@ def errors(ridge: Ridge, rows: Turned, unit: PerMember) -> Iterator[FloatArray]:
     singular, d = ridge.singular, len(ridge.singular)
     condition = singular[0] / singular[-1] if d else 1
     basis = _completed(ridge, rows, condition)
-    effects, q = (rows.y.T / along(unit)) @ basis, basis[: len(rows.weights)]
+    threads = ridge.problem.threads
+    effects, q = product(rows.y.T / along(unit), basis, threads), basis[: len(rows.weights)]
     lost = np.ones((len(ridge.penalty), basis.shape[1]))
     lost[:, :d] = ridge.lost
     # For a row within the directions only the shares' ratios count, and those have a limit at 0.
@@ -128,11 +130,12 @@ def errors(ridge: Ridge, rows: Turned, unit: PerMember) -> Iterator[FloatArray]:
     for which, shares in (within, ratios), (~within, lost):
         own, repeats = q if which.all() else q[which], rows.repeats[which]
         # One of f repeats has 1 / f of their leverage.
-        rooms = (shares @ (own * own).T + (repeats - 1)) * np.sqrt(rows.weights[which] / repeats)
+        rooms = product(shares, (own * own).T, threads) + (repeats - 1)
+        rooms *= np.sqrt(rows.weights[which] / repeats)
         kinds.append((which, shares, own, rooms))
     for some in tiles(len(effects), lost.size):
         found = np.empty((len(effects[some]), len(lost), len(q)))
         for which, shares, own, rooms in kinds:
             with quietly():
-                found[..., which] = (effects[some, None] * shares) @ own.T / rooms
+                found[..., which] = product(effects[some, None] * shares, own.T, threads) / rooms
         yield found

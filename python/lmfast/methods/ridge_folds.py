@@ -12,6 +12,7 @@ The double sum thus becomes a single one, whose terms do not depend on the penal
 import numpy as np
 
 from lmfast.core.numerics import FloatArray, norm, quietly, unit_of
+from lmfast.core.products import product
 
 _CLOSE = 1e-3  # pairs with a smaller relative gap are summed as they stand
 # A response is measured directly if its terms are this much larger than their sum, since the
@@ -22,19 +23,23 @@ _RESPONSES_AT_ONCE = 512
 
 
 def misses(
-    z: FloatArray, y: FloatArray, effects: FloatArray, singular: FloatArray, filters: FloatArray
+    z: FloatArray,
+    y: FloatArray,
+    effects: FloatArray,
+    singular: FloatArray,
+    filters: FloatArray,
+    threads: int | None,
 ) -> FloatArray:
     """Responses × penalties: the lengths of ``y - z @ (filter * effects)``."""
     lengths = np.full((len(y), len(filters)), np.nan)
     if len(y) >= _FEWEST_RESPONSES and len(filters) >= _FEWEST_PENALTIES and len(singular):
         with quietly():
-            _expand(z, y, effects, singular, filters, lengths)
+            _expand(z, y, effects, singular, filters, lengths, threads)
     doubtful = np.flatnonzero(~np.isfinite(lengths).all(axis=1))
     step = max(1, _RESPONSES_AT_ONCE // len(filters))
     for first in range(0, len(doubtful), step):
         some = doubtful[first : first + step]
-        shrunk = (effects[some, None] * filters).reshape(len(some) * len(filters), -1)
-        fitted = (shrunk @ z.T).reshape(len(some), len(filters), -1)
+        fitted = product(effects[some, None] * filters, z.T, threads)
         lengths[some] = norm(y[some, None] - fitted)
     return lengths
 
@@ -46,6 +51,7 @@ def _expand(
     singular: FloatArray,
     filters: FloatArray,
     lengths: FloatArray,
+    threads: int | None,
 ) -> None:
     """Fills in the lengths that the expansion gives accurately, if it saves work."""
     ratios = singular[:, None] / singular
@@ -54,18 +60,19 @@ def _expand(
     j, k = np.nonzero(np.triu(close))
     if len(j) > 8 * len(singular):
         return
-    gram = z.T @ z
+    gram = product(z.T, z, threads)
     fractions = np.where(close, 0, 2 * gram / gaps)
     near = (np.where(j == k, 1, 2) * gram[j, k] * filters[:, j] * filters[:, k]).T
     # As 2 |e[j] e[k]| <= e[j]² + e[k]², e² times this bounds the sum of the terms' sizes.
     sizes = abs(fractions) + abs(gram)
-    reach = (sizes.sum(axis=1) * filters + filters @ sizes).T / 2
+    reach = (sizes.sum(axis=1) * filters + product(filters, sizes, threads)).T / 2
     for first in range(0, len(y), _RESPONSES_AT_ONCE):
         some = slice(first, first + _RESPONSES_AT_ONCE)
         total = norm(y[some])[:, None]
         unit = unit_of(total)
         e = effects[some] / unit
-        terms = e * (e @ fractions.T - (y[some] * (2 / unit)) @ z)
-        squares = (total > 0) + terms @ filters.T + (e[:, j] * e[:, k]) @ near
-        sure = (total > 0) + (e * e) @ reach <= _MOST_CANCELLATION * squares
+        terms = product(e, fractions.T, threads) - product(y[some] * (2 / unit), z, threads)
+        squares = (total > 0) + product(e * terms, filters.T, threads)
+        squares += product(e[:, j] * e[:, k], near, threads)
+        sure = (total > 0) + product(e * e, reach, threads) <= _MOST_CANCELLATION * squares
         lengths[some] = np.where(sure, np.sqrt(squares) * unit, np.nan)

@@ -1,112 +1,129 @@
-"""The singular value decomposition of a problem's predictors, up to their rank."""
-
-from typing import NamedTuple
+"""The singular value decomposition of a problem's scaled predictors, up to their rank."""
 
 import numpy as np
 
-from lmfast.core.numerics import FloatArray, PerMember, norm
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import FloatArray, PerMember, along, norm, unit_of
 from lmfast.core.problem import Problem
+from lmfast.core.products import product
+from lmfast.methods import leading
 from lmfast.methods.models import compact_problem
-from lmfast.methods.svd import Svd, scaled_svd, transposed_times
+from lmfast.methods.svd import WELL_CONDITIONED, Svd, even_lengths, scaled_svd, uneven_svd
+
+# The rank rule would keep a singular value that is so many times what storing the columns can make.
+_SURELY_REAL = 1e3
+# Slopes from the left vectors alone lose the square of the condition number. Up to this, one
+# refinement wins that back.
+_WORST_TO_REFINE = 1e4
 
 
-class Spectrum(NamedTuple):
-    """Of the scaled predictors. For many responses with one design, ``effects`` and ``floor`` lead
-    with the batch axis."""
+class Spectrum:
+    """For many responses with one design, ``effects`` and ``floor`` lead with the batch axis."""
 
-    scales: FloatArray
-    left: FloatArray
-    singular: FloatArray
-    axes: FloatArray  # p × rank
-    effects: FloatArray  # of y along each left vector
-    basis: FloatArray  # p × rank: the centred predictors times this are the unit scores
-    floor: PerMember = 0.0  # the length of y outside those
+    def __init__(self, problem: Problem, scales: FloatArray, count: int | None = None) -> None:
+        """With a ``count``, it has no more directions than that."""
+        self.problem, self.scales = problem, scales
+        moments, floor = problem.moments, 0.0
+        lengths = moments.x_part(problem.lengths) * scales
+        if count and (svd := _leading(problem, scales, lengths, count)):
+            self._matrix = moments.x_part(moments.root)
+            y, self._is_square = moments.y_part(moments.root) * along(problem.total > 0), False
+        else:
+            self._matrix, y, floor = compact_problem(problem)
+            svd = _up_to_rank(problem, self._matrix, scales, lengths)
+            self._is_square = len(svd.singular) == moments.predictors < moments.depth
+        self._svd = svd = svd.first(len(svd.singular[:count]))
+        self.left, self.singular = svd.left, svd.singular
+        self.effects = product(y, svd.left, problem.threads)  # of y along each left vector
+        if len(svd.singular) < len(svd.left):
+            floor = np.hypot(floor, norm(y - product(self.effects, svd.left.T, problem.threads)))
+        self.floor: PerMember = floor  # the length of y outside them
 
-    @classmethod
-    def of(cls, problem: Problem, scales: FloatArray) -> "Spectrum":
-        matrix, svd, effects, floor = _decomposed(problem, scales)
-        axes = _axes(matrix, scales, svd)
-        basis = _by_whitener(problem, svd)
-        if basis is None:
-            basis = _as_basis(axes.copy("K"), scales, svd)
-        return cls(scales, svd.left, svd.singular, axes, effects, basis, floor)
+    def axes(self) -> FloatArray:
+        """p × d: the right vectors."""
+        return self._svd.right_vectors(self._matrix, self.scales, self.problem.threads)
 
+    @lazy
+    def basis(self) -> FloatArray:
+        """p × d: the centred predictors times this are the unit scores."""
+        problem = self.problem
+        # The triangle's inverse is accurate in each column's own units, which the axes are not.
+        if self._is_square and problem.rank.max() == len(self.left):
+            return product(problem.geometry.whitener, self.left, problem.threads)
+        basis = self.axes()
+        basis *= self.scales[:, None]
+        basis /= self.singular
+        return basis
 
-class Directions(NamedTuple):
-    """A ``Spectrum`` without its axes, which on wide data are as large as the rows. If such data
-    are well conditioned and have one response, it has no basis either: that follows from ``left``
-    and the root."""
+    def _spares_the_basis(self, worst_condition: float) -> bool:
+        """On wide data it is as large as the rows, and is A' left / singular²."""
+        moments = self.problem.moments
+        is_wide = moments.depth <= moments.predictors
+        return is_wide and len(self.singular) > 0 and self._svd.condition <= worst_condition
 
-    scales: FloatArray
-    left: FloatArray
-    singular: FloatArray
-    effects: FloatArray
-    basis: FloatArray | None
-    floor: PerMember
+    def _along_left(self, scaled: FloatArray) -> FloatArray:
+        """``scaled @ A' @ left``, in units of the largest singular value."""
+        threads, scales = self.problem.threads, self.scales / self.singular[0]
+        return product(product(scaled * scales, self._matrix.T, threads), self.left, threads)
 
-    @classmethod
-    def of(cls, problem: Problem, scales: FloatArray) -> "Directions":
-        matrix, svd, effects, floor = _decomposed(problem, scales)
-        moments, basis = problem.moments, _by_whitener(problem, svd)
-        follows = svd.axes is None and not moments.shape and moments.depth <= moments.predictors
-        if basis is None and not follows:
-            basis = _as_basis(_axes(matrix, scales, svd), scales, svd)
-        return cls(scales, svd.left, svd.singular, effects, basis, floor)
+    def _from_left(self, shares: FloatArray) -> FloatArray:
+        """Likewise ``shares @ left' @ A``."""
+        threads = self.problem.threads
+        scaled = product(product(shares, self.left.T, threads), self._matrix, threads)
+        scaled *= self.scales / self.singular[0]
+        return scaled
 
-    def whole_basis(self, problem: Problem) -> FloatArray:
-        if self.basis is not None:
-            return self.basis
-        root, svd = (
-            problem.moments.x_part(problem.moments.root),
-            Svd(self.left, self.singular, None),
-        )
-        return _as_basis(_axes(root, self.scales, svd), self.scales, svd)
+    def coordinates(self, x: FloatArray) -> FloatArray:
+        """``x @ basis``."""
+        if not self._spares_the_basis(WELL_CONDITIONED):
+            return product(x, self.basis, self.problem.threads)
+        largest = self.singular[0]
+        z: FloatArray = self._along_left(x * (self.scales / largest))
+        z *= (largest / self.singular) ** 2
+        return z
 
-
-def _decomposed(
-    problem: Problem, scales: FloatArray
-) -> tuple[FloatArray, Svd, FloatArray, PerMember]:
-    """The matrix that stands for the predictors, its decomposition, the effects and the floor."""
-    matrix, y, floor = compact_problem(problem)
-    left, singular, axes = scaled_svd(matrix, scales)
-    rank = int(np.count_nonzero(singular))
-    if not _are_clear_of_rounding(singular, problem, scales):
-        rank = min(rank, int(problem.pivoted[0].rank.max()))
-    svd = Svd(left[:, :rank], singular[:rank], None if axes is None else axes[:, :rank])
-    effects = y @ svd.left
-    if rank < len(matrix):
-        floor = np.hypot(floor, norm(y - effects @ svd.left.T))
-    return matrix, svd, effects, floor
-
-
-def _axes(matrix: FloatArray, scales: FloatArray, svd: Svd) -> FloatArray:
-    if svd.axes is not None:
-        return svd.axes
-    return transposed_times(matrix, scales, svd.left / svd.singular)
-
-
-def _as_basis(axes: FloatArray, scales: FloatArray, svd: Svd) -> FloatArray:
-    """In the axes' place."""
-    axes *= scales[:, None]
-    axes /= svd.singular
-    return axes
+    def slopes(self, effects: FloatArray) -> FloatArray:
+        """``effects @ basis.T``. Nothing leaves the range of a float64 unless they do."""
+        if not self._spares_the_basis(_WORST_TO_REFINE):
+            return product(effects, self.basis.T, self.problem.threads)
+        largest, unit = self.singular[0], along(unit_of(norm(effects)))
+        wanted, inverses = effects / unit, (largest / self.singular) ** 2
+        slopes = self._from_left(wanted * inverses)
+        if self._svd.condition > WELL_CONDITIONED:
+            slopes += self._from_left((wanted - self._along_left(slopes)) * inverses)
+        slopes *= unit
+        slopes *= self.scales / largest
+        return slopes
 
 
-def _by_whitener(problem: Problem, svd: Svd) -> FloatArray | None:
-    """The basis from the triangle's inverse, if it has one. That is accurate in each column's own
-    units, which the axes are not."""
-    p = problem.moments.predictors
-    square = svd.left.shape == (p, p) and p < problem.moments.depth
-    return problem.geometry.whitener @ svd.left if square and problem.rank.max() == p else None
-
-
-def scaled_rounding(problem: Problem, scales: FloatArray) -> float:
-    """The most by which storing the columns can have moved a singular value."""
+def least_real(problem: Problem, scales: FloatArray) -> float:
+    """A larger singular value is surely not the columns' rounding."""
     rounding = problem.moments.x_part(problem.rounding_of(problem.moments, problem.lengths))
-    return float(norm(rounding * scales))
+    return _SURELY_REAL * float(norm(rounding * scales))
 
 
-def _are_clear_of_rounding(singular: FloatArray, problem: Problem, scales: FloatArray) -> bool:
-    """So far that the rank rule, which is costly on wide data, would keep them all."""
-    least = max(1e-4 * singular.max(initial=0), 1e3 * scaled_rounding(problem, scales))
-    return bool(singular.min(initial=np.inf) > least)
+def _leading(problem: Problem, scales: FloatArray, lengths: FloatArray, count: int) -> Svd | None:
+    """Found without the rank; or None if the whole spectrum is as quick, or is needed."""
+    matrix = problem.moments.x_part(problem.moments.root)
+    if not leading.repays(matrix, count) or problem.tol:
+        return None
+    if not lengths.any() or not even_lengths(lengths):
+        return None
+    svd = leading.leading_svd(matrix, scales, lengths.max(), count, problem.threads)
+    # Only the last of them need be real, and a narrower margin is sure enough for one value.
+    return svd if svd and svd.singular[-1] > least_real(problem, scales) / 16 else None
+
+
+def _up_to_rank(
+    problem: Problem, matrix: FloatArray, scales: FloatArray, lengths: FloatArray
+) -> Svd:
+    if even_lengths(lengths):
+        svd = scaled_svd(matrix, scales, problem.threads)
+    else:
+        svd = uneven_svd(matrix, scales)
+    singular, rank = svd.singular, int(np.count_nonzero(svd.singular))
+    # The rank rule is costly on wide data, so it is asked only if there is a doubt.
+    least = max(1e-4 * singular.max(initial=0), least_real(problem, scales))
+    if not singular.min(initial=np.inf) > least:
+        rank = min(rank, int(problem.pivoted[0].rank.max()))
+    return svd.first(rank)

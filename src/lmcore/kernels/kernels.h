@@ -100,6 +100,29 @@ enum { LM_SQUARED_SHARES = LM_ABSORBED };
 /* Columns that share each load of a vector. */
 enum { LM_ABREAST = 4 };
 
+/* One step of a reduction to bidiagonal form. Each column x, with its entries of `shares` and
+ * `row`:
+ *
+ *     x -= share last_u + row last_image;  share = tau u'x;  row = x[head] - share;  image += row x
+ *
+ * Columns are taken LM_ABREAST at a time, so up to that many zeros must follow them. */
+typedef struct {
+    lm_panel a;
+    int rows, head; /* the rows are padded */
+    double tau;
+    const double *u, *last_u, *last_image;
+    double *shares, *row, *image;
+} lm_reflections;
+
+/* The number whose square is origin^2 + shift. That form keeps its distance from the origin. */
+typedef struct {
+    double origin, shift;
+} lm_root;
+
+typedef struct {
+    double value, slope;
+} lm_slope;
+
 /* Columns that lie side by side, where the lanes run across them. */
 enum { LM_ACROSS = 16 };
 
@@ -300,6 +323,15 @@ typedef struct {
     /* The Euclidean norm of values whose squares may overflow or underflow (nrm2). */
     double (*scaled_norm)(const double *x, ptrdiff_t count);
 
+    void (*reflect_twice)(const lm_reflections *step);
+    /* The sum of weights / (poles^2 - root^2), and its derivative by root^2. */
+    lm_slope (*pole_sums)(const double *poles, const double *weights, int count, lm_root root);
+    /* The product of (roots^2 - pole^2) / (poles^2 - pole^2). */
+    double (*root_ratios)(const double *poles, const double *origins, const double *shifts,
+                          int count, double pole);
+    /* out = z / (poles^2 - root^2). Only `out` is padded. */
+    void (*divide_by_gaps)(const double *poles, const double *z, int count, lm_root root,
+                           double *out);
     /* The reflection I - tau [1; v][1; v]' that takes [*head; tail] to [norm; 0], up to sign.
      * Writes the signed norm to *head and v to `tail`, and returns tau (larfg). */
     double (*make_reflection)(double *head, double *tail, ptrdiff_t count);

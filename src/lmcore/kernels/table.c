@@ -7,6 +7,7 @@
 #include "plain.h"
 #include "products.h"
 #include "shared.h"
+#include "singular.h"
 #include "slabs.h"
 #include "slices.h"
 #include "tails.h"
@@ -46,6 +47,10 @@ const lm_kernels LM_TABLE = {
     .rotate_down = rotate_down,
     .dots_and_add = dots_and_add,
     .scaled_norm = scaled_norm,
+    .reflect_twice = reflect_twice,
+    .pole_sums = pole_sums,
+    .root_ratios = root_ratios,
+    .divide_by_gaps = divide_by_gaps,
     .make_reflection = make_reflection,
     .reflect = reflect,
     .update_qr = update_qr,

@@ -5,8 +5,6 @@
 #include "parallel.h"
 #include "triangle.h"
 
-#include <stdlib.h>
-
 /* Shares of a column's squared length that the active ones leave. Under the first, refinement might
  * not converge. Under the second, the slopes would lose four digits without it. */
 static const double DEPENDENT = 1e-10, DELICATE = 1e-4;
@@ -15,15 +13,6 @@ static const double DEPENDENT = 1e-10, DELICATE = 1e-4;
  * factor once there are so many columns. */
 static const double RIDGE_DRIFT = 0.15;
 enum { FEWEST_TO_DRIFT = 128 };
-
-static int by_score(const void *first, const void *second) {
-    const lm_ranked *a = first, *b = second;
-    return a->score != b->score ? (a->score < b->score ? 1 : -1) : a->index - b->index;
-}
-
-void lm_sort_ranked(lm_ranked *items, int count) {
-    qsort(items, (size_t)count, sizeof *items, by_score);
-}
 
 lm_status lm_reserve_slots(lm_working_set *set, int capacity) {
     lm_working_set old = *set;
@@ -140,21 +129,13 @@ static void leave(lm_working_set *set, int place) {
     for (int i = place; i < set->root.columns; i++) set->active[i] = set->active[i + 1];
 }
 
-/* Solves root' x = x, where the first `known` entries are solved already. */
-static void solve_forward(const lm_working_set *set, int known, double *x) {
-    for (int i = known; i < set->root.columns; i++) {
-        const double *column = lm_column(set->root, i);
-        x[i] = (x[i] - lm_dot(column, x, i)) / column[i];
-    }
-}
-
 /* The right-hand sides, in the factor's coordinates. The first `known` still hold. */
 static void find_effects(lm_working_set *set, double l1, double drift, int known) {
     for (int i = known; i < set->root.columns; i++) {
         int slot = set->active[i];
         set->effects[i] = set->moments[slot] - l1 * set->signs[slot] + drift * set->slopes[slot];
     }
-    solve_forward(set, known, set->effects);
+    lm_solve_forward(set->root, known, set->effects);
 }
 
 /* Sets the share of the way to the target at which each slope is 0, and returns the least, or 1. */
@@ -203,7 +184,7 @@ static lm_status exchange(lm_working_set *set, int slot, double l1) {
     int k = set->root.columns, leaving = -1;
     double force = pull(set, slot), sign = copysign(1, force), *rates = set->target;
     gather(set, slot, k, rates);
-    solve_forward(set, 0, rates);
+    lm_solve_forward(set->root, 0, rates);
     lm_back_substitute(set->root, k, rates);
     /* Past this, the little that the fit does change could undo the gain. */
     double step = (fabs(force) - l1) / (DEPENDENT * diagonal(set, slot));
@@ -271,7 +252,7 @@ void lm_refine(lm_working_set *set, double l1, double l2, double *pulls) {
     int k = set->root.columns;
     for (int i = 0; i < k; i++)
         pulls[i] -= l1 * set->signs[set->active[i]] + l2 * set->slopes[set->active[i]];
-    solve_forward(set, 0, pulls);
+    lm_solve_forward(set->root, 0, pulls);
     lm_back_substitute(set->root, k, pulls);
     for (int i = 0; i < k; i++) {
         int slot = set->active[i];

@@ -7,16 +7,9 @@
 #define LM_ACTIVE_H
 
 #include "kernels/kernels.h"
+#include "ranked.h"
 
 enum { LM_MOST_ENTERING = 32 };
-
-typedef struct {
-    double score;
-    int index;
-} lm_ranked;
-
-/* Highest score first, and then lowest index. */
-void lm_sort_ranked(lm_ranked *items, int count);
 
 typedef struct {
     lm_arena arena;
