@@ -195,3 +195,11 @@ def test_more_folds_than_an_integer_holds(rng):
     with pytest.raises(ValueError, match="only 20 rows"):
         lmfast.cp_sweep(X, y, cv=10**30)
     assert np.isnan(lmfast.cp_sweep(X, y, by=np.arange(20) % 2, cv=10**30).cv_mse).all()
+
+
+@pytest.mark.parametrize("method", [lmfast.cp_sweep, METHODS["ridge"], METHODS["pcr"]])
+def test_responses_in_chunks_that_might_have_had_gaps(rng, method):
+    frame = pd.DataFrame(rng.standard_normal((60, 6)), columns=[*"uvabcd"])
+    frame["fold"], formula = np.arange(60) % 5, "u + v ~ a + b + c + d"
+    path = method(formula, data=[frame[:25], frame[25:]], cv="fold", missing="drop")
+    close(path.cv_mse, method(formula, data=frame, cv="fold").cv_mse)

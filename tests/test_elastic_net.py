@@ -85,6 +85,15 @@ def test_penalties_down_to_zero(shape):
     assert worst_condition(X, y, path, 0.5) < 1e-11
 
 
+@pytest.mark.parametrize("l1_ratio", [1 - 1e-6, 1 - 1e-9, 1 - 1e-15])
+def test_a_tiny_ridge_on_repeated_columns(l1_ratio):
+    for seed in range(20):
+        X, y = draw(6 + seed, 15, seed=seed)
+        X = np.column_stack([X, X[:, :3]])
+        path = lmfast.elastic_net(X, y, l1_ratio=l1_ratio, penalties=[1e-8, 1e-10])
+        assert worst_condition(X, y, path, l1_ratio) < 1e-12
+
+
 def test_given_penalties_have_the_accuracy_of_the_knots():
     X, y = draw(300, 40, "smooth")
     knots = lmfast.lasso(X, y)

@@ -252,3 +252,32 @@ def test_predictions_are_plotted_against_one_response(rng):
     with pytest.raises(ValueError, match="one column"):
         model.plot("predicted", X, np.column_stack([y, y]))
     plt.close("all")
+
+
+@pytest.mark.parametrize(("name", "seed"), [("pls", 4), ("pls", 101), ("pcr", 63), ("ridge", 115)])
+def test_held_out_knows_its_rows_where_rounding_moves_the_errors(name, seed):
+    rng = np.random.default_rng(seed)
+    n, p = rng.integers(8, 30), rng.integers(4, 30)
+    X = (rng.normal(size=(n, p)) + 3 * (seed % 2)).astype(np.float32)
+    y, w = X[:, :3].sum(axis=1) + rng.normal(size=n), 10 ** rng.uniform(-8, 8, n)
+    path = getattr(lmfast, name)(X, y, weights=w, cv=4)
+    for index in range(len(path) // 2, len(path), 1 + len(path) // 20):
+        assert np.isfinite(path[index].held_out(X, y, weights=w)).all()
+    with pytest.raises(ValueError, match="in the order"):
+        path[len(path) // 2].held_out(X[::-1], y[::-1], weights=w[::-1])
+
+
+@pytest.mark.parametrize(("n", "p"), [(200, 8), (40, 60)])
+@pytest.mark.parametrize("cv", [4, "loo"])
+def test_joint_pls_with_a_gap_that_all_responses_share(rng, n, p, cv):
+    X, y = mixtures(rng, p)(n)
+    Y, kept = np.column_stack([y, X[:, 0] + rng.standard_normal(n)]), np.arange(n) != 5
+    Y[5], options = np.nan, {"joint": True, "max_size": 3, "cv": cv}
+    model = lmfast.pls(X, Y, missing="drop", **options).at(3)
+    whole = lmfast.pls(X[kept], Y[kept], **options).at(3)
+    close(model.held_out(X, Y)[kept], whole.held_out(X[kept], Y[kept]))
+    assert np.isnan(model.held_out(X, Y)[5]).all()
+    found, expected = model.distances(X), whole.distances(X)
+    for name in "t2", "q":
+        close(found[name], expected[name])
+        close(found[f"{name}_limit"], expected[f"{name}_limit"], rtol=0.15)  # other rotations

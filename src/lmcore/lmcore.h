@@ -570,8 +570,8 @@ typedef struct {
 lm_status lm_leading_svd(const lm_scaled *problem, const lm_triplets *out, bool *found,
                          const lm_exec *exec);
 
-/* Calls `knot` at each knot of the path of |a b - y|^2 / 2 + penalty |b|_1, from the largest, until
- * one is at or below `smallest`. `knot` returns false if it has run out of memory. */
+/* Calls `knot` at each knot of the path of |a b - y|^2 / 2 + penalty |b|_1, from the largest, and
+ * last at `smallest`. `knot` returns false if it has run out of memory. */
 lm_status lm_lasso(const lm_scaled *problem, double smallest,
                    bool (*knot)(void *context, double penalty, const double *slopes), void *context,
                    const lm_exec *exec);

@@ -22,12 +22,10 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress
-from lmfast.methods.lasso import Sparse
 from lmfast.methods.models import Held, Models, Sweep
-from lmfast.methods.net_folds import held_residuals
 from lmfast.sources.folds import Folded
 from lmfast.sources.labelled import Labelled
-from lmfast.sources.wide import pooled
+from lmfast.sources.wide import are_wide, pooled
 
 # Makes the models of a problem. Given other models, it takes their penalties.
 Method = Callable[[Problem, Models | None], Models]
@@ -140,15 +138,10 @@ def _against(held: Moments, centre: Moments) -> Iterator[tuple[FloatArray, Float
 
 def _fold_means(score: Scorer, folds: Sequence[Moments]) -> tuple[FloatArray, FloatArray]:
     """Each fold's share of the weight, and its errors: folds × models × members."""
-    models = score.models
-    if isinstance(models, Sparse) and (lengths := held_residuals(models, folds)) is not None:
-        weights = np.array([fold.weight for fold in folds])[:, None, None]
-        errors = lengths[..., None] / weights**0.5 / score.unit
-        return weights / score.whole.moments.weight, errors**2
     shares = np.empty((len(folds), 1, score.whole.moments.size))
     means = np.empty((len(folds), len(score.models.size), score.whole.moments.size))
     with Progress("cross-validating") as progress:
-        for fold, training in _trainings(folds):
+        for fold, training in trainings(folds):
             progress.show(fold, len(folds))
             shares[fold] = np.transpose(score.share(folds[fold]))
             means[fold] = np.atleast_2d(score(training, folds[fold])).T
@@ -156,9 +149,12 @@ def _fold_means(score: Scorer, folds: Sequence[Moments]) -> tuple[FloatArray, Fl
     return shares, means
 
 
-def _trainings(folds: Sequence[Moments]) -> Iterator[tuple[int, Moments | None]]:
+def trainings(
+    folds: Sequence[Moments], outside: Moments | None = None
+) -> Iterator[tuple[int, Moments | None]]:
+    """As ``training_sets``, for folds that are at hand."""
     # Wide folds' roots are as large as their rows, so partial sums would each be a copy.
-    if sum(fold.depth + 1 for fold in folds) <= folds[0].predictors:
+    if outside is None and are_wide(folds):
         for fold in range(len(folds)):
             yield fold, pooled([*folds[:fold], *folds[fold + 1 :]])
         return
@@ -168,7 +164,7 @@ def _trainings(folds: Sequence[Moments]) -> Iterator[tuple[int, Moments | None]]
         middle = (first + end) // 2
         return folds[first] if middle == first else block(first, middle) + block(middle, end)
 
-    yield from training_sets(block, 0, len(folds), None)
+    yield from training_sets(block, 0, len(folds), outside)
     block.cache_clear()
 
 
@@ -183,7 +179,7 @@ def _nested_means(
     _lmcore.nested_errors(each_fold, firsts, integers(counts), errors, doubtful)
     with quietly():
         means = errors[:, 1 + sweep.size] / error_unit(whole)[members] ** 2
-    return errors[:, :1] / whole.moments.weight[members], means, doubtful
+    return errors[:, :1] / whole.moments.for_each(whole.moments.weight)[members], means, doubtful
 
 
 def _usable_folds(problem: Problem, folded: Folded, dealt: int | None) -> IntArray:

@@ -5,8 +5,12 @@ of the responses. Neither X nor the responses' products with one another are nee
 moments of a batch suffice. For one response this is ordinary PLS.
 """
 
+import copy
+from typing import Self
+
 import numpy as np
 
+from lmfast.core.moments import COUNTS, Moments
 from lmfast.core.numerics import EPSILON, FloatArray, along, doubles, norm, unit_of
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, check_memory
@@ -56,6 +60,32 @@ class JointPls(PartialComponents):
             least = np.hstack([part.pivoted[0].residual for part in parts])
             if norm(residual[:, -1]) > norm(least) + 1e-6 * norm(problem.total):
                 raise ValueError(UNEVEN)
+
+    def with_one_design(self) -> Self:
+        """The same components, on moments in which the responses share their design."""
+        if self.problem.moments.shared:
+            return self
+        shared = copy.copy(self)
+        shared.problem = self.problem.on(_on_first_root(self.problem))
+        return shared
+
+
+def _on_first_root(problem: Problem) -> Moments:
+    """Each response gets the coordinates, in the first member's root, that have its products with
+    the columns. The length of what is left of it takes one more row."""
+    batch, p = problem.moments, problem.moments.predictors
+    real = problem.lengths > problem.rounding_of(batch, problem.lengths)
+    scaled = batch.root / np.where(real, problem.lengths, np.inf)[:, None]
+    products = np.einsum("mij,mi->jm", scaled[..., :p], scaled[..., p])
+    effects = np.linalg.lstsq(scaled[0, :, :p].T, products, rcond=1e-10)[0]
+    left = np.sqrt(np.maximum(1 - (effects**2).sum(axis=0), 0))
+    shared = Moments(p, batch.depth + 1, None, batch.size, batch.threads)
+    shared.data[:COUNTS] = batch.data[:COUNTS, 0]
+    for ours, theirs in (shared.high, batch.high), (shared.low, batch.low):
+        ours[:p], ours[p:] = theirs[0, :p], theirs[:, p]
+    shared.root[:-1, :p] = batch.root[0, :, :p]
+    shared.root[:, p:] = np.vstack([effects, left]) * problem.total
+    return shared
 
 
 def _check_same_rows(problem: Problem) -> None:

@@ -13,6 +13,9 @@ from lmfast.methods.penalised import GRID_SIZE, Penalised
 
 # With a smaller ridge than this, a Gram matrix's rounding would show in the degrees of freedom.
 _LEAST_RIDGE = 1e-5
+# A ridge under this share of the other penalty is too near its rounding to tell copies of a column
+# how to share a slope.
+_LEAST_RIDGE_SHARE = 1e-12
 
 
 class Sparse(Penalised):
@@ -153,6 +156,7 @@ class _Homotopy:
     def at(self, penalties: FloatArray, l1_ratio: float) -> tuple[FloatArray, FloatArray]:
         """The slopes and the residual lengths."""
         l1, l2 = self.units.split(penalties, l1_ratio)
+        l2[l2 < _LEAST_RIDGE_SHARE * l1] = 0
         slopes = np.empty((len(l1), self.matrix.shape[1]))
         for ridge in np.unique(l2):
             same = l2 == ridge

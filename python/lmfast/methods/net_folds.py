@@ -20,7 +20,7 @@ _MOST_FOLDS = 32  # with more, tall folds' roots are far deeper together than me
 _FEWEST_AT_ONCE = 2**18  # numbers in the rows of gaps: small problems go in one call
 
 
-def held_residuals(models: Sparse, folds: Sequence[Moments]) -> FloatArray | None:
+def fold_misses(models: Sparse, folds: Sequence[Moments]) -> FloatArray | None:
     """Folds × models: the length of each fold's errors under the fit of the others. None if the
     training sets must be merged and fitted in full."""
     whole, rows = models.problem, sum(fold.depth + 1 for fold in folds)

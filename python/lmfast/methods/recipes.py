@@ -15,7 +15,7 @@ from lmfast.core.numerics import BoolArray, FloatArray, IntArray
 from lmfast.core.problem import Problem
 from lmfast.data.cells import bounds_of
 from lmfast.data.design import Design, as_list
-from lmfast.methods import components, lasso, penalised, ridge, ridge_splits, subsets
+from lmfast.methods import components, lasso, net_folds, penalised, ridge, ridge_splits, subsets
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models, Sweep, column_scales
 from lmfast.methods.noise import NoiseFrom, full_model_noise, noise_at
@@ -177,9 +177,13 @@ class Lasso(_Penalised):
     def make(self, problem: Problem, method: Method, like: Models | None) -> Models:
         return lasso.Lasso(problem, self.penalties if like is None else like.penalty, self.scale)
 
+    def fold_misses(self, models: Models, folds: Sequence[Moments]) -> FloatArray | None:
+        assert isinstance(models, lasso.Sparse)
+        return net_folds.fold_misses(models, folds)
+
 
 @dataclass
-class ElasticNet(_Penalised):
+class ElasticNet(Lasso):
     l1_ratio: float = 0.5
 
     def __post_init__(self) -> None:

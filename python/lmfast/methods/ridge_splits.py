@@ -19,7 +19,7 @@ from lmfast.methods.models import column_scales
 from lmfast.methods.ridge import Ridge, filters_of
 from lmfast.methods.spectrum import least_real
 from lmfast.methods.svd import even_lengths, row_triangle, scaled_svd
-from lmfast.sources.wide import Split, hold_out
+from lmfast.sources.wide import Split, are_wide, hold_out
 
 _FEWEST_DIRECTIONS = 32  # with fewer, a merge is cheap
 # On long data. With fewer responses a merge is cheap, and with more folds the pieces are too many.
@@ -37,7 +37,7 @@ def fold_misses(ridge: Ridge, folds: Sequence[Moments], scale: bool) -> FloatArr
     whole, moments = ridge.problem, ridge.problem.moments
     if not _suits(whole, folds):
         return None
-    check_memory(8 * moments.depth**2 * (1 if _are_wide(folds) else len(folds)), "Ridge regression")
+    check_memory(8 * moments.depth**2 * (1 if are_wide(folds) else len(folds)), "Ridge regression")
     lengths = np.array([norm(fold.root, axis=0) for fold in folds])
     misses = np.empty((len(folds), len(ridge.penalty), moments.size))
     with Progress("cross-validating") as progress:
@@ -51,17 +51,13 @@ def fold_misses(ridge: Ridge, folds: Sequence[Moments], scale: bool) -> FloatArr
     return misses
 
 
-def _are_wide(folds: Sequence[Moments]) -> bool:
-    return sum(fold.depth + 1 for fold in folds) <= folds[0].predictors
-
-
 def _suits(whole: Problem, folds: Sequence[Moments]) -> bool:
     moments = whole.moments
     if whole.absorbs or whole.tol or any(fold.shared != moments.shared for fold in folds):
         return False
     many = moments.size >= _FEWEST_RESPONSES and len(folds) <= _MOST_FOLDS
     large = min(moments.depth, moments.predictors) >= _FEWEST_DIRECTIONS
-    return large and (many or _are_wide(folds))
+    return large and (many or are_wide(folds))
 
 
 def _scaled_rows(

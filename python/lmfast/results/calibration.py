@@ -12,6 +12,7 @@ from lmfast.methods.components import Components
 from lmfast.methods.distances import Laws, measure
 from lmfast.methods.held_out import HeldOut, Validation
 from lmfast.methods.joint import JointPls
+from lmfast.methods.models import Models
 from lmfast.report.table import Table
 from lmfast.results.base import row_table, stacked
 from lmfast.results.path_components import PathComponents
@@ -84,11 +85,8 @@ def held_out(
     if path._keys is None or (path._problem.moments.shared and Chunk(rows).responses_are_alike()):
         return _together(path, plan, index, rows, codes).T
     if isinstance(path._models, JointPls):
-        if not Chunk(rows).responses_are_alike():
-            raise ValueError(
-                "For joint=True, held_out takes no matrix of weights and no gaps in y. "
-                "Take out the rows with gaps, and fit again."
-            )
+        if rows.own_weights is not None:  # the fit found its columns to be the same
+            rows = rows.but(weights=rows.response(0).weights)
         return _together(path, plan, index, rows, codes).T
     values = np.empty((rows.count, len(path)))
     with Progress("predicting each response") as progress:
@@ -112,21 +110,35 @@ def _together(
         return values
     places, is_loo = np.flatnonzero(rows.counts()), plan.folds == "loo"
     method = path._method(is_loo)
-    refits = HeldOut(method, path._models, index, rows.take(places).but(drop=False))
+    counted = rows.take(places).but(drop=False)
+    refits = HeldOut(method, path._models, counted)
     if is_loo:
-        values[..., places] = refits.one_by_one()
+        values[..., places] = refits.one_by_one(index)
     else:
         dealer = Folds(None if isinstance(plan.folds, str) else plan.folds, path._seed)
         folds = dealer.deal(integers([len(places)])) if codes is None else codes[places]
-        values[..., places] = refits.by_folds(folds) if np.ptp(folds) else np.nan
-        errors = (rows.y_values().T - values)[..., places]
-        _check_folds(path, index, errors, rows.total_weights()[places])
+        y, weights = rows.y_values().T[..., places], counted.total_weights()
+        if not np.ptp(folds):
+            raise _other_folds()
+        values[..., places] = refits.by_folds(folds, index)
+        # Near a training set's rank, rounding alone can move a model's errors further than is
+        # allowed. The simplest model then tells whether the folds are the same.
+        if not _give_cv_rmse(path, index, y - values[..., places], weights):
+            simplest = np.full_like(index, _simplest(path._models))
+            if not _give_cv_rmse(path, simplest, y - refits.by_folds(folds, simplest), weights):
+                raise _other_folds()
     return np.where(along(chosen), values, np.nan)
 
 
-def _check_folds(
+def _simplest(models: Models) -> int:
+    """The smallest or most penalised model that has a slope."""
+    complexity = models.size if models.penalty is None else -models.penalty
+    return int(np.where(models.size > 0, complexity, np.inf).argmin())
+
+
+def _give_cv_rmse(
     path: PathComponents, index: PerMember, errors: FloatArray, weights: FloatArray
-) -> None:
+) -> bool:
     problem = path._problem
     reported = pick(path.cv_rmse, index)
     found = norm(errors * np.sqrt(weights / weights.sum()))
@@ -135,29 +147,30 @@ def _check_folds(
     # Large slopes that cancel magnify their columns' rounding.
     of_x = (abs(path._models.slopes_at(index)) * moments.x_part(noise)).sum(axis=-1)
     slack = (moments.y_part(noise) + of_x) / moments.weight**0.5
-    if not np.all(abs(found - reported) <= _OF_ERROR * reported + slack):
-        raise ValueError(
-            "These rows do not give the path's cv_mse, so their folds are not the path's. Pass "
-            "them in the order in which they were fitted. Folds that were dealt over chunks "
-            "cannot be dealt again: give such a path a column of labels as cv=."
-        )
+    return bool(np.all(abs(found - reported) <= _OF_ERROR * reported + slack))
+
+
+def _other_folds() -> ValueError:
+    return ValueError(
+        "These rows do not give the path's cv_mse, so their folds are not the path's. Pass "
+        "them in the order in which they were fitted. Folds that were dealt over chunks "
+        "cannot be dealt again: give such a path a column of labels as cv=."
+    )
 
 
 def measurable(path: PathComponents) -> Components:
     """The components of a path that has distances."""
     components = path._components()
-    if isinstance(components, JointPls) and not path._problem.moments.shared:
+    if isinstance(components, JointPls) and path._keys is None:
         raise ValueError(
-            "The limits of joint components need every response. Call distances on the whole "
-            "batch, fitted without a matrix of weights, and with the rows where y has a gap "
-            "taken out beforehand."
+            "The limits of joint components need every response. Call distances on the whole batch."
         )
     if not path._problem.intercept:
         raise ValueError(
             "Distances are measured from the columns' means, so they need an intercept and no "
             "absorbed factors."
         )
-    return components
+    return components.with_one_design() if isinstance(components, JointPls) else components
 
 
 def distance_table(

@@ -24,6 +24,11 @@ def on_rows(vectors: FloatArray, roots: FloatArray) -> FloatArray:
     return rows
 
 
+def are_wide(parts: Sequence[Moments]) -> bool:
+    """Whether they have no more rows than predictors, all together."""
+    return sum(part.depth + 1 for part in parts) <= parts[0].predictors
+
+
 def _means_end(moments: Moments) -> int:
     return COUNTS + 2 * moments.columns
 

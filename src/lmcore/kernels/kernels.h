@@ -260,9 +260,9 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int lanes;                  /* doubles in a vector */
+    int lanes;          /* doubles in a vector */
     int cached_doubles; /* how many stay in the second-level cache while others stream past */
-    int narrow_columns;         /* the most in a narrow block */
+    int narrow_columns; /* the most in a narrow block */
     int narrow_rows, wide_rows; /* in a block */
     int lane_columns;           /* the most for which a vector of members fits in cache */
 

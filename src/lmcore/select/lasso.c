@@ -127,6 +127,7 @@ static lm_status follow(path *s, double smallest,
         LM_TRY(lm_check(exec));
         event next = next_event(s, now);
         if (!isfinite(next.penalty)) return LM_OVERFLOW;
+        if (next.penalty < smallest) next = (event){smallest, 0, -1};
         /* A knot's slopes come from the side with fewer columns, which is better conditioned. */
         bool leaves = next.column >= 0 && next.sign == 0;
         if (leaves) apply(s, next);
@@ -135,7 +136,7 @@ static lm_status follow(path *s, double smallest,
             pivots = 0;
             find_slopes(s, now);
             if (!knot(context, now, s->slopes)) return LM_NO_MEMORY;
-            if (now == 0 || now <= smallest) return LM_OK;
+            if (now <= smallest) return LM_OK;
         }
         if (!leaves) apply(s, next);
     }
