@@ -41,6 +41,8 @@ FREE_LENGTH = {
     ("project", 2),
     ("stepwise", 4),
     ("sort_groups", 1),
+    ("flag_codes", 0),
+    ("flag_codes", 1),
     ("connect", 3),
     ("connect", 4),
     ("best_subsets", 4),
@@ -158,6 +160,7 @@ def test_nothing_read_only_is_written(calls, name):
     ("name", "place"),
     [
         ("sort_groups", 0),
+        ("flag_codes", 0),
         ("accumulate_windows", 1),
         ("accumulate_windows", 2),
         ("select", 1),

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -325,6 +326,32 @@ def test_a_missing_key_follows_missing():
     assert np.isnan(fit.predict(d[3:4])).all()
     with pytest.raises(ValueError, match="'firm' has a missing value at row 0"):
         fit.predict(d[3:4], missing="raise")
+
+
+@pytest.mark.parametrize("factors", ["firm", "year", "firm + year", "firm:shift"])
+@pytest.mark.parametrize("by", [None, "shop"])
+def test_a_level_that_lost_all_its_rows_predicts_nan(factors, by):
+    d = panel()
+    lost = (d.year == 2002) if factors == "year" else (d.firm == "f02")
+    fit = lmfast.ols(f"y ~ a | {factors}", data=d.assign(y=d.y.mask(lost)), by=by, missing="drop")
+    expected = lmfast.ols(f"y ~ a | {factors}", data=d[~lost], by=by).predict(d[~lost])
+    for model in fit, reloaded(fit.predictor()):
+        with pytest.warns(lmfast.RankWarning, match="do not determine the effects"):
+            predictions = model.predict(d)
+        assert np.isnan(predictions[lost]).all()
+        close(predictions[~lost], expected)
+
+
+@pytest.mark.parametrize("coded", [False, True])
+def test_the_hour_that_a_clock_repeats_is_two_levels(coded):
+    hours = pd.date_range("2021-10-30 23:00", periods=4, freq="h", tz="UTC")
+    d = panel()[["a", "y"]].assign(hour=hours.tz_convert("Europe/Paris").repeat(N // 4))
+    fit = lmfast.ols("y ~ a | hour", data=d.astype({"hour": "category"}) if coded else d)
+    expected = d.y - lmfast.ols(d.a, d.y, absorb=np.arange(N) // 30).residuals(
+        d.a, d.y, absorb=np.arange(N) // 30
+    )
+    for new in d, pl.from_pandas(d), d.astype({"hour": "category"}):
+        close(fit.predict(new), expected)
 
 
 @pytest.mark.parametrize("offset", [0, 1e6])

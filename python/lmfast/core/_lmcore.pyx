@@ -185,6 +185,21 @@ def number_objects(list keys, codes, firsts):
     return len(seen)
 
 
+def flag_codes(codes, occurs):
+    """Sets the flag of each code but -1."""
+    cdef int64_t i, count = len(codes), levels = len(occurs)
+    cdef const int64_t *numbers = <int64_t *>address(codes, INT64, count, 0)
+    cdef uint8_t *flags = flags_out(occurs, levels)
+    cdef bint stray = False
+    with nogil:
+        for i in range(count):
+            if <uint64_t>numbers[i] < <uint64_t>levels:
+                flags[numbers[i]] = True
+            elif numbers[i] != -1:
+                stray = True
+    need(not stray, "an index is out of range")
+
+
 def sort_groups(codes, starts, order, threads):
     cdef int64_t count = len(codes), groups = len(starts) - 1
     need(groups >= 0, "starts must have an end")

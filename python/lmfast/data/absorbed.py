@@ -8,7 +8,8 @@ import numpy as np
 from lmfast.core.numerics import IntArray
 from lmfast.data.design import check_distinct
 from lmfast.data.frames import as_frame
-from lmfast.data.keys import Keys, Levels, combine
+from lmfast.data.keys import Keys
+from lmfast.data.levels import Levels, combine
 from lmfast.data.rows import could_name_columns
 
 # A factor's name, and the keys that it crosses. Each names a column, or has an entry for each row.
@@ -20,6 +21,11 @@ class Wanted(NamedTuple):
 
     name: str
     parts: Mapping[str, str]  # each one's name, by its argument among the labels
+
+    @classmethod
+    def crossing(cls, name: str, parts: Sequence[str]) -> "Wanted":
+        """To be absorbed."""
+        return cls(name, {f"The absorbed factor {part!r}": part for part in parts})
 
 
 class RowLevels(NamedTuple):
@@ -66,18 +72,16 @@ def as_labels(factors: Sequence[Crossed]) -> tuple[tuple[Wanted, ...], dict[str,
     for name, keys in factors:
         names = [part if isinstance(part, str) else name for part in keys]
         check_distinct(names, f"The absorbed factor {name!r}")
-        parts = {f"The absorbed factor {part!r}": part for part in names}
-        wanted.append(Wanted(name, parts))
-        labels |= dict(zip(parts, keys, strict=True))
+        wanted.append(Wanted.crossing(name, names))
+        labels |= dict(zip(wanted[-1].parts, keys, strict=True))
     return tuple(wanted), labels
 
 
 def row_levels(wanted: Wanted, found: Mapping[str, Levels], groups: Levels | None) -> RowLevels:
-    """Each group has levels of its own."""
+    """Each group has levels of its own, and every level has a row."""
     parts = [found[argument] for argument in wanted.parts]
-    if len(parts[0].values) > len(parts[0].codes) // 8:  # integers with gaps between them
-        parts[0] = parts[0].used()
-    codes, columns = combine(parts if groups is None else [groups, *parts])
+    parts = parts if groups is None else [groups, *parts]
+    codes, columns = combine(parts if len(parts) > 1 else [parts[0].used()])
     if groups is None:
         columns = np.zeros(len(columns[0]), np.int64), *columns
     return RowLevels(codes, Keys("key", ("", *wanted.parts.values()), columns))

@@ -12,7 +12,8 @@ from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, doub
 from lmfast.data.columns import Coded, Columns, as_floats, as_matrix, numeric, width_of
 from lmfast.data.design import Design, check_distinct
 from lmfast.data.frames import Frame, as_frame
-from lmfast.data.keys import Keys, Levels, Runs, combine, find_levels, sort_runs
+from lmfast.data.keys import Keys
+from lmfast.data.levels import Levels, Runs, combine, find_levels, sort_runs
 from lmfast.data.libraries import pandas_index
 from lmfast.data.series import as_series, plain_numbers, series_values
 
@@ -234,16 +235,18 @@ class Rows:
         if index is not None and self.labels is None:
             self.labels = index
         elif index is not None and not index.equals(self.labels):
+            argument = argument.replace("The ", "the ", 1)
             raise ValueError(
                 f"The pandas index of {argument} differs from that of the other arguments, so "
                 "their rows may not match. Align them, or pass .to_numpy() to match by position."
             )
 
     def _frame_with(self, name: str, argument: str) -> Frame:
+        given = argument if argument.endswith(repr(name)) else f"{argument}={name!r}"
         if self.frame is None:
-            raise ValueError(f"{argument}={name!r} names a column, but the data are not a frame.")
+            raise ValueError(f"{given} names a column, but the data are not a frame.")
         if name not in self.frame:
-            raise ValueError(f"{argument}={name!r} is not a column of {self.frame.argument}.")
+            raise ValueError(f"{given} is not a column of {self.frame.argument}.")
         return self.frame
 
     def side(self, values: Any, argument: str) -> Any:

@@ -72,36 +72,34 @@ def read_times(rows: Rows, times: Data) -> tuple[AnyArray, BoolArray | None]:
     return clock, absent if absent.any() else None
 
 
-def _in_ticks(name: str, span: Any, clock: np.dtype[Any]) -> Fraction:
-    """Exactly, since converting either to the other's unit could overflow."""
+def _measure(span: Any) -> tuple[int | Fraction, Mapping[str, int]] | None:
+    """Its length in nanoseconds or in months, with the other units of that kind."""
     if isinstance(span, str) and re.fullmatch(f"(?:{_LENGTH})+", span):
-        parts = re.findall(_LENGTH, span)
-        nanoseconds = sum(
-            Fraction(size) * _NANOSECONDS[_SPELLINGS.get(unit, unit)] for size, unit in parts
-        )
-        return _ticks(nanoseconds, clock, name, span)
+        parts = [(size, _SPELLINGS.get(unit, unit)) for size, unit in re.findall(_LENGTH, span)]
+        return sum(Fraction(size) * _NANOSECONDS[unit] for size, unit in parts), _NANOSECONDS
     if hasattr(span, "freqstr"):  # a pandas offset, which has a length only if it is fixed
         with contextlib.suppress(ValueError):
-            return _ticks(span.nanos, clock, name, span)
+            return span.nanos, _NANOSECONDS
     if isinstance(span, datetime.timedelta):
         span = span.to_timedelta64() if hasattr(span, "to_timedelta64") else np.timedelta64(span)
-    unit, steps = np.datetime_data(span.dtype) if isinstance(span, np.timedelta64) else ("", 0)
-    sizes = _MONTHS if unit in _MONTHS else _NANOSECONDS if unit in _NANOSECONDS else {}
-    return _ticks(
-        sizes and int(span.astype(np.int64)) * steps * sizes[unit], clock, name, span, sizes
-    )
+    if isinstance(span, np.timedelta64):
+        unit, steps = np.datetime_data(span.dtype)
+        for units in _NANOSECONDS, _MONTHS:
+            if unit in units:
+                return int(span.astype(np.int64)) * steps * units[unit], units
+    return None
 
 
-def _ticks(
-    length: Any, clock: np.dtype[Any], name: str, span: Any, sizes: Mapping[str, int] = _NANOSECONDS
-) -> Fraction:
+def _in_ticks(name: str, span: Any, clock: np.dtype[Any]) -> Fraction:
+    """Exactly, since converting either to the other's unit could overflow."""
+    length, units = _measure(span) or (0, {})
     tick, steps = np.datetime_data(clock)
-    if tick not in sizes:
+    if tick not in units:
         raise TypeError(
             f"With times of type {clock}, {name} must be a timedelta or text such as '30D', "
             f"not {span!r}. Months and years have no fixed length in days."
         )
-    return Fraction(length) / (steps * sizes[tick])
+    return Fraction(length) / (steps * units[tick])
 
 
 def read_length(name: str, length: Any, times: AnyArray | None) -> float | Fraction:

@@ -8,7 +8,8 @@ import numpy as np
 
 from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels, Wanted, listed_factors
-from lmfast.data.keys import Keys, Levels, combine, recode
+from lmfast.data.keys import Keys
+from lmfast.data.levels import Levels, combine, recode
 from lmfast.data.libraries import is_dask
 from lmfast.data.series import as_series, declared_levels
 

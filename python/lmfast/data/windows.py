@@ -9,7 +9,8 @@ import numpy as np
 from lmfast.core._lmcore import HORIZON
 from lmfast.core.numerics import AnyArray, BoolArray, IntArray, integers, quietly
 from lmfast.data.columns import as_floats
-from lmfast.data.keys import Keys, find_levels, recode, sort_runs
+from lmfast.data.keys import Keys
+from lmfast.data.levels import find_levels, recode, sort_runs
 from lmfast.data.request import Data
 from lmfast.data.rows import Rows
 from lmfast.data.timeline import Timeline

@@ -11,7 +11,8 @@ from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels
 from lmfast.data.cells import Cells, Maps, bounds_of, padded
 from lmfast.data.design import plain_design
-from lmfast.data.keys import Keys, recode
+from lmfast.data.keys import Keys
+from lmfast.data.levels import recode
 from lmfast.data.rows import Rows
 from lmfast.data.ways import with_crossings
 from lmfast.methods.meat import affordable, sum_products

@@ -10,7 +10,8 @@ from lmfast.core.errors import listed
 from lmfast.core.frozen import lazy
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, doubles, quietly
 from lmfast.data.absorbed import RowLevels, Wanted, listed_factors, row_levels
-from lmfast.data.keys import Keys, Levels, find_levels, recode
+from lmfast.data.keys import Keys
+from lmfast.data.levels import Levels, find_levels, recode
 from lmfast.data.request import Data
 from lmfast.data.rows import Rows
 from lmfast.sources.effects import LEAST_MISFIT, Absorbed, Effects
@@ -114,13 +115,10 @@ class Lookup:
         given = iter(_keys_of(rows, [name for one in factors for name in one.parts], absorb))
         codes, theirs = [], []
         for factor, index in zip(factors, self.indexes, strict=True):
-            parts = {f"The absorbed factor {name!r}": name for name in factor.parts}
-            found = {argument: rows.side_levels(next(given), argument) for argument in parts}
-            theirs.append(row_levels(Wanted(factor.name, parts), found, groups))
-            places = index.find(theirs[-1].keys)
-            listed_here = np.flatnonzero(places >= 0)
-            places[listed_here[~factor.nobs[:, places[listed_here]].any(axis=0)]] = -1
-            codes.append(recode(theirs[-1].codes, places))
+            wanted = Wanted.crossing(factor.name, factor.parts)
+            found = {argument: rows.side_levels(next(given), argument) for argument in wanted.parts}
+            theirs.append(row_levels(wanted, found, groups))
+            codes.append(recode(theirs[-1].codes, index.find(theirs[-1].keys)))
         return Placed(self.effects, codes, theirs)
 
 
@@ -163,7 +161,7 @@ class Placed:
         """Whether a response has no rows of a level, or none that fix the sum of these effects."""
         factors = self.effects.factors
         flags = np.zeros((len(factors[0].nobs), len(self.unknown)), bool)
-        for f, factor in enumerate(factors if len(flags) > 1 else ()):
+        for f, factor in enumerate(factors):
             flags |= self.at(f, factor.nobs) == 0
         for (i, j), (first, second) in self.effects.components.items():
             flags |= self.at(i, first) != self.at(j, second)

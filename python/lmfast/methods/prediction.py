@@ -26,7 +26,8 @@ from lmfast.core.numerics import (
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.core.runtime import check_memory
 from lmfast.data.cells import Cells
-from lmfast.data.keys import Keys, Levels, Runs, recode, sort_runs
+from lmfast.data.keys import Keys
+from lmfast.data.levels import Levels, Runs, recode, sort_runs
 from lmfast.data.request import Data, Missing
 from lmfast.data.rows import Rows
 from lmfast.data.windows import check_order, earlier_rows

@@ -12,7 +12,7 @@ from lmfast.core.errors import listed
 from lmfast.core.frozen import lazy
 from lmfast.core.moments import NOBS, Moments
 from lmfast.core.numerics import AnyArray, IntArray, integers, unit_of
-from lmfast.data.keys import Levels, recode
+from lmfast.data.levels import Levels, recode
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.demeaning import Demeaned, demean
 from lmfast.sources.effects import Absorbed

@@ -9,7 +9,8 @@ from lmfast.data.absorbed import RowLevels, row_levels
 from lmfast.data.cells import Cells
 from lmfast.data.chosen import read_chosen
 from lmfast.data.coding import Coding
-from lmfast.data.keys import Keys, Levels, Runs
+from lmfast.data.keys import Keys
+from lmfast.data.levels import Levels, Runs
 from lmfast.data.read import read
 from lmfast.data.request import Request
 from lmfast.data.rows import Rows

@@ -8,7 +8,8 @@ import numpy as np
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, PerMember, integers
 from lmfast.data.cells import ranges
-from lmfast.data.keys import Keys, as_they_appear
+from lmfast.data.keys import Keys
+from lmfast.data.levels import as_they_appear
 
 LEAST_MISFIT = 1e-6  # of the effects on 1, which are of that order
 BY_LEVEL = "nobs", "weights", "remaining", "on_one"

@@ -11,7 +11,8 @@ from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels
 from lmfast.data.cells import padded
 from lmfast.data.design import plain_design
-from lmfast.data.keys import Keys, recode
+from lmfast.data.keys import Keys
+from lmfast.data.levels import recode
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.labelled import ByLabel, Labelled, merged_sums
 from lmfast.sources.passes import Pass, Summarise

@@ -1,14 +1,40 @@
 /* Turns group keys into numbers, and numbers into runs of rows. */
 #include "parallel.h"
 
-static inline uint64_t hash_of(const char *key, size_t size) {
+/* ---- Numbering ---- */
+
+#define SPECIALISED static inline __attribute__((always_inline))
+
+enum { WORD = sizeof(uint64_t) };
+/* So many keys are hashed, and their slots fetched, before any is looked up. */
+enum { KEYS_AT_ONCE = 64 };
+
+/* The word at byte `at` of a key. The last overlaps the one before it. */
+SPECIALISED uint64_t word_of(const char *key, size_t size, size_t at) {
+    uint64_t word = 0;
+    if (size < WORD)
+        memcpy(&word, key, size);
+    else
+        memcpy(&word, key + (at + WORD < size ? at : size - WORD), WORD);
+    return word;
+}
+
+/* For keys of one word it is one-to-one. */
+SPECIALISED uint64_t hash_of(const char *key, size_t size) {
+    const uint64_t golden = 0x9e3779b97f4a7c15u;
     uint64_t hash = 0;
-    for (size_t at = 0; at < size; at += sizeof hash) {
-        uint64_t word = 0;
-        memcpy(&word, key + at, size - at < sizeof word ? size - at : sizeof word);
-        hash = (hash ^ word ^ word >> 32) * 0x9e3779b97f4a7c15u;
+    for (size_t at = 0; at < size; at += WORD) {
+        hash = (hash ^ word_of(key, size, at)) * golden;
+        hash ^= hash >> 32;
     }
-    return hash;
+    return hash * golden;
+}
+
+SPECIALISED bool are_equal(const char *a, const char *b, size_t size) {
+    uint64_t differences = 0;
+    for (size_t at = 0; at < size; at += WORD)
+        differences |= word_of(a, size, at) ^ word_of(b, size, at);
+    return differences == 0;
 }
 
 typedef struct {
@@ -16,47 +42,69 @@ typedef struct {
     int64_t code; /* plus one, so that 0 is an empty slot */
 } slot;
 
-/* Open addressing. The hash of one word is one-to-one, so only longer keys are compared. */
-static inline __attribute__((always_inline)) lm_status number(const char *keys, int64_t count,
-                                                              size_t size, int64_t *codes,
-                                                              int64_t *firsts, int64_t *distinct) {
-    int64_t row = 0, found = 0;
-    for (int bits = 10; row < count; bits += 2) {
-        lm_arena arena = {0};
-        uint64_t last = ((uint64_t)1 << bits) - 1;
-        slot *table = lm_take_zeroed(&arena, (int64_t)last + 1, sizeof *table);
-        if (!table) return LM_NO_MEMORY;
-        for (int64_t code = 0; code < found; code++) {
-            uint64_t hash = hash_of(keys + firsts[code] * size, size), at = hash >> (64 - bits);
-            while (table[at].code) at = (at + 1) & last;
-            table[at] = (slot){hash, code + 1};
-        }
-        for (; row < count && (uint64_t)found <= last / 3; row++) {
-            const char *key = keys + row * size;
-            uint64_t hash = hash_of(key, size), at = hash >> (64 - bits);
-            for (; table[at].code; at = (at + 1) & last) {
-                if (table[at].hash != hash) continue;
-                if (size <= sizeof hash ||
-                    !memcmp(key, keys + firsts[table[at].code - 1] * size, size))
-                    break;
-            }
-            if (!table[at].code) {
-                firsts[found] = row;
-                table[at] = (slot){hash, ++found};
-            }
-            codes[row] = table[at].code - 1;
-        }
-        lm_release(&arena, LM_OK);
+/* A table with open addressing, of 2^bits slots. */
+typedef struct {
+    const char *keys;
+    int64_t *firsts, distinct;
+    slot *slots;
+    int bits;
+} numbering;
+
+/* Gives the row's key the next number if it is new. */
+SPECIALISED int64_t code_of(numbering *self, int64_t row, uint64_t hash, size_t size) {
+    uint64_t last = ((uint64_t)1 << self->bits) - 1, at = hash >> (64 - self->bits);
+    /* Many keys are in their second slot, and a branch on that could not be predicted. */
+    at = (at + ((self->slots[at].hash != hash) & (self->slots[at].code != 0))) & last;
+    for (; self->slots[at].code; at = (at + 1) & last) {
+        int64_t code = self->slots[at].code - 1;
+        if (self->slots[at].hash != hash) continue;
+        if (size <= WORD) return code;
+        if (are_equal(self->keys + row * size, self->keys + self->firsts[code] * size, size))
+            return code;
     }
-    *distinct = found;
-    return LM_OK;
+    self->firsts[self->distinct++] = row;
+    self->slots[at] = (slot){hash, self->distinct};
+    return self->distinct - 1;
+}
+
+/* Numbers the rows from `row` until the table is a third full, and returns the next. */
+SPECIALISED int64_t number_rows(numbering *given, int64_t row, int64_t end, size_t size,
+                                int64_t *codes) {
+    numbering self = *given; /* which the stores cannot alias */
+    while (row < end && 3 * self.distinct < (int64_t)1 << self.bits) {
+        uint64_t hashes[KEYS_AT_ONCE];
+        int count = (int)lm_min(KEYS_AT_ONCE, end - row);
+        for (int i = 0; i < count; i++) {
+            hashes[i] = hash_of(self.keys + (row + i) * size, size);
+            __builtin_prefetch(self.slots + (hashes[i] >> (64 - self.bits)));
+        }
+        for (int i = 0; i < count; i++, row++) codes[row] = code_of(&self, row, hashes[i], size);
+    }
+    given->distinct = self.distinct;
+    return row;
 }
 
 lm_status lm_number_keys(const char *keys, int64_t count, size_t size, int64_t *codes,
                          int64_t *firsts, int64_t *distinct) {
-    return size == 8 ? number(keys, count, 8, codes, firsts, distinct)
-                     : number(keys, count, size, codes, firsts, distinct);
+    numbering table = {.keys = keys, .firsts = firsts, .bits = 10};
+    for (int64_t row = 0; row < count; table.bits += 2) {
+        lm_arena arena = {0};
+        table.slots = lm_take_zeroed(&arena, (int64_t)1 << table.bits, sizeof(slot));
+        if (!table.slots) return LM_NO_MEMORY;
+        int64_t known = table.distinct;
+        table.distinct = 0;
+        for (int64_t code = 0; code < known; code++)
+            code_of(&table, firsts[code], hash_of(keys + firsts[code] * size, size), size);
+        row = size == 8   ? number_rows(&table, row, count, 8, codes)
+              : size == 4 ? number_rows(&table, row, count, 4, codes)
+                          : number_rows(&table, row, count, size, codes);
+        lm_release(&arena, LM_OK);
+    }
+    *distinct = table.distinct;
+    return LM_OK;
 }
+
+/* ---- Sorting ---- */
 
 /* In multiply-adds, what it costs to sort a row. */
 enum { SORT_COST = 40 };

@@ -13,7 +13,7 @@ from lmfast.core.errors import FormulaError, listed
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray
 from lmfast.core.runtime import check_memory
 from lmfast.data.design import check_distinct
-from lmfast.data.keys import find_levels, recode
+from lmfast.data.levels import find_levels, recode
 from lmfast.data.series import as_series, declared_levels
 
 # A factor with more levels than both of these, the second as a share of the rows, is an identifier.

@@ -15,7 +15,7 @@ from lmfast.core.numerics import EPSILON, BoolArray, IntArray
 from lmfast.data.columns import Columns, finite_floats, roundoff_of
 from lmfast.data.formula.factors import plain
 from lmfast.data.frames import Frame
-from lmfast.data.keys import find_levels
+from lmfast.data.levels import find_levels
 from lmfast.data.series import as_series, declared_levels, kind_of
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import IntArray
-from lmfast.data.keys import Keys, combine, find_levels
+from lmfast.data.keys import Keys
+from lmfast.data.levels import combine, find_levels
 from lmfast.results.saving.record import Record, are_names, expect, within
 from lmfast.sources.effects import BY_LEVEL, Absorbed, Effects
 
