@@ -133,7 +133,8 @@ INLINE int pack_row_major(const lm_array *array, lm_span rows, const double *shi
 /* Rows that lie anywhere, each in one piece. */
 INLINE int pack_scattered(const lm_array *array, lm_span rows, const double *shift, lm_panel out,
                           lm_type type) {
-    int width = array->width, bytes = width * lm_size_of(type), i = 0;
+    /* A narrow row is read as a whole vector, all of which must be fetched. */
+    int width = array->width, bytes = (int)lm_max(width, LANES) * lm_size_of(type), i = 0;
     for (; i + LANES <= rows.count; i += LANES) {
         const char *from[LANES];
         bool inside = true;
