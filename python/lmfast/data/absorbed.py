@@ -78,10 +78,11 @@ def as_labels(factors: Sequence[Crossed]) -> tuple[tuple[Wanted, ...], dict[str,
 
 
 def row_levels(wanted: Wanted, found: Mapping[str, Levels], groups: Levels | None) -> RowLevels:
-    """Each group has levels of its own, and every level has a row."""
+    """Each group has levels of its own."""
     parts = [found[argument] for argument in wanted.parts]
-    parts = parts if groups is None else [groups, *parts]
-    codes, columns = combine(parts if len(parts) > 1 else [parts[0].used()])
+    if len(parts[0].values) > len(parts[0].codes) // 8:  # integers with gaps between them
+        parts[0] = parts[0].used()
+    codes, columns = combine(parts if groups is None else [groups, *parts])
     if groups is None:
         columns = np.zeros(len(columns[0]), np.int64), *columns
     return RowLevels(codes, Keys("key", ("", *wanted.parts.values()), columns))

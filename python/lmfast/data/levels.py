@@ -126,7 +126,7 @@ def _polars_numbers(texts: Any) -> AnyArray:
         # By default, later versions would add these texts to the categories of the user's columns.
         own = (polars.Categories.random(),) if hasattr(polars, "Categories") else ()
         texts = texts.cast(polars.Categorical(*own))
-    return np.asarray(texts.to_physical().to_numpy())
+    return np.asarray(texts.to_physical().to_numpy(), np.uint32)
 
 
 def as_they_appear(array: AnyArray) -> Levels:

@@ -133,7 +133,9 @@ class Placed:
         self.unknown: BoolArray = functools.reduce(np.logical_or, (own < 0 for own in codes))
 
     def refuse_new(self, flags: BoolArray) -> None:
-        """If any of these rows has a level that is new."""
+        """If any of these rows has a level that is new. The others are of no use, so where their
+        effects are undetermined they just become ``unknown``, which needs no warning."""
+        self.unknown = self.unknown | (~flags & self.undetermined.all(axis=0))
         flags = functools.reduce(np.logical_and, (one.codes >= 0 for one in self.given), flags)
         for factor, codes, given in zip(self.effects.factors, self.codes, self.given, strict=True):
             if (new := flags & (codes < 0)).any():

@@ -141,7 +141,7 @@ class Application:
 
     def refuse_new_levels(self, gaps: BoolArray | None = None) -> None:
         """But in rows that would be NaN anyway. ``gaps`` flags more of those, as the outputs."""
-        if self.levels is None or not self.levels.unknown.any():
+        if self.levels is None or not (self.levels.unknown | self.levels.undetermined).any():
             return
         served: Any = np.asarray(self.each(self.problem.moments.weight) > 0)
         served = served if gaps is None else served & ~gaps

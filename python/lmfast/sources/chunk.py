@@ -96,7 +96,9 @@ def _labelled(rows: Rows, request: Request, number: int | None) -> Chunk:
         rows.design.refuse_learning("by=")
         groups = rows.groups(request.by)
         numbers = _group_numbers(groups[0], rows.count) if request.absorb or request.ways else None
-    factors = tuple(row_levels(wanted, found, numbers) for wanted in request.absorb)
+    # A fit lists only the levels that it saw, to tell a new one from one that was dropped.
+    seen = {part: found[part].used() for wanted in request.absorb for part in wanted.parts}
+    factors = tuple(row_levels(wanted, seen, numbers) for wanted in request.absorb)
     ways = tuple(row_levels(wanted, found, numbers) for wanted in request.ways)
     if ways and "times" in found:
         ways = (in_declared_order(ways[0], rows.side(request.labels["times"], "times")),)
