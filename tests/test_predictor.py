@@ -64,6 +64,15 @@ def test_digits_are_kept_far_from_the_origin(rng):
     close(predictor.predict(1e15 + np.array([1.0, 2])), [3, 6], rtol=1e-12)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("responses", [(), (5,)])
+def test_a_large_mean_is_rounded_into_a_prediction_only_once(rng, order, responses):
+    X, y = rng.standard_normal((900, 200)).copy(order), rng.integers(-99, 99, (900, *responses))
+    fit, expected = lmfast.ols(X, y + 1.5 * 2**40), lmfast.ols(X, y).predict(X)
+    for model in fit, fit.predictor():
+        close(model.predict(X) - 1.5 * 2**40, expected, rtol=0, atol=2 * np.spacing(2.0**40))
+
+
 def test_what_depends_on_an_aliased_column_is_nan(rng):
     X, y = regression(rng, 30, 2)
     X = np.column_stack([X, X.sum(axis=1)])

@@ -75,12 +75,14 @@ class Linear:
         return [*np.flatnonzero((far & (matrix[:, 1:] != 0)).any(axis=1)).tolist()]
 
 
-class Deviations(Linear):
-    """What a model's slopes add to the response's mean. A member that is ``void``, or has no rows,
+class Regression(Linear):
+    """A model's value at the means, and its slopes. A member that is ``void``, or has no rows,
     predicts nothing."""
 
-    def __init__(self, problem: Problem, slopes: FloatArray, void: PerMember = False) -> None:
-        super().__init__(problem, prepend(0, slopes))
+    def __init__(
+        self, problem: Problem, level: PerMember, slopes: FloatArray, void: PerMember = False
+    ) -> None:
+        super().__init__(problem, prepend(level, slopes))
         void = void | (problem.moments.weight == 0)
         self.blanks = np.where(void, np.nan, 0) if for_any(void) else None
 
@@ -328,12 +330,12 @@ class Application:
             return spreads
         return doubles(np.hypot(spreads, np.sqrt(self.shaped(self.levels.variance))))
 
-    def deviations(self, model: Deviations) -> FloatArray:
-        """The predictions, less the response's mean or the effects on it."""
+    def values(self, model: Regression) -> FloatArray:
+        """Its predictions, less any absorbed effects on the response."""
         values = self.dot(model)
         if model.blanks is not None:
             values += self.each(model.blanks)
-        return self.without_unplaced(values, "predictions")
+        return values if self.levels is None else self.without_unplaced(values, "predictions")
 
     def without_unplaced(self, values: FloatArray, what: str) -> FloatArray:
         """Puts NaN in the rows whose absorbed effects are not known."""
@@ -347,12 +349,16 @@ class Application:
             blank(values, lost.T if values.ndim == 2 else lost[0], what, cause)
         return values
 
-    def fitted(self, deviations: FloatArray) -> FloatArray:
-        """Overwrites the deviations."""
-        deviations += self.each(self.problem.mean_y)
+    def with_effects(self, values: FloatArray) -> FloatArray:
+        """Adds the absorbed effects on the response, in place."""
         if self.levels is not None:
-            deviations += self.shaped(self.levels.on_responses)
-        return deviations
+            values += self.shaped(self.levels.on_responses)
+        return values
+
+    def fitted(self, deviations: FloatArray) -> FloatArray:
+        """From the predictions less the response's mean, which it overwrites."""
+        deviations += self.each(self.problem.mean_y)
+        return self.with_effects(deviations)
 
     def residuals(self, deviations: FloatArray) -> FloatArray:
         moments = self.problem.moments

@@ -12,7 +12,7 @@ from lmfast.core.problem import blank
 from lmfast.core.signposts import advises_on_keywords
 from lmfast.data.request import Data, Missing
 from lmfast.data.weights import gaps_in, new_weights
-from lmfast.methods.prediction import Application, Deviations
+from lmfast.methods.prediction import Application, Regression
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
 from lmfast.results.base import row_table
@@ -23,14 +23,19 @@ from lmfast.results.predictor import Predictor, make_predictor
 
 class FitRows(FitStatistics):
     @lazy
-    def _deviations(self) -> Deviations:
-        return Deviations(self._problem, self._problem.slopes)
+    def _regression(self) -> Regression:
+        return Regression(self._problem, self._problem.mean_y, self._problem.slopes)
 
-    def _estimable_deviations(self, applied: Application) -> FloatArray:
-        deviations = applied.deviations(self._deviations)
+    @lazy
+    def _about_the_mean(self) -> Regression:
+        """For residuals, which would lose digits to a large mean."""
+        return Regression(self._problem, 0, self._problem.slopes)
+
+    def _estimable(self, applied: Application, model: Regression) -> FloatArray:
+        values = applied.values(model)
         if self._problem.any_aliased:
-            blank(deviations, applied.inestimable(), "predictions")
-        return deviations
+            blank(values, applied.inestimable(), "predictions")
+        return values
 
     def predict(
         self,
@@ -63,7 +68,7 @@ class FitRows(FitStatistics):
             aliased column was left out, or on absorbed effects that the data do not determine.
         """
         applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
-        return applied.fitted(self._estimable_deviations(applied))
+        return applied.with_effects(self._estimable(applied, self._regression))
 
     def effects(self, factor: str | None = None) -> Table:
         """List the estimated effect of each level of an absorbed factor.
@@ -138,7 +143,7 @@ class FitRows(FitStatistics):
             if (values := self._side(name, given, applied.rows)) is not None:
                 gaps[gaps_in(applied.rows, values, name)] = True
         applied.refuse_new_levels(gaps)
-        residuals = applied.residuals(self._estimable_deviations(applied))
+        residuals = applied.residuals(self._estimable(applied, self._about_the_mean))
         residuals[gaps] = np.nan
         return residuals
 
@@ -188,7 +193,7 @@ class FitRows(FitStatistics):
             )
         multiple = t_multiple(level, self._df_t)
         applied = self._apply(X, by=by, absorb=absorb, missing=missing, lag=lag)
-        mean = applied.fitted(self._estimable_deviations(applied))
+        mean = applied.with_effects(self._estimable(applied, self._regression))
         notes = fit_tables.notes(self)
         with quietly():
             variance = self._row_spreads(applied) ** 2

@@ -63,13 +63,13 @@ class Model(ModelStatistics):
             ``RankWarning``.
         """
         applied = self._path._apply(X, by=by, absorb=absorb, missing=missing)
-        deviations = applied.deviations(self._deviations)
+        values = applied.values(self._regression)
         if self._deficient:
             lost = np.array(False)
             for index, columns in self._deficient:
                 lost = lost | (applied.inestimable(columns) & (applied.each(self.index) == index))
-            blank(deviations, lost, "predictions")
-        return applied.fitted(deviations)
+            blank(values, lost, "predictions")
+        return applied.with_effects(values)
 
     def effects(self, factor: str | None = None) -> Table:
         """Estimate the effects of an absorbed factor's levels, given this model's slopes.

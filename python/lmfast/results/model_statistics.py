@@ -16,7 +16,7 @@ from lmfast.core.numerics import (
     where,
 )
 from lmfast.methods.averaging import residual_of_average
-from lmfast.methods.prediction import Deviations
+from lmfast.methods.prediction import Regression
 from lmfast.results.base import Batchable, Index
 from lmfast.results.path_components import PathComponents
 
@@ -96,8 +96,9 @@ class ModelStatistics(Batchable):
         return tuple(map(terms.get, places))
 
     @lazy
-    def _deviations(self) -> Deviations:
-        return Deviations(self._path._problem, self._slopes, self._is_missing)
+    def _regression(self) -> Regression:
+        problem = self._path._problem
+        return Regression(problem, problem.mean_y, self._slopes, self._is_missing)
 
     @lazy
     def _deficient(self) -> list[tuple[int, IntArray]]:

@@ -23,7 +23,7 @@ from lmfast.data.keys import Keys
 from lmfast.data.read import columns_of, formulas, read_new
 from lmfast.data.request import Data, Missing
 from lmfast.methods.lookup import Lookup
-from lmfast.methods.prediction import Application, Deviations
+from lmfast.methods.prediction import Application, Regression
 from lmfast.report.table import Table
 from lmfast.results.base import Batchable, Index, Label, design_and_keys, labelled, stacked
 from lmfast.results.stats import SufficientStats
@@ -116,8 +116,8 @@ class Predictor(Batchable):
         return Problem(moments, self._design.roundoff, True, threads=self._threads)
 
     @lazy
-    def _deviations(self) -> Deviations:
-        return Deviations(self._problem, self._plane.slopes)
+    def _regression(self) -> Regression:
+        return Regression(self._problem, self._problem.mean_y, self._plane.slopes)
 
     @lazy
     def _uses_all(self) -> bool:
@@ -145,10 +145,10 @@ class Predictor(Batchable):
         rows = read_new(design, X, keys=keys)
         applied = Application(self._problem, keys, rows, missing, by, 0, self._lookup, absorb)
         applied.refuse_new_levels()
-        deviations = applied.deviations(self._deviations)
+        values = applied.values(self._regression)
         if self._relations is not None:
-            blank(deviations, self._inestimable(applied, self._relations), "predictions")
-        return applied.fitted(deviations)
+            blank(values, self._inestimable(applied, self._relations), "predictions")
+        return applied.with_effects(values)
 
     def _inestimable(self, applied: Application, relations: Relations) -> BoolArray:
         probe, spreads = (np.moveaxis(part, -1, 0) for part in relations)
