@@ -21,17 +21,20 @@ lm_block lm_overlapped_block_new(lm_arena *arena, int columns, int capacity) {
     return block;
 }
 
+static bool holds(const lm_array *chunk, int64_t row) {
+    return row >= chunk->start && row < chunk->start + chunk->length;
+}
+
+/* Chunks are usually of one length, which makes the first guess right. */
 static const lm_array *chunk_of(const lm_array *array, int64_t row) {
     const lm_array *low = array->chunks, *high = low + array->chunk_count;
+    const lm_array *guess = low + lm_min(row / low->length, array->chunk_count - 1);
+    if (holds(guess, row)) return guess;
     while (high - low > 1) {
         const lm_array *middle = low + (high - low) / 2;
         *(middle->start <= row ? &low : &high) = middle;
     }
     return low;
-}
-
-static bool holds(const lm_array *chunk, int64_t row) {
-    return row >= chunk->start && row < chunk->start + chunk->length;
 }
 
 /* Packs each run of rows that lie in one chunk. */
