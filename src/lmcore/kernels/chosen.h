@@ -10,8 +10,8 @@ INLINE void chosen_tile(const double *const *left, const double *const *next, in
                         const double *turned, lm_panel out) {
     vec sums[CHOSEN_WIDTH][2] = {{{0}}};
     for (ptrdiff_t i = first; i < end; i++) {
-        vec low = held(load(turned + i * LM_ACROSS)),
-            high = held(load(turned + i * LM_ACROSS + LANES));
+        vec low = held(load(turned + i * LM_ACROSS));
+        vec high = held(load(turned + i * LM_ACROSS + LANES));
         __builtin_prefetch(next[i & (CHOSEN_WIDTH - 1)] + i, 0, 2);
         UNROLL for (int k = 0; k < CHOSEN_WIDTH; k++) {
             sums[k][0] += low * left[k][i];

@@ -77,9 +77,8 @@ INLINE void shrink_vectors(const branch *parent, branch *child, int s, int j, bo
     int last = child->free;
     const double *pivots = from->matrix + j * parent->stride;
     double unit = eliminate ? 1 / from->diagonal[j] : 0;
-    to->rss = from->rss + (!eliminate     ? 0
-                           : s == FORWARD ? -parent->changes[s][j]
-                                          : parent->changes[s][j]);
+    double change = eliminate ? parent->changes[s][j] : 0;
+    to->rss = s == FORWARD ? from->rss - change : from->rss + change;
     copy_without(to->vector, from->vector, from->vector[j] * unit, pivots, j, last, eliminate);
     double *squares = child->end;
     for (int i = 0; eliminate && i <= last; i += LANES)
@@ -195,8 +194,8 @@ INLINE bool narrow(const lm_subtree *tree, branch *at, int *fewest, int *most) {
     double *gains = at->end, *costs = gains + at->stride, *gain_sums = costs + at->stride;
     double *cost_sums = gain_sums + at->stride;
     for (int i = 0; i < f; i += LANES) {
-        vec c = load(forward->vector + i), b = load(backward->vector + i),
-            majorant = load(at->majorant + i);
+        vec c = load(forward->vector + i), b = load(backward->vector + i);
+        vec majorant = load(at->majorant + i);
         store(at->changes[FORWARD] + i, c * c / load(forward->diagonal + i));
         store(at->changes[BACKWARD] + i, b * b / load(backward->diagonal + i));
         store(gains + i, c * c * majorant);

@@ -37,8 +37,7 @@ bool lm_may_add(const lm_choice *choice, const uint8_t *in, int t) {
 
 bool lm_may_drop(const lm_choice *choice, const uint8_t *in, int t) {
     if (!in[t] || choice->forced[t]) return false;
-    bool any_needs = choice->parent_starts[choice->terms] > 0;
-    for (int other = 0; any_needs && other < choice->terms; other++) {
+    for (int other = 0; lm_has_interactions(choice) && other < choice->terms; other++) {
         if (in[other] && lm_term_needs(choice, other, t)) return false;
     }
     return true;

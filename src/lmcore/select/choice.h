@@ -28,6 +28,11 @@ static inline double lm_sure_length(const lm_problem *problem, lm_lengths x) {
     return lm_greater(lm_most_noise(x), problem->tol * x.centred);
 }
 
+/* Whether any term needs another. */
+static inline bool lm_has_interactions(const lm_choice *choice) {
+    return choice->parent_starts[choice->terms] > 0;
+}
+
 /* Whether term t cannot go without `parent`. */
 bool lm_term_needs(const lm_choice *choice, int t, int parent);
 

@@ -12,21 +12,21 @@
  *
  * Each margin below errs towards visiting: too wide a one costs time, never a subset. Columns and
  * y are scaled to a length near 1, so margins on lengths are absolute. */
+#include "moments/blocked.h"
 #include "search.h"
 
 /* The inverse form takes over if its rounding is at most this share of the node's least RSS. */
 static const double MOST_MARGIN = 1e-5;
 /* A column whose variance is inflated this much is settled before the others. */
 static const double COLLINEAR = 1e4;
+/* So is one with so many times the usual inflation, if the sparse form might then take over. */
+static const double OUTLYING = 16;
 /* An RSS within this share of the floor counts as the floor. It must exceed the 2^-36 to which
  * incumbents.c rounds scores, and the 2^-34 by which it widens limits. */
 static const double FLOOR_SLACK = 1e-9;
 /* The share by which a residual's length may differ when its subset is fitted afresh. An allowance,
  * not a bound: some 10^10 roundings. */
 static const double REFIT_SLACK = 1e-6;
-/* So is one with so many times the usual inflation, where that may let the sparse form take over.
- */
-static const double OUTLYING = 16;
 /* In choosing a branch, a term's gain only separates terms whose costs are alike. */
 static const double GAIN_WEIGHT = 1e-3;
 /* A node with more rows takes long enough to poll at each one. */
@@ -106,8 +106,7 @@ static void take_first_column(node *at, lm_lengths lengths) {
     at->columns = later;
     if (left <= lm_least_noise(exactly_stored(lengths))) return;
     at->fragility += 1 / left;
-    int height = at->rows;
-    while (column[height - 1] == 0) height--;
+    int height = lm_height(column, at->rows, 1);
     double tau = lm_kernel->make_reflection(column, column + 1, height - 1);
     lm_kernel->reflect(tau, column + 1, height - 1, later);
     at->columns = lm_below(later, 1);
@@ -244,8 +243,7 @@ static const double *limits_from(const lm_walker *walker, const node *at) {
 /* Whether a term is one column, which neither needs a free term nor is needed by one. */
 static bool is_plain(const lm_walker *walker, int t) {
     const lm_choice *choice = walker->search->scaled.choice;
-    for (int other = 0; choice->parent_starts[choice->terms] > 0 && other < choice->terms;
-         other++) {
+    for (int other = 0; lm_has_interactions(choice) && other < choice->terms; other++) {
         if (walker->cursor.states[other] != LM_FREE) continue;
         if (lm_term_needs(choice, t, other) || lm_term_needs(choice, other, t)) return false;
     }
@@ -262,8 +260,16 @@ static bool are_plain(const lm_walker *walker, const survey *found) {
 static bool is_constant(const lm_walker *walker, int t) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
     lm_lengths lengths = scaled->lengths[lm_term_first(scaled->choice, t)];
-    return scaled->choice->parent_starts[scaled->choice->terms] == 0 &&
-           lm_term_width(scaled->choice, t) == 1 && lengths.centred <= lm_least_noise(lengths);
+    return !lm_has_interactions(scaled->choice) && lm_term_width(scaled->choice, t) == 1 &&
+           lengths.centred <= lm_least_noise(lengths);
+}
+
+/* The first free term that is a constant column, or -1. */
+static int first_constant(const lm_walker *walker, const survey *found) {
+    for (int i = 0; i < found->terms; i++) {
+        if (is_constant(walker, walker->levels->terms[i])) return walker->levels->terms[i];
+    }
+    return -1;
 }
 
 /* What each free term's first column x would take off the RSS: g^2, where g = x'r / |x|. Noise of
@@ -342,17 +348,19 @@ static int choose_branch(lm_walker *walker, const survey *found, double rss) {
     /* At the floor every subset ties, and the earliest terms win. */
     if (rss <= walker->search->incumbents.floor * (1 + FLOOR_SLACK) + lm_square(found->noise))
         return levels->terms[0];
-    int best = 0, best_class = -1;
-    double best_merit = 0, tolerated = most_inflation(levels, found);
+    int constant = first_constant(walker, found);
+    if (constant >= 0) return constant;
+    int best = 0;
+    bool best_obstructs = false;
+    double best_merit = -INFINITY, tolerated = most_inflation(levels, found);
     for (int i = 0; i < found->terms; i++) {
-        if (is_constant(walker, levels->terms[i])) return levels->terms[i];
         bool inflated = found->triangulated && levels->inflations[i] > tolerated;
-        int class = inflated || !is_plain(walker, levels->terms[i]);
+        bool obstructs = inflated || !is_plain(walker, levels->terms[i]);
         double merit = found->triangulated ? levels->costs[i] + GAIN_WEIGHT * levels->gains[i]
                                            : levels->gains[i];
-        if (class > best_class || (class == best_class && merit > best_merit)) {
+        if (obstructs == best_obstructs ? merit > best_merit : obstructs) {
             best = i;
-            best_class = class;
+            best_obstructs = obstructs;
             best_merit = merit;
         }
     }
@@ -375,10 +383,30 @@ static void leave_unvisited(lm_walker *walker, const node *at) {
                                              lm_greater(at->rss, walker->search->incumbents.floor));
 }
 
+static bool has_its_parents(const lm_choice *choice, const uint8_t *states, int t) {
+    for (int64_t i = choice->parent_starts[t]; i < choice->parent_starts[t + 1]; i++) {
+        if (states[choice->parents[i]] != LM_IN) return false;
+    }
+    return true;
+}
+
+/* Where only one more column can come in. `rss` is the least that the node's own could be. */
+static void try_each_column(lm_walker *walker, const node *at, const survey *found, double rss) {
+    const lm_choice *choice = walker->search->scaled.choice;
+    lm_cursor *cursor = &walker->cursor;
+    for (int i = 0; i < found->terms; i++) {
+        int t = walker->levels->terms[i];
+        if (lm_term_width(choice, t) > 1 || !has_its_parents(choice, cursor->states, t)) continue;
+        cursor->states[t] = LM_IN;
+        if (could_be_kept(walker, at, 1, 0, rss - walker->levels->gains[i]))
+            cursor->offer(cursor, at->size + 1);
+        cursor->states[t] = LM_FREE;
+    }
+}
+
 /* Offers the node's subset if it `grew`, and returns the term to branch on, or else -1. */
 static int bound_node(lm_walker *walker, node *at, bool grew) {
     const lm_scaled_choice *scaled = &walker->search->scaled;
-    const levels *levels = walker->levels;
     double length = lm_norm(response(at), at->rows), rss = lm_square(length) * scaled->unit;
     /* The least RSS that a fresh fit could give this subset: it rounds differently, and may call a
      * residual of up to LM_EXACT_CAP an exact fit. */
@@ -390,15 +418,13 @@ static int bound_node(lm_walker *walker, node *at, bool grew) {
 
     survey found = list_free(walker, at);
     int vacancies = walker->sizes.most - at->size;
+    bool are_many = found.columns > LM_MOST_FREE;
     /* A constant column would be the branch anyway, and among very many a bound is slow. */
-    for (int i = 0; vacancies > 1 && found.columns > LM_MOST_FREE && i < found.terms; i++) {
-        if (is_constant(walker, levels->terms[i]))
-            return open_sizes(walker, at, found.columns, found.columns).most ? levels->terms[i]
-                                                                             : -1;
-    }
+    int constant = vacancies > 1 && are_many ? first_constant(walker, &found) : -1;
+    if (constant >= 0)
+        return open_sizes(walker, at, found.columns, found.columns).most ? constant : -1;
     /* Trying every column, or every pair of very many, costs less than a bound would. */
-    found.triangulated =
-        found.columns < at->rows && vacancies > (found.columns > LM_MOST_FREE ? 2 : 1);
+    found.triangulated = found.columns < at->rows && vacancies > (are_many ? 2 : 1);
     if ((found.triangulated || grew) && try_sparse_form(walker, at, &found, rss)) return -1;
     if (found.triangulated) triangulate(walker, at, &found);
     lm_range sizes = open_sizes(walker, at, found.columns, found.columns - found.sure_rank);
@@ -406,18 +432,7 @@ static int bound_node(lm_walker *walker, node *at, bool grew) {
 
     find_gains(walker, at, &found, rss);
     if (sizes.most > 1) return choose_branch(walker, &found, rss);
-    /* Only one more column can come in, so try each. */
-    for (int i = 0; i < found.terms; i++) {
-        int t = levels->terms[i];
-        bool allowed = lm_term_width(scaled->choice, t) == 1;
-        for (int64_t k = scaled->choice->parent_starts[t]; k < scaled->choice->parent_starts[t + 1];
-             k++)
-            allowed &= walker->cursor.states[scaled->choice->parents[k]] == LM_IN;
-        walker->cursor.states[t] = LM_IN;
-        if (allowed && could_be_kept(walker, at, 1, 0, least_own - levels->gains[i]))
-            walker->cursor.offer(&walker->cursor, at->size + 1);
-        walker->cursor.states[t] = LM_FREE;
-    }
+    try_each_column(walker, at, &found, least_own);
     return -1;
 }
 

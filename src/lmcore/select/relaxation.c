@@ -88,7 +88,7 @@ lm_status lm_relaxation_new(lm_relaxation *self, lm_arena *arena, lm_panel colum
     /* A sum of k products errs by at most k eps / 2 of the lengths. Those here have at most `rows`
      * or 2 f terms, and each result passes through fewer than four of them. */
     *self = (lm_relaxation){
-        .gram = {lm_take_zeroed(arena, stride * f, sizeof(double)), stride, f},
+        .gram = {lm_zeros(arena, stride * f), stride, f},
         .rounding = 4 * LM_EPSILON * (rows + f),
         .work = {lm_doubles(arena, stride * f), stride, f},
         .pulls = lm_doubles(arena, stride),

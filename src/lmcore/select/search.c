@@ -1,5 +1,4 @@
-/* Shares the tree among threads: a busy walker gives its highest unvisited branch to an idle one.
- */
+/* Shares the tree among threads: a busy walker gives an idle one its highest unvisited branch. */
 #include "search.h"
 
 #include <limits.h>
@@ -15,7 +14,7 @@ void lm_settle(const lm_choice *choice, uint8_t *states, int term, int state) {
     if (state == LM_IN) {
         for (int64_t i = choice->parent_starts[term]; i < choice->parent_starts[term + 1]; i++)
             states[choice->parents[i]] = LM_IN;
-    } else if (choice->parent_starts[choice->terms] > 0) {
+    } else if (lm_has_interactions(choice)) {
         for (int t = 0; t < choice->terms; t++) {
             if (lm_term_needs(choice, t, term)) states[t] = LM_OUT;
         }
@@ -36,15 +35,16 @@ static void offer(lm_cursor *cursor, int size) {
     lm_search *search = walker->search;
     if (lm_check(walker->exec) != LM_OK) search->status = LM_STOPPED;
     if (search->status != LM_OK || lm_is_past(search->deadline + UNWINDING_SECONDS)) {
-        walker->cursor.bounds[size] = search->incumbents.floor;
+        cursor->bounds[size] = search->incumbents.floor;
         return;
     }
     for (int t = 0; t < search->scaled.choice->terms; t++)
-        walker->model[t] = walker->cursor.states[t] == LM_IN;
+        walker->model[t] = cursor->states[t] == LM_IN;
     lm_incumbents_offer(&search->incumbents, &walker->fitter, walker->model, size);
     read_limits(walker);
 }
 
+/* Queues the walker's highest pending branch, if another walker is idle. */
 static void share(lm_walker *walker) {
     lm_search *search = walker->search;
     const lm_choice *choice = search->scaled.choice;
@@ -60,7 +60,7 @@ static void share(lm_walker *walker) {
         memcpy(states, walker->start, (size_t)choice->terms);
         for (int i = 0; i <= at; i++) {
             int term = walker->cursor.turns[i].term;
-            lm_settle(choice, states, term, walker->cursor.states[term] ^ (i == at));
+            lm_settle(choice, states, term, i == at ? LM_OUT : walker->cursor.states[term]);
         }
         walker->cursor.turns[at].pending = false;
     }
@@ -76,12 +76,12 @@ static void show_progress(lm_walker *walker) {
 static void poll_search(lm_cursor *cursor) {
     lm_walker *walker = (lm_walker *)cursor;
     lm_search *search = walker->search;
-    walker->cursor.countdown = NODES_PER_POLL;
+    cursor->countdown = NODES_PER_POLL;
     read_limits(walker);
     show_progress(walker);
     if (lm_is_past(search->deadline)) search->expired = true;
-    walker->cursor.stopped = search->expired || search->status != LM_OK;
-    if (!walker->cursor.stopped && search->queued < search->idle) share(walker);
+    cursor->stopped = search->expired || search->status != LM_OK;
+    if (!cursor->stopped && search->queued < search->idle) share(walker);
 }
 
 /* Waits for a node. False when none is left anywhere. */

@@ -3,7 +3,7 @@
  * At a node each term is in, out or free, and a branch settles one free term. Putting them all in
  * bounds the RSS of every subset below. A node is worked on in one of three forms:
  *  - nodes.c keeps an orthogonal decomposition, and copes with anything: factors, interactions,
- * aliasing, exact fits, more columns than rows. It branches first on the terms that need it.
+ *    aliasing, exact fits, more columns than rows. It branches first on the terms that need it.
  *  - kernels/subtree.h keeps the cross products and their inverse, which is far cheaper, once the
  *    free terms are single, well-conditioned columns.
  *  - sparse.c keeps the cross products alone, when a few of many such columns are wanted. It has a

@@ -24,8 +24,8 @@ typedef struct {
     double least_rss;    /* by MOST_MARGIN */
     bool gave_up;
     int *chosen; /* a good subset of that size, while sizes are surveyed */
-    double
-        patience; /* seconds to work before giving up a branch, whose taker must prepare afresh */
+    /* Seconds to work before giving up a branch, whose taker must prepare afresh. */
+    double patience;
 } tree;
 
 static double limit_of(const tree *self) {
@@ -212,9 +212,9 @@ static lm_gram_node *make_nodes(lm_arena *arena, int f, int count) {
     double *taken = lm_doubles(arena, stride * count);
     for (int k = 0; !arena->failed && k < count; k++) {
         nodes[k] = (lm_gram_node){.taken = {taken, stride, k},
-                                  .products = lm_take_zeroed(arena, stride, sizeof(double)),
+                                  .products = lm_zeros(arena, stride),
                                   .squares = lm_doubles(arena, stride),
-                                  .guess = lm_take_zeroed(arena, f, sizeof(double)),
+                                  .guess = lm_zeros(arena, f),
                                   .free = lm_take(arena, f, sizeof(int))};
     }
     return nodes;
@@ -268,8 +268,8 @@ static lm_status prepare(tree *self, lm_arena *arena, double *units) {
     if (relaxation->lambda == 0) return LM_OK;
     /* A subset's slopes have lambda |b|^2 <= rss. Noise of length e in each column and in y moves
      * its residual by e (1 + |b|_1). */
-    double length = sqrt(given->rss),
-           slopes = length * sqrt(given->takes.most / relaxation->lambda);
+    double length = sqrt(given->rss);
+    double slopes = length * sqrt(given->takes.most / relaxation->lambda);
     double moved = LM_ARITHMETIC_NOISE * (sqrt(scaled->unit) + slopes * largest_unit);
     relaxation->reach = length + slopes;
     relaxation->noise = noise_in_rss(length, moved);
@@ -288,7 +288,8 @@ bool lm_search_sparse(lm_walker *walker, const lm_sparse *given) {
                  .gave_up = true,
                  .nodes = make_nodes(&arena, f, most),
                  .chosen = lm_take(&arena, most, sizeof(int))};
-    double *units = lm_doubles(&arena, f), *bounds = lm_doubles(&arena, most + 1), began = lm_now();
+    double *units = lm_doubles(&arena, f), *bounds = lm_doubles(&arena, most + 1);
+    double began = lm_now();
     lm_status status = arena.failed ? LM_NO_MEMORY : prepare(&self, &arena, units);
     self.patience = 2 * (lm_now() - began);
     if (status != LM_OK)

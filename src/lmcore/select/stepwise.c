@@ -28,8 +28,9 @@ typedef struct {
     int *places;         /* of each of the root's columns among those, or 0 */
     int *sources;        /* the root's column at each place */
     lm_outlook *outlook; /* NULL if every term is a candidate */
-    lm_qr qr, spare_qr;
-    lm_panel spare;
+    lm_qr qr;
+    lm_qr spare_qr;        /* for the model without one of its terms */
+    lm_panel spare;        /* for a trial's column and y, or for lm_drop_cost */
     uint8_t *in, *aliased; /* for each term; the second, as far as is known */
     int *order, count;     /* the model's terms, as they entered */
     int *others;           /* all but one of those */
@@ -238,7 +239,8 @@ static lm_status enlist_likeliest(search *s) {
             LM_TRY(lm_check(s->exec));
             enlist(s, t);
         } else if (lm_lesser(gain, s->rss) > most) {
-            likeliest = t, most = lm_lesser(gain, s->rss);
+            likeliest = t;
+            most = lm_lesser(gain, s->rss);
         }
     }
     if (likeliest >= 0) enlist(s, likeliest);
