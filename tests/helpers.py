@@ -16,11 +16,16 @@ def close(actual, expected, rtol=1e-9, atol=1e-11):
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
 
 
-def regression(rng, n, p, correlation=0.3, noise=1.0):
-    """AR(1) columns in assorted units and places."""
+def autoregressive(rng, n, p, correlation):
     X = rng.standard_normal((n, p))
     for j in range(1, p):
         X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    return X
+
+
+def regression(rng, n, p, correlation=0.3, noise=1.0):
+    """AR(1) columns in assorted units and places."""
+    X = autoregressive(rng, n, p, correlation)
     y = 2 + X @ (rng.standard_normal(p) * (rng.random(p) < 0.6)) + noise * rng.standard_normal(n)
     return X * rng.uniform(0.3, 3, p) + rng.uniform(-3, 3, p), y
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import test_accuracy as accuracy
-from helpers import close, conditioned, run_python, with_ones
+from helpers import autoregressive, close, conditioned, run_python, with_ones
 
 import lmfast
 from lmfast.core import runtime
@@ -30,13 +30,6 @@ def test_the_promise_holds_for_awkward_columns(rng, trouble):
     X = rng.standard_normal((330, 141))
     y = accuracy.response(rng, X)
     accuracy.check_promise(trouble(rng, X), y, rng)
-
-
-def autoregressive(rng, n, p, correlation):
-    X = rng.standard_normal((n, p))
-    for j in range(1, p):
-        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
-    return X
 
 
 @pytest.mark.parametrize("correlation", [0.98, -1 + 1e-10])

@@ -5,16 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import close
+from helpers import autoregressive, close
 
 import lmfast
-
-
-def correlated(rng, n, p, correlation):
-    X = rng.standard_normal((n, p))
-    for j in range(1, p):
-        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
-    return X
 
 
 def every_rss(X, y, most, force=()):
@@ -49,7 +42,7 @@ def every_rss(X, y, most, force=()):
 def hard_case(seed):
     rng = np.random.default_rng(seed)
     kind, p = seed % 9, rng.integers(68, 74)
-    X = correlated(rng, p + rng.choice([25, 300]), p, rng.choice([0, 0.5, 0.9]))
+    X = autoregressive(rng, p + rng.choice([25, 300]), p, rng.choice([0, 0.5, 0.9]))
     if kind == 1:  # orthogonal columns with equal slopes tie
         X = np.linalg.qr(X - X.mean(axis=0))[0]
     slopes = np.zeros(p)
@@ -106,7 +99,7 @@ def test_ties_go_to_the_earlier_columns(rng):
 def test_deep_trees_agree_with_the_other_bound_at_any_thread_count(seed):
     """With over a quarter of the columns wanted, the least eigenvalue is not used."""
     rng = np.random.default_rng(seed)
-    X = correlated(rng, 400, 64, 0.1 * seed)
+    X = autoregressive(rng, 400, 64, 0.1 * seed)
     stats = lmfast.accumulate(X, X @ 0.93 ** rng.permutation(64) + rng.standard_normal(400))
     whole = lmfast.best_subsets(stats, max_size=17, keep=2)
     for threads in (1, 2, 5):
@@ -116,7 +109,7 @@ def test_deep_trees_agree_with_the_other_bound_at_any_thread_count(seed):
 
 
 def test_proves_ten_of_many_beside_a_factor_and_a_constant(rng):
-    X = correlated(rng, 900, 400, 0.5)
+    X = autoregressive(rng, 900, 400, 0.5)
     X[:, 399] = 1
     y = X[:, :400:40].sum(axis=1) + rng.standard_normal(900)
     terms = {"pair": [0, 1]} | {f"x{j}": [j] for j in range(2, 400)}
@@ -128,7 +121,7 @@ def test_proves_ten_of_many_beside_a_factor_and_a_constant(rng):
 @pytest.mark.parametrize("gap", [0, 0.003, 0.03, 0.1])
 @pytest.mark.parametrize("noise", [0, 1e-4, 1])
 def test_proves_ten_of_many_beside_a_near_copy(rng, gap, noise):
-    X = correlated(rng, 600, 250, 0.5)
+    X = autoregressive(rng, 600, 250, 0.5)
     X[:, 7] = X[:, 210] + gap * X[:, 7]
     y = X[:, ::25].sum(axis=1) + noise * rng.standard_normal(600)
     path = lmfast.best_subsets(X, y, min_size=10, max_size=11, time_limit=60)
@@ -139,7 +132,7 @@ def test_proves_ten_of_many_beside_a_near_copy(rng, gap, noise):
 @pytest.mark.parametrize("seconds", [0, 0.002, 0.01])
 @pytest.mark.filterwarnings("ignore::lmfast.SelectionWarning")
 def test_a_stopped_search_gives_true_bounds(rng, seconds):
-    X = correlated(rng, 300, 90, 0.6)
+    X = autoregressive(rng, 300, 90, 0.6)
     stats = lmfast.accumulate(X, X[:, ::9].sum(axis=1) + 6 * rng.standard_normal(300))
     exact = lmfast.best_subsets(stats, min_size=3, max_size=7)
     path = lmfast.best_subsets(stats, min_size=3, max_size=7, time_limit=seconds)
@@ -149,7 +142,7 @@ def test_a_stopped_search_gives_true_bounds(rng, seconds):
 
 
 def test_min_size_gives_the_end_of_the_path(rng, tmp_path):
-    X = correlated(rng, 60, 9, 0.5)
+    X = autoregressive(rng, 60, 9, 0.5)
     y = X[:, 0] + rng.standard_normal(60)
     options = {"keep": 2, "force": [4], "cv": 4}
     whole, path = (lmfast.best_subsets(X, y, min_size=k, **options) for k in (0, 4))

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import close, conditioned, lstsq, regression, with_ones
+from helpers import autoregressive, close, conditioned, lstsq, regression, with_ones
 from scipy import optimize
 
 import lmfast
@@ -23,8 +23,7 @@ SEARCHES = {
 
 
 def weak(rng, n, p, correlation=0.5):
-    lags = abs(np.subtract.outer(range(p), range(p)))
-    X = rng.standard_normal((n, p)) @ np.linalg.cholesky(correlation**lags).T
+    X = autoregressive(rng, n, p, correlation)
     return X, X[:, ::4].sum(axis=1) * 3 / n**0.5 + rng.standard_normal(n)
 
 
