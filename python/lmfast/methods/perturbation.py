@@ -8,7 +8,7 @@ import copy
 
 import numpy as np
 
-from lmfast.core.numerics import FloatArray, norm, unit_of
+from lmfast.core.numerics import FloatArray, norm, scattered, unit_of
 from lmfast.core.problem import Problem
 
 # Data sets whose marks differ by less than this have the same draws.
@@ -22,12 +22,9 @@ class Perturbations:
     def __init__(self, problem: Problem, sigma: float, seed: int, purpose: int) -> None:
         """Draws for different purposes are independent."""
         self.problem, moments = problem, problem.moments
-        kept = problem.kept()
-        self._span, self._columns = problem.subset(kept), moments.root[:, kept]
-        response = moments.y_part(moments.root)
-        self._fitted = self._columns @ problem.slopes[kept]
+        response, columns = moments.y_part(moments.root), moments.x_part(moments.root)
+        self._fitted = np.einsum("ij,j->i", columns, np.nan_to_num(problem.slopes))
         self._residual = response - self._fitted
-
         self._moments = copy.copy(problem.ruled)
         self._moments.data = problem.ruled.data.copy()
 
@@ -35,15 +32,23 @@ class Perturbations:
         # would not average out over them. This mark of the data owes nothing to the rows' order,
         # their chunks or the units.
         length = unit_of(norm(response))
-        correlations = (response / length) @ self._columns / problem.lengths[kept]
+        kept = problem.kept()
+        correlations = (
+            np.einsum("i,ij->j", response / length, columns)[kept] / problem.lengths[kept]
+        )
         mark = abs(correlations).sum() + np.log(sigma) - np.log(length)
         self.random = np.random.default_rng([seed, purpose, round(mark / _GRAIN) % 2**32])
 
     def draw(self, count: int) -> FloatArray:
         """Count × depth: standard normal noise within the span."""
-        whitener = self._span.geometry.whitener * self._span.orientation[1:]
-        normal = self.random.standard_normal((count, whitener.shape[1]))
-        noise: FloatArray = normal @ whitener.T @ self._columns.T
+        root, kept = self.problem.moments.root, self.problem.kept()
+        normal = self.random.standard_normal((count, len(kept)))
+        if root.shape == (len(kept) + 1,) * 2:  # a triangle's own rows are its directions
+            return scattered(normal * np.sign(root.diagonal()[:-1]), kept, len(root))
+        span = self.problem.subset(kept)
+        noise: FloatArray = (
+            normal * span.orientation[1:] @ span.geometry.whitener.T @ root[:, kept].T
+        )
         return noise
 
     def with_noise(self, noise: FloatArray, stretch: float) -> Problem:

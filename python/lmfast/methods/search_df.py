@@ -28,7 +28,7 @@ from lmfast.methods.recipes import Method
 _ALPHA = 0.2
 # As many pairs as take a few hundredths of a second, by the entries of the root, within these.
 _FEWEST_PAIRS, _MOST_PAIRS, _ENTRIES_IN_ALL = 12, 40, 60_000
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # a smaller charge is none
 
 
 class Spent(NamedTuple):
@@ -79,9 +79,11 @@ def simulate(models: Models, method: Method, sigma: float, seed: int) -> Spent:
 
     odd_mean = odd_squares / pairs
     even_variance = np.maximum(even_squares - _squares(evens) / pairs, 0) / (pairs - 1)
-    saturation = (1 + even_variance / unit_of(odd_mean)) ** np.log2(2 * _ALPHA / (1 + _ALPHA))
     rank = models.df[leaders] - models.problem.fixed_df
-    variance = np.maximum(odd_mean / _ALPHA - fixed.mean(axis=0) + rank, 0) * saturation
+    # As for the charge, the fixed projection's share of the simulation's error is taken out.
+    slope = np.maximum(odd_mean / _ALPHA - fixed.mean(axis=0) + rank, 0)
+    # The distance grows as a power of 1 - correlation, which the even part's variance reveals.
+    variance = slope * (1 + even_variance / unit_of(odd_mean)) ** np.log2(2 * _ALPHA / (1 + _ALPHA))
     return Spent(
         models.df + charges.mean(axis=0)[leader_of],
         charges.std(axis=0, ddof=1)[leader_of] / pairs**0.5,
