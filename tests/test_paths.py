@@ -1,5 +1,7 @@
 """The Cp sweep, and the statistics and rules that all paths share."""
 
+import pickle
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -139,6 +141,15 @@ def test_constant_and_duplicate_columns_and_a_constant_response(rng, method):
     close(path.rss.min(), lmfast.ols(X, y).rss, rtol=1e-4)
     for rule in "cp", "bic", "cv":
         close(flat.select(rule).coef, [0.3, 0, 0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("method", [lmfast.pcr, lmfast.pls])
+def test_part_of_a_batch_keeps_its_sizes_when_it_lacks_the_longest_path(rng, method):
+    X, Y = rng.standard_normal((14, 20)), rng.standard_normal((14, 3))
+    Y[:4, 1] = Y[:5, 2] = np.nan
+    paths = method(X, Y, missing="drop", cv=3)
+    for part in paths[1:], pickle.loads(pickle.dumps(paths[1:])):
+        close([part.size, part.rss, part.cv_mse], [paths.size[1:], paths.rss[1:], paths.cv_mse[1:]])
 
 
 def test_compare(rng):

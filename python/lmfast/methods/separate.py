@@ -25,15 +25,15 @@ class Separate(Models):
     def __init__(
         self, problem: Problem, members: Sequence[Models], pattern: Models | None = None
     ) -> None:
-        """With no members, the ``pattern`` gives the method and the sizes."""
+        """A part of a batch has that batch as its ``pattern``, and so keeps its sizes."""
         super().__init__(problem)
-        longest = pattern or max(members, key=lambda models: len(models.size))
-        self.members, self.kind = members, type(longest)
-        self.title, self.penalty = longest.title, longest.penalty
-        self.picks_columns, self.stands_in = longest.picks_columns, longest.stands_in
-        self.nested, self.fixed_order = longest.nested, longest.fixed_order
-        self.size = longest.size
-        if members:
+        like = pattern or max(members, key=lambda models: len(models.size))
+        self.members = members
+        self.kind: type[Models] = like.kind if isinstance(like, Separate) else type(like)
+        self.title, self.penalty, self.size = like.title, like.penalty, like.size
+        self.picks_columns, self.stands_in = like.picks_columns, like.stands_in
+        self.nested, self.fixed_order = like.nested, like.fixed_order
+        if pattern is None:
             self.size = self.own_size.max(axis=0)
 
     def _places(self, member: Models) -> IntArray:
@@ -42,17 +42,14 @@ class Separate(Models):
     def _stacked(self, name: str, *shape: int) -> FloatArray:
         values = np.empty((len(self.members), len(self.size), *shape))
         for own, member in zip(values, self.members, strict=True):
-            own[:] = getattr(member, name)[self._places(member)]
+            listed = getattr(member, name)
+            own[: len(listed)], own[len(listed) :] = listed, listed[-1]
         return values
 
     def take(self, problem: Problem, index: int | IntArray) -> Models:
-        if not isinstance(index, np.ndarray):
-            return copy.copy(self.members[index])
-        some = copy.copy(self)
-        for name in "df", "noise_df", "effective_df", "residual", "slopes":
-            vars(some).pop(name, None)
-        some.problem, some.members = problem, [self.members[i] for i in index]
-        return some
+        if isinstance(index, np.ndarray):
+            return Separate(problem, [self.members[i] for i in index], self)
+        return copy.copy(self.members[index])
 
     @property
     def own_size(self) -> IntArray:

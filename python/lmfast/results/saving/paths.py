@@ -71,15 +71,14 @@ def _write_models(record: Record, models: Models, part: str = "models") -> None:
     record.header["method"] = method
     if not isinstance(models, Separate):
         record.put_fields(part, models, _layout(method, models.problem))
-    elif not models.members:
-        record.put_fields("empty", models, _shared_layout(method))
-    else:
-        for i, member in enumerate(models.members):
-            _write_models(record, member, f"models{i}")
+        return
+    record.put_fields("shared", models, _shared_layout(method))
+    for i, member in enumerate(models.members):
+        _write_models(record, member, f"models{i}")
 
 
 def _shared_layout(method: str) -> Layout:
-    """What members with their own designs have in common, and so is left when there are none."""
+    """What members with their own designs have in common."""
     return {name: "m" for name in ("size", "penalty") if name in _METHODS[method][1]}
 
 
@@ -154,20 +153,14 @@ def _read_separate(record: Record, problem: Problem) -> Models:
         members.append(_read_models(record, member, f"models{i}"))
         for axis in "md":
             record.axes.pop(axis, None)
-    models = Separate(problem, members)
-    record.axes["m"] = models.size.shape
-    return models
-
-
-def _read_empty(record: Record, problem: Problem) -> Models:
-    expect(problem.moments.members == 0, "it lacks its members' models")
     method = record.field("method", str)
-    kind, fields = _METHODS[method][0], record.fields("empty", _shared_layout(method))
+    kind, fields = _METHODS[method][0], record.fields("shared", _shared_layout(method))
     size = fields["size"]
     expect(len(size) and within(size, 0, problem.moments.predictors + 1), "bad sizes")
+    expect(all(len(one.size) <= len(size) for one in members), "a member has too many models")
     pattern = kind.__new__(kind)
     vars(pattern).update(fields | _read_traits(record), title=record.field("title", str))
-    return Separate(problem, [], pattern)
+    return Separate(problem, members, pattern)
 
 
 def _read_traits(record: Record) -> dict[str, Any]:
@@ -199,12 +192,8 @@ def _read_models(record: Record, problem: Problem, part: str = "models") -> Mode
 
 def read_path(record: Record, stats: SufficientStats) -> ModelPath:
     problem, reading = read_problem(record, stats)
-    if "models0_size" in record.arrays:
-        models = _read_separate(record, problem)
-    elif "empty_size" in record.arrays:
-        models = _read_empty(record, problem)
-    else:
-        models = _read_models(record, problem)
+    read = _read_separate if "shared_size" in record.arrays else _read_models
+    models = read(record, problem)
     folds = record.field("folds", str | None)
     errors = None if folds is None else Errors(**record.fields("cv", _ERRORS), folds=folds)
     noise_from = NoiseFrom(
