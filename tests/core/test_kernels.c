@@ -332,16 +332,27 @@ static void exact_level_sums(int n) {
         EACH (j, 2 * WIDTH) CHECK(sums[l][j] == expected[l][j]);
 }
 
-static void dots_and_add(int n) {
-    for (int width = 1; width <= LM_ABREAST; width++) {
-        lm_panel y = random_panel(n, 1), expected = copy_of(y), z = random_panel(n, 1);
-        lm_panel x = random_panel(n, width), w = random_panel(n, LM_ABREAST + 1 - width);
-        double dots[LM_ABREAST], *multiples = random_panel(LM_ABREAST, 1).data;
-        EACH (j, w.columns)
-            EACH (i, n) expected.data[i] += multiples[j] * AT(w, i, j);
-        lm_kernel->dots_and_add(x, z.data, dots, w, multiples, y.data, n);
-        EACH (j, width) CHECK(near(dots[j], product(x, j, z, 0, n)));
-        CHECK(agree(y, expected));
+static void there_and_back(int n) {
+    for (int width = 1; width <= 2 * LM_ABREAST + 1; width++) {
+        lm_panel a = random_panel(n, width), score = random_panel(n, 1),
+                 given = random_panel(width, 2);
+        lm_panel image = random_panel(n, 1), expected = copy_of(image),
+                 out = random_panel(width, 2);
+        int heights[2 * LM_ABREAST + 1];
+        EACH (j, width) {
+            heights[j] = (int)lm_min(n, n / 2 + 3 * j);
+            lm_zero(lm_column(a, j) + heights[j], n - heights[j]);
+        }
+        lm_kernel->there_and_back(&(lm_round_trip){a, heights, given.data, score.data,
+                                                   lm_column(given, 1), 0.7, out.data,
+                                                   lm_column(out, 1), image.data});
+        EACH (j, width) {
+            double loading = AT(given, j, 0) * product(a, j, score, 0, n);
+            double weight = loading - 0.7 * AT(given, j, 1);
+            CHECK(near(AT(out, j, 0), loading) && near(AT(out, j, 1), weight));
+            EACH (i, n) expected.data[i] += AT(given, j, 0) * AT(a, i, j) * weight;
+        }
+        CHECK(agree(image, expected));
     }
 }
 
@@ -1359,7 +1370,7 @@ static void (*const TESTS[])(int size) = {
     dot,
     add_scaled,
     add_exactly,
-    dots_and_add,
+    there_and_back,
     cross_chosen,
     rotate_down,
     scaled_norm,

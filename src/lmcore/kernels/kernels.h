@@ -100,6 +100,17 @@ enum { LM_SQUARED_SHARES = LM_ABSORBED };
 /* Columns that share each load of a vector. */
 enum { LM_ABREAST = 4 };
 
+/* With A the columns times their scales (two of gemv):
+ *
+ *     loading = A'score;  weight = loading - multiple offset;  image += A weight */
+typedef struct {
+    lm_panel a;
+    const int *heights; /* under which a column and all before it are 0 */
+    const double *scales, *score, *offset;
+    double multiple;
+    double *loading, *weight, *image; /* the last is padded */
+} lm_round_trip;
+
 /* One step of a reduction to bidiagonal form. Each column x, with its entries of `shares` and
  * `row`:
  *
@@ -311,10 +322,7 @@ typedef struct {
     void (*add_scaled)(double *y, double multiple, const double *x, ptrdiff_t count);
     /* As lm_add_exactly, over padded rows. */
     void (*add_exactly)(double *hi, double *lo, const double *x, int rows);
-    /* dots = x'z and y += w multiples, at once, so that reading x overlaps with the update. Each
-     * panel has from 1 to LM_ABREAST columns (two of gemv). */
-    void (*dots_and_add)(lm_panel x, const double *z, double *dots, lm_panel w,
-                         const double *multiples, double *y, ptrdiff_t count);
+    void (*there_and_back)(const lm_round_trip *job);
     /* x, y = cosine x + sine y, cosine y - sine x (rot) */
     void (*rotate)(double *x, double *y, ptrdiff_t count, double cosine, double sine);
     /* Rotates rows i and i + 1 of x, for each i from 0 to `count` in turn, by a cosine and a sine

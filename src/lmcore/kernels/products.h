@@ -45,40 +45,6 @@ static void add_scaled(double *y, double multiple, const double *x, ptrdiff_t co
         store_first(y + i, load_first(y + i, rest) + multiple * load_first(x + i, rest), rest);
 }
 
-/* Past a panel's edge, its last column stands in. */
-static void dots_and_add(lm_panel x, const double *z, double *dots, lm_panel w,
-                         const double *multiples, double *y, ptrdiff_t count) {
-    const double *read[LM_ABREAST], *added[LM_ABREAST];
-    vec sums[LM_ABREAST] = {{0}}, by[LM_ABREAST];
-    UNROLL for (int k = 0; k < LM_ABREAST; k++) {
-        read[k] = lm_column(x, (int)lm_min(k, x.columns - 1));
-        added[k] = lm_column(w, (int)lm_min(k, w.columns - 1));
-        by[k] = splat(k < w.columns ? multiples[k] : 0);
-    }
-    ptrdiff_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        vec shared = held(load(z + i)), total = load(y + i);
-        UNROLL for (int k = 0; k < LM_ABREAST; k++) {
-            __builtin_prefetch(read[k] + i + LM_ABREAST * x.stride);
-            sums[k] += load(read[k] + i) * shared;
-            total += by[k] * load(added[k] + i);
-        }
-        store(y + i, total);
-    }
-    int rest = (int)(count - i);
-    if (rest) {
-        vec shared = load_first(z + i, rest), total = load_first(y + i, rest);
-        UNROLL for (int k = 0; k < LM_ABREAST; k++) {
-            sums[k] += load_first(read[k] + i, rest) * shared;
-            total += by[k] * load_first(added[k] + i, rest);
-        }
-        store_first(y + i, total, rest);
-    }
-    UNROLL for (int k = 0; k < LM_ABREAST; k++) {
-        if (k < x.columns) dots[k] = sum_of(sums[k]);
-    }
-}
-
 static void rotate(double *x, double *y, ptrdiff_t count, double cosine, double sine) {
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES) {

@@ -1,5 +1,46 @@
-/* The inner loops of a singular value decomposition: dense/svd.c and dense/divide.c. */
+/* The inner loops of a singular value decomposition, whole or in part. */
 #include "vector.h"
+
+/* A few columns are added to the image while the next few are read, and so are still in cache. Past
+ * the panel's edge, its last column stands in. */
+static void there_and_back(const lm_round_trip *job) {
+    lm_round_trip own = *job; /* which no store can change */
+    const double *read[LM_ABREAST], *added[LM_ABREAST];
+    vec shares[LM_ABREAST] = {{0}};
+    UNROLL for (int c = 0; c < LM_ABREAST; c++) added[c] = own.a.data;
+    for (int j = 0, last = own.a.columns - 1; j <= last + LM_ABREAST; j += LM_ABREAST) {
+        int rows = own.heights[lm_min(j + LM_ABREAST - 1, last)], rest = rows % LANES;
+        vec sums[LM_ABREAST] = {{0}};
+        UNROLL for (int c = 0; c < LM_ABREAST; c++) read[c] =
+            lm_column(own.a, (int)lm_min(j + c, last));
+        ptrdiff_t i = 0;
+        for (; i + LANES <= rows; i += LANES) {
+            vec score = held(load(own.score + i)), total = load(own.image + i);
+            UNROLL for (int c = 0; c < LM_ABREAST; c++) {
+                __builtin_prefetch(read[c] + i + LM_ABREAST * own.a.stride);
+                sums[c] += load(read[c] + i) * score;
+                total += shares[c] * load(added[c] + i);
+            }
+            store(own.image + i, total);
+        }
+        if (rest) {
+            vec score = load_first(own.score + i, rest), total = load(own.image + i);
+            UNROLL for (int c = 0; c < LM_ABREAST; c++) {
+                sums[c] += load_first(read[c] + i, rest) * score;
+                total += shares[c] * load_first(added[c] + i, rest);
+            }
+            store(own.image + i, total);
+        }
+        UNROLL for (int c = 0; c < LM_ABREAST; c++) {
+            added[c] = read[c];
+            shares[c] = (vec){0};
+            if (j + c > last) continue;
+            double loading = own.loading[j + c] = own.scales[j + c] * sum_of(sums[c]);
+            double weight = own.weight[j + c] = loading - own.multiple * own.offset[j + c];
+            shares[c] = splat(own.scales[j + c] * weight);
+        }
+    }
+}
 
 /* A few columns are read twice while they are in the first cache. */
 static void reflect_twice(const lm_reflections *step) {

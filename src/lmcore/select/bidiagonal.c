@@ -13,6 +13,7 @@ lm_reading lm_reading_new(lm_arena *arena, const lm_scaled *problem) {
     int p = problem->predictors;
     lm_reading reading = {.problem = problem,
                           .heights = lm_take(arena, p, sizeof(int)),
+                          .offset = lm_zeros(arena, p),
                           .loading = lm_doubles(arena, p),
                           .weight = lm_doubles(arena, p),
                           .image = lm_doubles(arena, problem->depth)};
@@ -27,31 +28,23 @@ static int64_t columns_per_task(const lm_scaled *problem) {
     return lm_padded(1 + VALUES_PER_TASK / (problem->depth + 1));
 }
 
-/* A few columns are added to the image while the next few are read, and so are still in cache. */
 static lm_status read_columns(void *context, int64_t task, const lm_exec *self) {
     const lm_reading *job = context;
     const lm_scaled *problem = job->problem;
     int64_t step = columns_per_task(problem);
     if (job->backwards) task = lm_ceil_div(problem->predictors, step) - 1 - task;
     int first = (int)(task * step), end = (int)lm_min(problem->predictors, first + step);
-    double *part = self->scratch; /* of the image */
-    lm_zero(part, problem->depth);
-    lm_panel all = columns_of(problem), before = lm_columns(all, first, 1);
-    double shares[LM_ABREAST] = {0}; /* of the columns before, in the image */
-    for (int j = first; j < end; j += LM_ABREAST) {
-        lm_panel next = lm_columns(all, j, (int)lm_min(LM_ABREAST, end - j));
-        double dots[LM_ABREAST];
-        int height = job->heights[j + next.columns - 1];
-        lm_kernel->dots_and_add(next, job->score, dots, before, shares, part, height);
-        for (int k = j; k < j + next.columns; k++) {
-            double loading = job->loading[k] = problem->scales[k] * dots[k - j];
-            job->weight[k] = job->offset ? loading - job->multiple * job->offset[k] : loading;
-            shares[k - j] = problem->scales[k] * job->weight[k];
-        }
-        before = next;
-    }
-    for (int k = 0; k < before.columns; k++)
-        lm_add_scaled(part, shares[k], lm_column(before, k), job->heights[end - 1]);
+    lm_zero(self->scratch, lm_padded(problem->depth));
+    lm_kernel->there_and_back(
+        &(lm_round_trip){.a = lm_columns(columns_of(problem), first, end - first),
+                         .heights = job->heights + first,
+                         .scales = problem->scales + first,
+                         .score = job->score,
+                         .offset = job->offset + first,
+                         .multiple = job->multiple,
+                         .loading = job->loading + first,
+                         .weight = job->weight + first,
+                         .image = self->scratch});
     return LM_OK;
 }
 
@@ -66,7 +59,7 @@ lm_status lm_read(lm_reading *reading, const lm_exec *exec) {
     int p = reading->problem->predictors, depth = reading->problem->depth;
     int64_t tasks = lm_ceil_div(p, columns_per_task(reading->problem));
     int workers = lm_workers(exec, tasks, 16.0 * p * depth);
-    lm_scratch part = {(size_t)(depth + 1) * sizeof(double), NULL};
+    lm_scratch part = {(size_t)lm_padded(depth + 1) * sizeof(double), NULL};
     lm_exec quiet = lm_quiet(exec);
     LM_TRY(lm_check(exec));
     lm_zero(reading->image, depth);

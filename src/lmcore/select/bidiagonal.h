@@ -11,7 +11,7 @@ typedef struct {
     int *heights;   /* under which a column and all before it are 0 */
     bool backwards; /* by turns, so that a reading starts with what the last left in cache */
 
-    const double *score, *offset; /* `offset` may be NULL */
+    const double *score, *offset; /* the latter starts as zeros */
     double multiple;
     double *loading; /* gets A'score */
     double *weight;  /* gets that, less `multiple` times the offset */

@@ -2,7 +2,7 @@
  * with y = [y1; y2]. With s their signs and d = R^-T s, the slopes at penalty L are R^-1 (y1 - L
  * d), and a column [a1; a2] has the correlation L a1'd + a2'y2. Each stretch of the path is found
  * from these afresh, so errors do not gather along it. */
-#include "kernels/kernels.h"
+#include "moments/blocked.h"
 #include "parallel.h"
 
 /* Events this close, relatively, are one knot. */
@@ -18,7 +18,7 @@ typedef struct {
     double *lengths;
     int *active;
     double *signs; /* of each column: 0 unless it is active */
-    double *d, *at_zero, *rates, *slopes, *v;
+    double *d, *at_zero, *rates, *slopes, *v, *rotations;
 } path;
 
 typedef struct {
@@ -80,27 +80,45 @@ static event next_event(const path *s, double now) {
     return next;
 }
 
-/* Zeroes `count` entries of column j under row i, by a reflection of all the columns. */
-static void clear_below(path *s, int j, int i, int count) {
-    double *column = lm_column(s->a, j) + i, head = *column;
-    while (count > 0 && column[count] == 0) count--;
+/* Clears the column under the triangle, by a reflection of all the columns. */
+static void enter(path *s, int j) {
+    double *column = lm_column(s->a, j) + s->k, head = *column;
+    int count = lm_height(column + 1, s->depth - s->k - 1, 0);
     lm_copy(s->v, column + 1, count);
     double tau = lm_kernel->make_reflection(&head, s->v, count);
-    lm_kernel->reflect(tau, s->v, count, lm_below(s->a, i));
+    lm_kernel->reflect(tau, s->v, count, lm_below(s->a, s->k));
     *column = head;
     lm_zero(column + 1, count);
+    s->active[s->k++] = j;
+}
+
+/* The later active columns move up a place. The rotations that restore their triangle are found
+ * first, so that one pass applies them all. */
+static void leave(path *s, int j) {
+    int first = 0;
+    while (s->active[first] != j) first++;
+    s->k--;
+    double *rotation = s->rotations;
+    for (int i = first; i < s->k; i++, rotation += 2) {
+        s->active[i] = s->active[i + 1];
+        const double *column = lm_column(s->a, s->active[i]), *earlier = s->rotations;
+        double upper = column[first], lower = column[i + 1];
+        for (int row = first + 1; row <= i; row++, earlier += 2)
+            upper = earlier[0] * column[row] - earlier[1] * upper;
+        double length = hypot(upper, lower);
+        rotation[0] = upper / length;
+        rotation[1] = lower / length;
+    }
+    lm_kernel->rotate_down(lm_below(s->a, first), s->rotations, s->k - first);
+    for (int i = first; i < s->k; i++) lm_column(s->a, s->active[i])[i + 1] = 0;
 }
 
 static void apply(path *s, event event) {
     s->signs[event.column] = event.sign;
-    if (event.sign != 0) {
-        clear_below(s, event.column, s->k, s->depth - s->k - 1);
-        s->active[s->k++] = event.column;
-    } else {
-        int i = 0;
-        while (s->active[i] != event.column) i++;
-        for (s->k--; i < s->k; i++) clear_below(s, s->active[i] = s->active[i + 1], i, 1);
-    }
+    if (event.sign != 0)
+        enter(s, event.column);
+    else
+        leave(s, event.column);
     find_stretch(s);
 }
 
@@ -151,8 +169,10 @@ lm_status lm_lasso(const lm_scaled *problem, double smallest,
     path s = {.depth = depth, .p = p};
     s.a = (lm_panel){lm_zeros(&arena, depth * ((int64_t)p + 1)), depth, p + 1};
     s.active = lm_take(&arena, p, sizeof(int));
+    s.rotations = lm_doubles(&arena, 2 * (int64_t)depth);
     double **vectors[] = {&s.lengths, &s.signs, &s.d, &s.at_zero, &s.rates, &s.slopes, &s.v};
-    for (int i = 0; i < 7; i++) *vectors[i] = lm_zeros(&arena, lm_max(p, depth) + 1);
+    for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++)
+        *vectors[i] = lm_zeros(&arena, lm_max(p, depth) + 1);
     if (arena.failed) return lm_release(&arena, LM_NO_MEMORY);
     for (int j = 0; j <= p; j++) {
         lm_add_scaled(lm_column(s.a, j), j < p ? problem->scales[j] : 1,
