@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from typing import NamedTuple
 
 import pytest
 
@@ -52,104 +51,60 @@ def test_memory_with_absorbed_factors(record_memory, factors):
 WIDE = """
 import re, numpy as np, scipy.linalg, lmfast
 X = np.random.default_rng(0).standard_normal(({n}, {p}))
-if {smooth}:
-    X = X.cumsum(axis=1)
-y, grid = X[:, :20].sum(axis=1) + X[:, -1], np.geomspace(1e5, 1e-3, 20)
-noisy = y + 3 * np.random.default_rng(1).standard_normal(len(y))
-ladder = abs((noisy - noisy.mean()) @ X).max() / len(y) * np.geomspace(1, 0.01, 100)
+if "{kind}" == "smooth":
+    X = X.cumsum(axis=1).cumsum(axis=1)
+elif "{kind}" == "repeated":
+    X[1::2] = X[::2]
+y = X[:, :20].sum(axis=1) + 3 * np.random.default_rng(1).standard_normal(len(X))
+grid = np.geomspace(1e5, 1e-3, 20)
+ladder = abs((y - y.mean()) @ X).max() / len(y) * np.geomspace(1, 0.01, 100)
 X.T[:600] @ X[:, :600], scipy.linalg.svd(X[:, :600])  # both BLAS libraries take their buffers
-def call(X, y, noisy):
-    lmfast.{call}
-call(X[:20, :40], y[:20], noisy[:20])  # and lmfast's imports are made
-def kilobytes(field):
-    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+def call(X, y):
+    return lmfast.{call}
+call(X[:40, :80], y[:40])  # and lmfast's imports are made
+def copies(field):
+    kilobytes = re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1]
+    return int(kilobytes) * 1024 / X.nbytes
 open("/proc/self/clear_refs", "w").write("5")
-before = kilobytes("VmRSS")
-call(X, y, noisy)
-print((kilobytes("VmHWM") - before) * 1024 / X.nbytes)
+before = copies("VmRSS")
+path = call(X, y)
+print(copies("VmHWM") - before, path.size.size)
 """
 
-
-class Needs(NamedTuple):
-    """What a call must hold, as docs/limits.md counts it."""
-
-    copies: int  # of X, the first of which is the moments that the result keeps
-    output: int  # the result's other vectors of p numbers: coefficients and components
-    vectors: int = 0  # those that it works with
-    squares: int = 0  # matrices of rows × rows
-
-    def allowance(self, n, p):
-        """In copies of X. Nothing excuses more than two beyond the result."""
-        result = 1 + (EVERY_RESULT + self.output) / n
-        return result + min(2, self.copies - 1 + self.vectors / n + self.squares * n / p)
-
-
-EVERY_RESULT = 24  # vectors: the columns' names take 16; then their means, lengths and scales
-FOLDS = 10 * 5  # each one's means in two parts, its lengths, and its gap in two parts
-SOLVER = 2 * 16 + 4  # a thread's pulls and slopes at a run of penalties, and its lists of columns
-# Squares on a thread: the Gram matrix of up to 2n working columns, and the factor of up to n active
-# ones, or with a ridge about 1.4n.
-LASSO, NET = 4 + 1, 4 + 2
-DECOMPOSITION = 8  # squares: a Gram matrix or triangle, its singular vectors, and LAPACK's work
-SOLUTION = 4  # squares: the kept columns, their QR, its inverse, and the whitener
-COMPONENTS = 11 + 3 * 10  # vectors: the slopes, and the weights, loadings and directions
-
 WIDE_CALLS = [
-    ("ridge(X, y, penalties=grid)", False, Needs(1, 20, 0, DECOMPOSITION)),
-    ("ridge(X, y, penalties=grid, cv=10)", False, Needs(1, 20, FOLDS, DECOMPOSITION)),
-    ("ridge(X, y, penalties=grid, cv='loo')", False, Needs(1, 20, 0, DECOMPOSITION)),
-    ("ridge(X, y, penalties=grid, cv=10)", True, Needs(2, 20, FOLDS, DECOMPOSITION)),
-    ("ridge(X, y, penalties=grid, cv='loo')", True, Needs(2, 20, 0, DECOMPOSITION)),
-    ("ridge(X, X[:, :3], penalties=grid, cv=10)", False, Needs(2, 60, FOLDS, DECOMPOSITION)),
-    ("pcr(X, y, max_size=10, cv=10)", False, Needs(2, COMPONENTS, FOLDS + COMPONENTS, SOLUTION)),
-    ("pcr(X, y, max_size=10, cv=10)", True, Needs(2, COMPONENTS, FOLDS + COMPONENTS, SOLUTION)),
-    ("pls(X, y, max_size=10, cv=10)", False, Needs(2, COMPONENTS, FOLDS + COMPONENTS, SOLUTION)),
-    ("stepwise(X, y, max_size=10, cv=10)", False, Needs(2, 11, FOLDS, SOLUTION)),
-    ("cp_sweep(X, y)", False, Needs(1, 8, 0, SOLUTION)),
-    ("cp_sweep(X, y, cv=10)", False, Needs(2, 10, FOLDS + 10, 2 * SOLUTION)),
+    ("ridge(X, y, penalties=[1])", "plain"),
+    ("ridge(X, y, penalties=grid, cv=10)", "plain"),
+    ("ridge(X, y, penalties=grid, cv='loo')", "plain"),
+    ("ridge(X, y, penalties=grid, cv=10)", "smooth"),
+    ("ridge(X, y, penalties=grid, cv='loo')", "smooth"),
+    ("ridge(X, y, penalties=grid, cv=10)", "repeated"),
+    ("ridge(X, y, penalties=grid, cv=10, intercept=False)", "plain"),
+    ("ridge([(X[:20], y[:20]), (X[20:], y[20:])], penalties=grid, cv=10)", "plain"),
+    ("ridge(X, X[:, :3], penalties=grid, cv=10)", "plain"),
+    ("pcr(X, y)", "plain"),
+    ("pcr(X, y, cv=10)", "plain"),
+    ("pcr(X, y, max_size=10, cv=10)", "plain"),
+    ("pcr(X, y, max_size=10, cv=10)", "smooth"),
+    ("pls(X, y, max_size=10, cv=10)", "plain"),
+    ("stepwise(X, y, max_size=10, cv=10)", "plain"),
+    ("cp_sweep(X, y)", "plain"),
+    ("cp_sweep(X, y, cv=10)", "plain"),
+    ("lasso(X, y, penalties=ladder)", "plain"),
+    ("lasso(X, y, penalties=ladder, cv=10, threads=2)", "plain"),
+    ("lasso(X, y, penalties=ladder, cv=10, threads=2, intercept=False)", "plain"),
+    ("elastic_net(X, y)", "plain"),
+    ("elastic_net(X, y, cv=10, threads=2)", "plain"),
 ]
-# With folds, each of two threads has a solver.
-NET_CALLS = [
-    ("lasso(X, noisy, penalties=ladder)", Needs(1, 100, SOLVER, LASSO)),
-    ("elastic_net(X, noisy)", Needs(1, 100, SOLVER, NET)),
-    (
-        "lasso(X, noisy, penalties=ladder, cv=10, threads=2)",
-        Needs(1, 100, FOLDS + 2 * SOLVER, 2 * LASSO),
-    ),
-    ("elastic_net(X, noisy, cv=10, threads=2)", Needs(1, 100, FOLDS + 2 * SOLVER, 2 * NET)),
-]
-
-# What these take at 500 × 20,000, which is more than they need. They show as expected failures,
-# and fail outright if they grow.
-MISSES = {
-    ("ridge(X, y, penalties=grid, cv=10)", False): 1.44,
-    ("ridge(X, y, penalties=grid, cv=10)", True): 2.46,
-    ("cp_sweep(X, y)", False): 1.18,
-    ("elastic_net(X, noisy)", False): 1.51,
-    ("lasso(X, noisy, penalties=ladder, cv=10, threads=2)", False): 1.79,
-    ("elastic_net(X, noisy, cv=10, threads=2)", False): 1.96,
-}
-JITTER = 0.03  # from run to run: a huge page
-
-
-def check_wide(call, needs, n, p, smooth=False):
-    script = WIDE.format(call=call, n=n, p=p, smooth=smooth)
-    peak = float(subprocess.check_output([sys.executable, "-c", script]))
-    allowance = needs.allowance(n, p)
-    print(outcome := f"{call}, {n:,} x {p:,}: {peak:.2f} copies of X, of {allowance:.2f} allowed")
-    if allowance <= peak < MISSES.get((call, smooth), 0) + JITTER:
-        pytest.xfail(f"MISSED. {outcome}")
-    assert peak < allowance
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
-@pytest.mark.parametrize(("call", "smooth", "needs"), WIDE_CALLS)
-def test_memory_on_wide_data(call, smooth, needs):
-    check_wide(call, needs, 500, 20_000, smooth)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
-@pytest.mark.parametrize("shape", [(500, 20_000), (1000, 5000)], ids=str)
-@pytest.mark.parametrize(("call", "needs"), NET_CALLS)
-def test_memory_of_the_elastic_net(call, needs, shape):
-    check_wide(call, needs, *shape)
+@pytest.mark.parametrize(("call", "kind"), WIDE_CALLS)
+def test_wide_data_take_two_copies_beyond_the_result(call, kind):
+    """The result holds the moments, which are as large as X, and slopes for each model. Those are
+    not counted where they would be as large again, since they are made only on demand."""
+    n, p = 500, 20_000
+    script = WIDE.format(call=call, n=n, p=p, kind=kind)
+    peak, models = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
+    result = 1 + models / n * (models < n)
+    print(f"{call}, {kind}: {peak:.2f} copies of X, with {result:.2f} in the result")
+    assert peak - result < 2

@@ -131,13 +131,14 @@ def test_df_is_the_divergence_of_the_fitted_values(shape):
 
 @pytest.mark.parametrize("scale", [True, False])
 @pytest.mark.parametrize("shape", [(40, 300), (90, 12)])
-def test_folds_equal_fits_of_their_training_rows(shape, scale):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_folds_equal_fits_of_their_training_rows(shape, scale, intercept):
     X, y = draw(*shape, "ties")
     folds, w = np.arange(len(y)) % 5, np.linspace(1, 2, len(y))
     folds[-1] = 5
     X[:, 7] = np.where(folds == 0, 1e9 * X[:, 7], 0.1)  # constant in one training set
-    X[:, 8] += 1e6
-    options = {"penalties": [0.02, 0.3, 0.1], "scale": scale}
+    X[:, 8] += 1e6 if intercept else 3
+    options = {"penalties": [0.02, 0.3, 0.1], "scale": scale, "intercept": intercept}
     squares = np.zeros(3)
     for held in folds == np.arange(6)[:, None]:
         path = lmfast.elastic_net(X[~held], y[~held], weights=w[~held], **options)

@@ -12,7 +12,7 @@ from precise import Precise
 
 import lmfast
 from lmfast.core.numerics import pick
-from lmfast.methods import crossval, ridge_splits, spectrum
+from lmfast.methods import crossval, ridge_folds, spectrum
 from lmfast.methods import held_out as held_out_rows
 
 PENALTIES = [300, 30, 3, 0.3, 1e-3]
@@ -313,7 +313,7 @@ def test_wide_folds_whose_rank_is_in_doubt_are_fitted_in_full():
     X, y, folds = smooth(48, 110, 1e-12), draw(48, 5)[1], np.arange(48) % 4
     path = lmfast.ridge(X, y, penalties=[1e-3], cv=folds)
     parts = [lmfast.accumulate(X[folds == k], y[folds == k])._moments for k in range(4)]
-    assert ridge_splits.fold_misses(path._models, parts, True) is None
+    assert ridge_folds.fold_misses(path._models, parts, True) is None
     assert_allclose(path.cv_mse, exact_cv_mse(X, y, 1e-3, folds, True), rtol=1e-11)
 
 

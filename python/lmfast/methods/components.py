@@ -20,6 +20,7 @@ from lmfast.core.numerics import (
     unit_of,
 )
 from lmfast.core.problem import Problem
+from lmfast.core.products import product
 from lmfast.core.runtime import Progress, check_memory
 from lmfast.methods.models import (
     Held,
@@ -63,6 +64,15 @@ class Components(Models):
             return super().slopes_at(index)
         return times(self.basis, self.effects * (self.size[1:] <= along(index)))
 
+    def unit_scores(self, x: FloatArray) -> FloatArray:
+        """Of centred rows."""
+        return product(x, self.basis, self.problem.threads)
+
+    def predictions(self, held: Held) -> FloatArray:
+        if self.problem.moments.shape:
+            return super().predictions(held)
+        return prepend(0, np.cumsum(self.unit_scores(held.x) * self.effects, axis=1)).T
+
     def misses(self, held: Held, y: FloatArray) -> FloatArray:
         """A batch takes one component at a time, so as not to hold every model's predictions."""
         if y.ndim == 1:
@@ -104,10 +114,20 @@ class Pcr(Components):
         super().__init__(problem)
         self.scales = column_scales(problem, scale)
         self.spectrum = spectrum = Spectrum(problem, self.scales, max_size)
-        self.spreads, self.effects, self.basis = spectrum.singular, spectrum.effects, spectrum.basis
+        self.spreads, self.effects = spectrum.singular, spectrum.effects
         self.size = np.arange(len(self.spreads) + 1)
         self.df = self.size.astype(float) + problem.fixed_df
         self.residual = problem.without_rounding(tail_norms(self.effects, spectrum.floor))
+
+    @lazy
+    def basis(self) -> FloatArray:
+        return self.spectrum.basis
+
+    def unit_scores(self, x: FloatArray) -> FloatArray:
+        """For a few rows, the spectrum may do without the basis."""
+        return (
+            self.spectrum.coordinates(x) if len(x) < len(self.spreads) else super().unit_scores(x)
+        )
 
     @lazy
     def weights(self) -> FloatArray:

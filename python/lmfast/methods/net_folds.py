@@ -24,7 +24,7 @@ def fold_misses(models: Sparse, folds: Sequence[Moments]) -> FloatArray | None:
     """Folds × models: the length of each fold's errors under the fit of the others. None if the
     training sets must be merged and fitted in full."""
     whole, rows = models.problem, sum(fold.depth + 1 for fold in folds)
-    if not whole.intercept or (len(folds) > _MOST_FOLDS and rows > 2 * whole.moments.columns):
+    if whole.absorbs or (len(folds) > _MOST_FOLDS and rows > 2 * whole.moments.columns):
         return None
     ladder = Ladder(models.penalty, models.largest)
     if not ladder.is_whole or models.largest == 0:
@@ -38,7 +38,7 @@ def fold_misses(models: Sparse, folds: Sequence[Moments]) -> FloatArray | None:
             progress.show(first, len(folds))
             nets, y_units = [], []
             for fold in range(first, min(first + together, len(folds))):
-                outline, fitted, held = hold_out(folds, lengths, fold, centred=True)
+                outline, fitted, held = hold_out(folds, lengths, fold, whole.intercept)
                 training = whole.on(outline)
                 if training.total == 0:
                     return None

@@ -15,7 +15,7 @@ from lmfast.core.numerics import BoolArray, FloatArray, IntArray
 from lmfast.core.problem import Problem
 from lmfast.data.cells import bounds_of
 from lmfast.data.design import Design, as_list
-from lmfast.methods import components, lasso, net_folds, penalised, ridge, ridge_splits, subsets
+from lmfast.methods import components, lasso, net_folds, penalised, ridge, ridge_folds, subsets
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models, Sweep, column_scales
 from lmfast.methods.noise import NoiseFrom, full_model_noise, noise_at
@@ -212,7 +212,7 @@ class Ridge(_Penalised):
 
     def fold_misses(self, models: Models, folds: Sequence[Moments]) -> FloatArray | None:
         assert isinstance(models, ridge.Ridge)
-        return ridge_splits.fold_misses(models, folds, self.scale)
+        return ridge_folds.fold_misses(models, folds, self.scale)
 
     def make_each(self, problem: Problem, method: Method, like: Models | None) -> Models:
         if like is not None or self.penalties is not None:

@@ -16,7 +16,7 @@ from lmfast.core.numerics import (
 from lmfast.core.problem import Problem
 from lmfast.core.products import product
 from lmfast.core.runtime import check_memory
-from lmfast.methods import ridge_direct, ridge_folds
+from lmfast.methods import ridge_direct, ridge_misses
 from lmfast.methods.models import Held, Smoother
 from lmfast.methods.penalised import GRID_SIZE, Penalised
 from lmfast.methods.spectrum import Spectrum
@@ -148,7 +148,7 @@ class Ridge(Penalised):
             return super().misses(held, y)
         z, threads = self.coordinates(held.x), self.problem.threads
         if z.ndim == 2:
-            return ridge_folds.misses(z, y, self.effects, self.singular, self.filters, threads)
+            return ridge_misses.misses(z, y, self.effects, self.singular, self.filters, threads)
         # The held rows were reduced for each response alone.
         shrunk = self.filters * self.effects[:, None]
         lengths: FloatArray = norm(y[:, None] - shrunk @ transposed(z))

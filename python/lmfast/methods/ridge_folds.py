@@ -1,78 +1,101 @@
-"""Many responses' held-out errors at every penalty, for the price of a few matrix products.
+"""Ridge's K folds where merging a training set is costly: on wide data, and for many responses.
 
-With Z the held rows' coordinates, M = Z'Z, e a response's effects and f a penalty's filters, the
-squared error is |y|² - 2 y'Z (f e) + Σ M[j, k] f[j] e[j] f[k] e[k]. Ridge's filters are
-f = s / (s + penalty), for squared singular values s, and so by partial fractions
-
-    f[j] f[k] = (s[k] f[j] - s[j] f[k]) / (s[k] - s[j]).
-
-The double sum thus becomes a single one, whose terms do not depend on the penalty.
+Its rows are the other folds' roots, where they lie, and those of the gaps between their means. The
+held rows follow them. Wide rows are first turned into a triangle, which keeps their products with
+one another.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from lmfast.core.numerics import FloatArray, norm, quietly, unit_of
+from lmfast.core.moments import Moments
+from lmfast.core.numerics import FloatArray, norm, quietly
+from lmfast.core.problem import Problem
 from lmfast.core.products import product
+from lmfast.core.runtime import Progress, check_memory
+from lmfast.methods import ridge_misses
+from lmfast.methods.models import column_scales
+from lmfast.methods.ridge import Ridge, filters_of
+from lmfast.methods.spectrum import least_real
+from lmfast.methods.svd import even_lengths, row_triangle, scaled_svd
+from lmfast.sources.wide import Split, are_wide, hold_out
 
-_CLOSE = 1e-3  # pairs with a smaller relative gap are summed as they stand
-# A response is measured directly if its terms are this much larger than their sum, since the
-# rounding could then pass 1e-12.
-_MOST_CANCELLATION = 2**13
-_FEWEST_RESPONSES, _FEWEST_PENALTIES = 16, 4
-_RESPONSES_AT_ONCE = 512
+_FEWEST_DIRECTIONS = 32  # with fewer, a merge is cheap
+# On long data. With fewer responses a merge is cheap, and with more folds the pieces are too many.
+_FEWEST_RESPONSES, _MOST_FOLDS = 32, 20
 
-
-def misses(
-    z: FloatArray,
-    y: FloatArray,
-    effects: FloatArray,
-    singular: FloatArray,
-    filters: FloatArray,
-    threads: int | None,
-) -> FloatArray:
-    """Responses × penalties: the lengths of ``y - z @ (filter * effects)``."""
-    lengths = np.full((len(y), len(filters)), np.nan)
-    if len(y) >= _FEWEST_RESPONSES and len(filters) >= _FEWEST_PENALTIES and len(singular):
-        with quietly():
-            _expand(z, y, effects, singular, filters, lengths, threads)
-    doubtful = np.flatnonzero(~np.isfinite(lengths).all(axis=1))
-    step = max(1, _RESPONSES_AT_ONCE // len(filters))
-    for first in range(0, len(doubtful), step):
-        some = doubtful[first : first + step]
-        fitted = product(effects[some, None] * filters, z.T, threads)
-        lengths[some] = norm(y[some, None] - fitted)
-    return lengths
+# Beside a penalty that is this share of the largest square, the rank does not matter.
+_SWAMPING = 5e-4
 
 
-def _expand(
-    z: FloatArray,
-    y: FloatArray,
-    effects: FloatArray,
-    singular: FloatArray,
-    filters: FloatArray,
-    lengths: FloatArray,
-    threads: int | None,
-) -> None:
-    """Fills in the lengths that the expansion gives accurately, if it saves work."""
-    ratios = singular[:, None] / singular
-    gaps = (1 - ratios) * (1 + ratios)  # (s[k] - s[j]) / s[k]
-    close = np.minimum(abs(gaps), abs(gaps.T)) < _CLOSE
-    j, k = np.nonzero(np.triu(close))
-    if len(j) > 8 * len(singular):
-        return
-    gram = product(z.T, z, threads)
-    fractions = np.where(close, 0, 2 * gram / gaps)
-    near = (np.where(j == k, 1, 2) * gram[j, k] * filters[:, j] * filters[:, k]).T
-    # As 2 |e[j] e[k]| <= e[j]² + e[k]², e² times this bounds the sum of the terms' sizes.
-    sizes = abs(fractions) + abs(gram)
-    reach = (sizes.sum(axis=1) * filters + product(filters, sizes, threads)).T / 2
-    for first in range(0, len(y), _RESPONSES_AT_ONCE):
-        some = slice(first, first + _RESPONSES_AT_ONCE)
-        total = norm(y[some])[:, None]
-        unit = unit_of(total)
-        e = effects[some] / unit
-        terms = product(e, fractions.T, threads) - product(y[some] * (2 / unit), z, threads)
-        squares = (total > 0) + product(e * terms, filters.T, threads)
-        squares += product(e[:, j] * e[:, k], near, threads)
-        sure = (total > 0) + product(e * e, reach, threads) <= _MOST_CANCELLATION * squares
-        lengths[some] = np.where(sure, np.sqrt(squares) * unit, np.nan)
+def fold_misses(ridge: Ridge, folds: Sequence[Moments], scale: bool) -> FloatArray | None:
+    """Folds × penalties × responses: the weighted length of each fold's errors, when it is held
+    out. None if the training sets must be merged and fitted in full."""
+    whole, moments = ridge.problem, ridge.problem.moments
+    if not _suits(whole, folds):
+        return None
+    check_memory(8 * moments.depth**2 * (1 if are_wide(folds) else len(folds)), "Ridge regression")
+    lengths = np.array([norm(fold.root, axis=0) for fold in folds])
+    misses = np.empty((len(folds), len(ridge.penalty), moments.size))
+    with Progress("cross-validating") as progress:
+        for fold in range(len(folds)):
+            progress.show(fold, len(folds))
+            split = hold_out(folds, lengths, fold, whole.intercept)
+            found = _misses(whole.on(split.outline), split, scale, ridge.penalty)
+            if found is None:
+                return None
+            misses[fold] = found.T
+    return misses
+
+
+def _suits(whole: Problem, folds: Sequence[Moments]) -> bool:
+    moments = whole.moments
+    if whole.absorbs or whole.tol or any(fold.shared != moments.shared for fold in folds):
+        return False
+    many = moments.size >= _FEWEST_RESPONSES and len(folds) <= _MOST_FOLDS
+    large = min(moments.depth, moments.predictors) >= _FEWEST_DIRECTIONS
+    return large and (many or are_wide(folds))
+
+
+def _scaled_rows(
+    split: Split, scales: FloatArray, threads: int | None
+) -> tuple[FloatArray, FloatArray]:
+    """The training rows and the held ones, in no more columns than the former need."""
+    pieces, n, p = [*split.training, *split.held], sum(map(len, split.training)), len(scales)
+    if sum(map(len, pieces)) <= p:
+        rows = row_triangle(pieces, scales, threads)[:n].T
+    else:
+        rows = np.concatenate([piece[:, :p] for piece in pieces]) * scales
+    return rows[:n], rows[n:]
+
+
+def _misses(
+    outline: Problem, split: Split, scale: bool, penalties: FloatArray
+) -> FloatArray | None:
+    """Responses × penalties. The ``outline`` has the training set's means and lengths."""
+    moments, threads, scales = outline.moments, outline.threads, column_scales(outline, scale)
+    lengths, held = moments.x_part(outline.lengths) * scales, np.vstack(split.held)
+    with quietly():
+        in_range = norm(moments.x_part(held), axis=0) @ scales < 1e100 and lengths.max() < 1e100
+    if not (in_range and lengths.any() and even_lengths(lengths)):
+        return None
+    training, x = _scaled_rows(split, scales, threads)
+    is_long = training.shape[0] > training.shape[1]
+    matrix = training.T if is_long else training
+    ones = np.ones(matrix.shape[1])
+    svd = scaled_svd(matrix, ones, threads).above_rounding()
+    singular, real = svd.singular, least_real(outline, scales)
+    if singular[-1] <= real and penalties.min() < max(real**2, _SWAMPING * singular[0] ** 2):
+        return None  # the rank rule must be asked
+    sides = svd.left, svd.right_vectors(matrix, ones, threads)
+    left, right = sides[::-1] if is_long else sides
+
+    effects, first = np.zeros((moments.size, len(singular))), 0
+    for piece in split.training:
+        y, rows = piece[:, moments.predictors :].T, slice(first, first + len(piece))
+        effects += product(y, left[rows], threads)
+        first = rows.stop
+    effects[np.atleast_1d(outline.total == 0)] = 0  # a constant's rounding
+    z, y = product(x, right, threads) / singular, held[:, moments.predictors :].T
+    return ridge_misses.misses(z, y, effects, singular, filters_of(singular, penalties), threads)

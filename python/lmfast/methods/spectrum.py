@@ -117,13 +117,13 @@ def _leading(problem: Problem, scales: FloatArray, lengths: FloatArray, count: i
 def _up_to_rank(
     problem: Problem, matrix: FloatArray, scales: FloatArray, lengths: FloatArray
 ) -> Svd:
-    if even_lengths(lengths):
-        svd = scaled_svd(matrix, scales, problem.threads)
-    else:
+    if not even_lengths(lengths):
         svd = uneven_svd(matrix, scales)
-    singular, rank = svd.singular, int(np.count_nonzero(svd.singular))
-    # The rank rule is costly on wide data, so it is asked only if there is a doubt.
-    least = max(1e-4 * singular.max(initial=0), least_real(problem, scales))
-    if not singular.min(initial=np.inf) > least:
-        rank = min(rank, int(problem.pivoted[0].rank.max()))
-    return svd.first(rank)
+    else:
+        svd = scaled_svd(matrix, scales, problem.threads)
+        # The rank rule is costly on wide data, so it is asked only if there is a doubt.
+        real = svd.above_rounding()
+        least = max(1e-4 * svd.singular.max(initial=0), least_real(problem, scales))
+        if problem.moments.depth <= problem.moments.predictors and (real.singular > least).all():
+            return real
+    return svd.first(int(min(np.count_nonzero(svd.singular), problem.pivoted[0].rank.max())))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
-from lmfast.core.numerics import EPSILON, FloatArray, doubles
+from lmfast.core.numerics import EPSILON, FloatArray, doubles, norm
 from lmfast.core.products import product
 from lmfast.core.runtime import check_memory
 from lmfast.data.design import plain_design
@@ -25,6 +25,8 @@ UNEVEN = "The columns' scales are too far apart to decompose. Pass scale=True."
 # that stays within 1e-12.
 WELL_CONDITIONED = 45
 
+_SURELY_ROUNDING = 16 * EPSILON  # of the length of all the singular values
+
 # From so many columns to a row, and so many values, it pays to reduce A to a triangle first.
 _WIDE, _FEWEST_VALUES = 2, 2**16
 
@@ -37,6 +39,11 @@ class Svd(NamedTuple):
     def first(self, count: int) -> "Svd":
         right = None if self.right is None else self.right[:, :count]
         return Svd(self.left[:, :count], self.singular[:count], right)
+
+    def above_rounding(self) -> "Svd":
+        """Without the values that the decomposition's own rounding could have made."""
+        least = _SURELY_ROUNDING * norm(self.singular)
+        return self.first(int(np.count_nonzero(self.singular > least)))
 
     @property
     def condition(self) -> float:
