@@ -61,7 +61,8 @@ def test_where_sigma2_comes_from(rng):
     for method in lmfast.cp_sweep, lmfast.pcr, lmfast.pls, lmfast.stepwise, lmfast.best_subsets:
         close(method(X, y, max_size=2).sigma2, full.sigma2)
     close(lmfast.cp_sweep(X, y, sigma2_at=3).sigma2, full.rss[3] / 36)
-    close(lmfast.cp_sweep(X, y, sigma2=2.5).cp, full.rss / 2.5 - 40 + 2 * full.df)
+    given = lmfast.cp_sweep(X, y, sigma2=2.5)
+    close([given.cp, given.ss_omitted], [full.rss / 2.5 - 40 + 2 * full.df, full.ss_omitted])
     with pytest.warns(lmfast.SelectionWarning, match="only 3 degrees"):
         lmfast.cp_sweep(X[:10], y[:10]).select()
 

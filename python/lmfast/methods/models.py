@@ -32,7 +32,7 @@ class Noise(NamedTuple):
 
     sigma: PerMember
     df: PerMember  # infinite if it was given
-    residual: PerMember  # of the model that it came from
+    residual: PerMember  # of the model that it came from, if it was not given
     fallback: PerMember = False  # whether that stood in for a saturated full model
 
 

@@ -21,10 +21,10 @@ class NoiseFrom(NamedTuple):
 
 def full_model_noise(problem: Problem, sigma2: float | None) -> Noise:
     """That which was given, or else the full least-squares model's; NaN if that is saturated."""
+    if sigma2 is not None:  # which saves solving the full model
+        return Noise(np.full(problem.moments.shape, sigma2**0.5)[()], np.inf, np.nan)
     residual = where(problem.nobs > 0, problem.residual, np.nan)
     df = where(problem.interpolates, 0.0, problem.df_resid)
-    if sigma2 is not None:
-        return Noise(np.full(problem.moments.shape, sigma2**0.5)[()], np.inf, residual)
     with quietly():
         return Noise(residual / df**0.5, df, residual)
 

@@ -291,7 +291,8 @@ class PathStatistics(Scores, Batchable):
 
         This is the plug-in estimate of the squared bias. Unlike ``bias2``, it includes some noise.
         """
-        reference = along(self._noise.residual)
+        is_given = self._noise_from.sigma2 is not None
+        reference = along(self._problem.residual if is_given else self._noise.residual)
         return doubles((self._residual - reference) * (self._residual + reference))
 
     @lazy

@@ -19,6 +19,7 @@ from lmfast.sklearn.upstream import (
     RegressorMixin,
     TransformerMixin,
     _check_sample_weight,
+    assert_all_finite,
     check_is_fitted,
     validate_data,
 )
@@ -60,8 +61,9 @@ class _Regressor(RegressorMixin, BaseEstimator):
         return self._checked_fit(X, y, sample_weight)
 
     def _checked_fit(self, X: Data, y: Data, sample_weight: Data, **options: Any) -> Self:
+        # lmfast checks each value as it reads it, which saves a pass over X.
         X, y = validate_data(
-            self, X, y, y_numeric=True, multi_output=self._many_responses, dtype="numeric"
+            self, X, y, y_numeric=True, multi_output=self._many_responses, ensure_all_finite=False
         )
         options |= {
             "intercept": self.fit_intercept,
@@ -70,7 +72,11 @@ class _Regressor(RegressorMixin, BaseEstimator):
         }
         if sample_weight is not None:
             options["weights"] = _check_sample_weight(sample_weight, X, dtype=np.float64)
-        coef = self._fit(X, y, **options)
+        try:
+            coef = self._fit(X, y, **options)
+        except ValueError:
+            assert_all_finite(X, input_name="X")  # says so in scikit-learn's words
+            raise
         coef = np.where(np.isnan(coef), 0.0, coef)
         self.coef_ = coef[..., int(self.fit_intercept) :]
         self.intercept_ = coef[..., 0][()] if self.fit_intercept else 0.0

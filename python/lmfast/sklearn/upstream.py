@@ -7,7 +7,12 @@ from lmfast.data.request import Data
 
 require("sklearn", "sklearn")
 
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data  # noqa: E402
+from sklearn.utils.validation import (  # noqa: E402
+    _check_sample_weight,
+    assert_all_finite,
+    check_is_fitted,
+    validate_data,
+)
 
 if TYPE_CHECKING:  # scikit-learn has no types, and users' checkers would take these for Any
 
@@ -45,6 +50,7 @@ __all__ = [
     "SelectorMixin",
     "TransformerMixin",
     "_check_sample_weight",
+    "assert_all_finite",
     "check_is_fitted",
     "validate_data",
 ]
