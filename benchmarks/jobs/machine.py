@@ -24,8 +24,11 @@ def in_fresh_python(setup, statement, answer, rounds=1, **environment):
     return Timed(*json.loads(output))
 
 
-@job(("import", {"import numpy": 1 / 1.5}))
-def importing():
+@job(
+    ("import", {"import numpy": 1 / 1.5}, "import lmfast"),
+    ("import, with all that ols needs", {"import numpy": 1 / 1.5}, "from lmfast import ols"),
+)
+def importing(our_statement):
     # There is no result to compare, so each shows that what it imported can fit a polynomial.
     data = "[[x**k for k in range(6)] for x in range(9)], [2**x for x in range(9)]"
     ours = f"__import__('lmfast').ols({data}, intercept=False).coef"
@@ -33,7 +36,7 @@ def importing():
     return {
         name: functools.partial(in_fresh_python, "pass", statement, f"dict(coef={coef}.tolist())")
         for name, statement, coef in [
-            ("lmfast", "import lmfast", ours),
+            ("lmfast", our_statement, ours),
             ("import numpy", "import numpy", theirs),
         ]
     }

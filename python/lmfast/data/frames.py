@@ -12,7 +12,7 @@ from lmfast.core.frozen import lazy
 from lmfast.core.numerics import EPSILON, AnyArray
 from lmfast.data.columns import Columns, as_floats, columns_at, roundoff_of, with_gap
 from lmfast.data.design import check_distinct
-from lmfast.data.libraries import PLAIN_TYPES, is_dask, is_instance
+from lmfast.data.libraries import PLAIN_TYPES, is_dask, is_instance, is_lazy
 from lmfast.data.series import (
     MACHINE_NUMBERS,
     array_of,
@@ -294,9 +294,9 @@ def as_frame(values: Any, argument: str) -> Frame | None:
     reader = _reader_of(values)
     if reader is Frame and is_instance(values, "narwhals", "DataFrame"):
         return as_frame(values.to_native(), argument)
-    if reader is None and (is_instance(values, "polars", "LazyFrame") or is_dask(values)):
+    if reader is None and (is_lazy(values) or is_dask(values)):
         raise TypeError(
             f"{argument} is lazy, and its rows are needed here. "
-            "Call .collect() or .compute() on it first."
+            "Call .collect(), .compute() or .to_table() on it first."
         )
     return None if reader is None else reader(values, argument)

@@ -26,3 +26,9 @@ def pandas_index(values: Any) -> Any:
 def is_dask(values: object) -> bool:
     """xarray's types have a graph too, though they need not use Dask."""
     return hasattr(type(values), "__dask_graph__") and type(values).__module__.startswith("dask")
+
+
+def is_lazy(data: object) -> bool:
+    """Whether it is a query of Polars or a dataset of Arrow."""
+    is_polars = is_instance(data, "polars", "LazyFrame")
+    return is_polars or is_instance(data, "pyarrow.dataset", "Dataset")

@@ -10,7 +10,7 @@ from lmfast.core.errors import listed, require
 from lmfast.core.numerics import BoolArray
 from lmfast.data.blocks import Block, add_response, read_block
 from lmfast.data.coding import Coding, names_response
-from lmfast.data.columns import as_floats, roundoff_of, width_of
+from lmfast.data.columns import as_floats, columns_at, roundoff_of, width_of
 from lmfast.data.design import Design, plain_design
 from lmfast.data.frames import (
     Frame,
@@ -109,22 +109,18 @@ def read(
     return rows
 
 
-def columns_of(X: Data, design: Design, used: BoolArray) -> Data:
-    """The ``used`` ones, which the design names, if X goes by position and has the others too."""
-    if design.coding or _by_name(X, "X", design.names, design.named) is not None:
-        return X
-    block = read_block(X, "X")
-    if sum(map(width_of, block.arrays)) != len(used):
-        return X
-    sources = [as_floats(x).reshape(len(block.sized), width_of(x)) for x in block.arrays]
-    return (sources[0] if len(sources) == 1 else np.hstack(sources))[:, used]
-
-
 def read_new(
-    design: Design, X: Data, y: Data = None, *, response: bool = False, keys: Keys | None = None
+    design: Design,
+    X: Data,
+    y: Data = None,
+    *,
+    response: bool = False,
+    keys: Keys | None = None,
+    used: BoolArray | None = None,
 ) -> Rows:
     """Other rows of a model's columns. Frames are matched by name, and arrays by position.
-    ``keys`` are those of the model's members."""
+    ``keys`` are those of the model's members. If the design has only the ``used`` ones of the
+    columns that were fitted, an array may have either those or all."""
     if keys is not None and not len(keys):
         raise ValueError("The batch has no members, so there is nothing to apply to the rows.")
     responses = None if keys is None else keys.responses
@@ -136,25 +132,28 @@ def read_new(
             )
         rows: Rows = formulas().read_new(design, X, response and y is None, responses)
     else:
-        rows = _new_predictors(design, X)
+        rows = _new_predictors(design, X, used)
     if response:
         _add_new_response(rows, design, y, responses)
     return rows
 
 
-def _new_predictors(design: Design, X: Data) -> Rows:
+def _new_predictors(design: Design, X: Data, used: BoolArray | None) -> Rows:
     names = design.names
     if (frame := _by_name(X, "X", names, design.named)) is not None:
         frame.require(names, _BY_POSITION)
         return Block(frame.arrays(names), names, False, frame.native, frame).rows(design)
     block = read_block(X, "X")
-    if (columns := sum(map(width_of, block.arrays))) != len(names):
-        is_row = block.flat and len(block.sized) == len(names)
-        raise ValueError(
-            f"X has {columns} columns, but the model has {len(names)}: {listed(names)}."
-            + " For a single row, pass [row]." * is_row
-        )
-    return block.rows(design)
+    if (columns := sum(map(width_of, block.arrays))) == len(names):
+        return block.rows(design)
+    if used is not None and columns == len(used):
+        arrays = columns_at(block.arrays, used.nonzero()[0].tolist())
+        return Block(arrays, *block[1:]).rows(design)
+    is_row = block.flat and len(block.sized) == len(names)
+    raise ValueError(
+        f"X has {columns} columns, but the model has {len(names)}: {listed(names)}."
+        + " For a single row, pass [row]." * is_row
+    )
 
 
 def _add_new_response(rows: Rows, design: Design, y: Data, responses: Keys | None) -> None:

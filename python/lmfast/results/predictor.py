@@ -20,7 +20,7 @@ from lmfast.core.numerics import (
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.data.design import Design
 from lmfast.data.keys import Keys
-from lmfast.data.read import columns_of, formulas, read_new
+from lmfast.data.read import formulas, read_new
 from lmfast.data.request import Data, Missing
 from lmfast.methods.lookup import Lookup
 from lmfast.methods.prediction import Application, Regression
@@ -119,10 +119,6 @@ class Predictor(Batchable):
     def _regression(self) -> Regression:
         return Regression(self._problem, self._problem.mean_y, self._plane.slopes)
 
-    @lazy
-    def _uses_all(self) -> bool:
-        return bool(self._used.all())
-
     def predict(
         self, X: Data, *, by: Data = None, absorb: Data = None, missing: Missing | None = None
     ) -> FloatArray:
@@ -140,9 +136,8 @@ class Predictor(Batchable):
             An array with a prediction for each row, and with several responses a column for each.
             A prediction that depends on which aliased column was left out is NaN.
         """
-        design, keys, missing = self._design, self._keys, missing or self._missing
-        X = X if self._uses_all else columns_of(X, design, self._used)
-        rows = read_new(design, X, keys=keys)
+        keys, missing = self._keys, missing or self._missing
+        rows = read_new(self._design, X, keys=keys, used=self._used)
         applied = Application(self._problem, keys, rows, missing, by, 0, self._lookup, absorb)
         applied.refuse_new_levels()
         values = applied.values(self._regression)

@@ -6,18 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lmfast.data.coding import Coding
-from lmfast.data.libraries import is_instance
 from lmfast.data.read import formulas
 from lmfast.data.request import Request
 from lmfast.sources.streams import Stream
 
 _CHUNK_VALUES, _FEWEST_ROWS = 2**22, 2**12
 _CHUNKS_KEPT = 2
-
-
-def is_lazy(data: object) -> bool:
-    is_polars = is_instance(data, "polars", "LazyFrame")
-    return is_polars or is_instance(data, "pyarrow.dataset", "Dataset")
 
 
 def needed(request: Request, names: Sequence[str]) -> tuple[list[str], Coding | None]:

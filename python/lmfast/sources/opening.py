@@ -6,12 +6,12 @@ import numpy as np
 
 from lmfast.data.absorbed import Crossed, as_labels, listed_factors
 from lmfast.data.frames import is_frame
-from lmfast.data.libraries import is_dask
+from lmfast.data.libraries import is_dask, is_lazy
 from lmfast.data.read import formulas, read
 from lmfast.data.request import Request
 from lmfast.data.rows import Rows
 from lmfast.sources.absorbing import Absorbing
-from lmfast.sources.lazy import is_lazy, stream_of
+from lmfast.sources.lazy import stream_of
 from lmfast.sources.partitions import Partitions
 from lmfast.sources.source import InMemory, Source, Summarised
 from lmfast.sources.streams import Stream
