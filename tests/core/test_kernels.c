@@ -327,7 +327,7 @@ static void exact_level_sums(int n) {
     }
     double *turned = lm_doubles(&arena, lm_padded(n) * WIDTH);
     lm_kernel->turn_block(terms, n, turned);
-    lm_kernel->add_to_levels(turned, WIDTH, codes, n, (lm_panel){(double *)sums, 2 * WIDTH, 0});
+    lm_kernel->add_to_levels(turned, WIDTH, codes, n, 0, (lm_panel){(double *)sums, 2 * WIDTH, 0});
     EACH (l, LEVELS)
         EACH (j, 2 * WIDTH) CHECK(sums[l][j] == expected[l][j]);
 }
@@ -1290,13 +1290,23 @@ static int64_t *random_codes(int rows) {
 static void add_to_levels(int size) {
     int rows = 70 - size;
     lm_panel block = random_panel(rows, size), sums = random_table(size), expected = copy_of(sums);
-    int64_t *codes = random_codes(rows + 2);
+    int64_t *codes = random_codes(rows + 2), *levels = lm_take(&arena, rows, sizeof *levels);
+    EACH (i, rows + 2) codes[i] = codes[i] < 0 ? 99 : codes[i] + 5;
+    lm_factor factor = {.codes = codes, .levels = 5 + LEVELS};
+    lm_interval range = lm_kernel->list_levels(&factor, (lm_span){2, NULL, rows, 0}, levels);
+    lm_interval expected_range = {99, 0};
+    EACH (i, rows) {
+        if (codes[2 + i] == 99) continue;
+        expected_range.start = lm_min(expected_range.start, codes[2 + i]);
+        expected_range.end = lm_max(expected_range.end, codes[2 + i] + 1);
+    }
+    CHECK(range.start == expected_range.start % 99 && range.end == expected_range.end);
     double *terms = lm_doubles(&arena, lm_padded(rows) * sums.stride);
     lm_kernel->turn_block(block, rows, terms);
-    lm_kernel->add_to_levels(terms, (int)sums.stride, codes + 2, rows, sums);
+    lm_kernel->add_to_levels(terms, (int)sums.stride, levels, rows, 5, sums);
     EACH (i, rows)
         EACH (j, size)
-            if (codes[2 + i] >= 0) AT(expected, j, codes[2 + i]) += AT(block, i, j);
+            if (codes[2 + i] != 99) AT(expected, j, codes[2 + i] - 5) += AT(block, i, j);
     CHECK(agree(sums, expected));
 }
 
@@ -1317,7 +1327,10 @@ static void subtract_levels(int size) {
                     AT(table, j + 1, lm_max(0, lm_level_of(&factors[f], reversed[i])));
     }
     lm_effects effects = {.count = 2, .factors = factors};
-    lm_kernel->subtract_levels(block, (lm_span){0, reversed, rows, rows}, &effects, 1);
+    const double *shift = size % 2 ? random_panel(size, 1).data : NULL;
+    EACH (i, rows)
+        EACH (j, size) AT(expected, i, j) -= shift ? shift[j] : 0;
+    lm_kernel->subtract_levels(block, (lm_span){0, reversed, rows, rows}, &effects, 1, shift);
     CHECK(agree(block, expected));
 }
 

@@ -51,8 +51,14 @@ static inline int64_t lm_level_of(const lm_factor *factor, int64_t row) {
 
 /* With a "column" for each level. */
 static inline lm_panel lm_layer(const lm_factor *factor, int64_t layer) {
-    return (lm_panel){factor->table + layer * factor->levels * factor->stride, factor->stride, 0};
+    return (lm_panel){factor->table + layer * factor->levels * factor->stride, factor->stride,
+                      (int)lm_min(factor->levels, INT32_MAX)};
 }
+
+/* From `start` up to, but not including, `end`. */
+typedef struct {
+    int64_t start, end;
+} lm_interval;
 
 /* The rows of an array that a block holds: index[0 .. count), or else `count` from `first`. */
 typedef struct {
@@ -369,19 +375,20 @@ typedef struct {
     unsigned (*score_nested)(const lm_problem *problem, const double *training, const double *held,
                              double *errors, double *scratch);
 
+    /* Writes the rows' levels, and returns the range of those that are not -1. */
+    lm_interval (*list_levels)(const lm_factor *factor, lm_span rows, int64_t *levels);
     /* Writes the padded rows one after another, each padded with zeros. */
     void (*turn_block)(lm_panel block, int rows, double *out);
 
-    /* Here a table's "columns" are its levels' rows. Adds each such row of `terms` to
-     * that of its level, unless the level is negative. The width is padded. If the stride is twice
+    /* Here a table's "columns" are the rows of its levels, from `first`. Adds each such row of
+     * `terms` to that of its level, unless that is -1. The width is padded. If the stride is twice
      * that, the second half of each row gains what rounding takes from the first. */
     void (*add_to_levels)(const double *terms, int width, const int64_t *levels, int count,
-                          lm_panel sums);
-
-    /* Takes from each row of a block the sum of its levels' effects, from `column` on. A row with
-     * no level has level 0's. */
-    void (*subtract_levels)(lm_panel block, lm_span rows, const lm_effects *effects, int column);
-
+                          int64_t first, lm_panel sums);
+    /* Takes from each row of a block the sum of its levels' effects, from `column` on, and then
+     * `shift`, which may be NULL. A row with no level has level 0's. */
+    void (*subtract_levels)(lm_panel block, lm_span rows, const lm_effects *effects, int column,
+                            const double *shift);
     /* As lm_sweep_links, for one tile and the eliminated levels first .. end. */
     void (*sweep_links)(const lm_links *links, int64_t first, int64_t end, lm_sweep tile);
 

@@ -10,6 +10,18 @@ INLINE void fetch_level(lm_panel table, int64_t level, int width) {
     __builtin_prefetch(row + width - 1);
 }
 
+static lm_interval list_levels(const lm_factor *given, lm_span rows, int64_t *restrict levels) {
+    const lm_factor factor = *given;
+    int64_t most = -1;
+    uint64_t least = INT64_MAX; /* unsigned, so that -1 is never the least */
+    for (int i = 0; i < rows.count; i++) {
+        levels[i] = lm_level_of(&factor, rows.index ? rows.index[i] : rows.first + i);
+        most = lm_max(most, levels[i]);
+        least = (uint64_t)levels[i] < least ? (uint64_t)levels[i] : least;
+    }
+    return most < 0 ? (lm_interval){0, 0} : (lm_interval){(int64_t)least, most + 1};
+}
+
 static void turn_block(lm_panel block, int rows, double *out) {
     ptrdiff_t width = lm_padded(block.columns);
     for (int i = 0; i < rows; i += LANES) {
@@ -24,11 +36,13 @@ static void turn_block(lm_panel block, int rows, double *out) {
 }
 
 INLINE void add_terms(const double *terms, int width, const int64_t *levels, int count,
-                      lm_panel sums, bool compensated) {
+                      int64_t first, lm_panel sums, bool compensated) {
+    bool is_large = sums.columns * sums.stride > lm_kernel->cached_doubles / 8;
     for (int i = 0; i < count; i++, terms += width) {
-        if (i + LEVELS_AHEAD < count) fetch_level(sums, lm_max(0, levels[i + LEVELS_AHEAD]), width);
+        if (is_large && i + LEVELS_AHEAD < count)
+            fetch_level(sums, lm_max(0, levels[i + LEVELS_AHEAD] - first), width);
         if (levels[i] < 0) continue;
-        double *high = sums.data + levels[i] * sums.stride, *low = high + width;
+        double *high = sums.data + (levels[i] - first) * sums.stride, *low = high + width;
         for (int j = 0; j < width; j += LANES) {
             vec before = load(high + j), term = load(terms + j);
             vec after = before + term, part = after - before;
@@ -40,11 +54,15 @@ INLINE void add_terms(const double *terms, int width, const int64_t *levels, int
 }
 
 static void add_to_levels(const double *terms, int width, const int64_t *levels, int count,
-                          lm_panel sums) {
+                          int64_t first, lm_panel sums) {
     if (sums.stride > width)
-        add_terms(terms, width, levels, count, sums, true);
+        add_terms(terms, width, levels, count, first, sums, true);
+    else if (width == LM_PAD)
+        add_terms(terms, LM_PAD, levels, count, first, sums, false);
+    else if (width == 2 * LM_PAD)
+        add_terms(terms, 2 * LM_PAD, levels, count, first, sums, false);
     else
-        add_terms(terms, width, levels, count, sums, false);
+        add_terms(terms, width, levels, count, first, sums, false);
 }
 
 INLINE int64_t or_first(int64_t code, int64_t levels) {
@@ -78,7 +96,8 @@ INLINE const int64_t *codes_of(const int64_t *codes, lm_span rows, int i, int en
 
 /* For a block of up to two vectors' width. */
 INLINE void subtract_narrow(lm_panel block, lm_span rows, const lm_effects *effects, int column,
-                            int width) {
+                            const double *shift) {
+    int width = block.columns;
     for (int i = 0; i < rows.count; i += LANES) {
         vec tiles[2][LANES];
         UNROLL for (int l = 0; l < LANES; l++) tiles[0][l] = tiles[1][l] = splat(0);
@@ -90,7 +109,9 @@ INLINE void subtract_narrow(lm_panel block, lm_span rows, const lm_effects *effe
             if (is_large && i + LEVELS_AHEAD < rows.prefetch_end) {
                 const int64_t *later =
                     codes_of(factor->codes, rows, i + LEVELS_AHEAD, rows.prefetch_end, copy);
-                UNROLL for (int l = 0; l < LANES; l++)
+                /* Rows in the order of their levels mostly share one or two. */
+                int step = (uint64_t)later[LANES - 1] - (uint64_t)later[0] <= 1 ? LANES - 1 : 1;
+                for (int l = 0; l < LANES; l += step)
                     fetch_level(table, or_first(later[l], factor->levels), width);
             }
             add_levels(table, factor->levels, codes_of(factor->codes, rows, i, rows.count, copy),
@@ -102,21 +123,25 @@ INLINE void subtract_narrow(lm_panel block, lm_span rows, const lm_effects *effe
             if (t * LANES >= width) break;
             transpose(tiles[t]);
             UNROLL for (int c = 0; c < LANES; c++, x += block.stride) {
-                if (t * LANES + c < width)
-                    store(x, load(x) - choose(present, tiles[t][c], splat(0)));
+                if (t * LANES + c >= width) continue;
+                /* The shift comes last, since it may be far smaller than the raw values' rounding.
+                 */
+                vec left = load(x) - tiles[t][c] - (shift ? shift[t * LANES + c] : 0);
+                store(x, choose(present, left, load(x)));
             }
         }
     }
 }
 
-static void subtract_levels(lm_panel block, lm_span rows, const lm_effects *effects, int column) {
+static void subtract_levels(lm_panel block, lm_span rows, const lm_effects *effects, int column,
+                            const double *shift) {
     for (int j = 0; j < block.columns; j += 2 * LANES) {
-        int width = (int)lm_min(2 * LANES, block.columns - j);
+        lm_panel part = lm_columns(block, j, (int)lm_min(2 * LANES, block.columns - j));
         /* The same call twice, so that the compiler knows how many tiles there are. */
-        if (width > LANES)
-            subtract_narrow(lm_columns(block, j, width), rows, effects, column + j, width);
+        if (part.columns > LANES)
+            subtract_narrow(part, rows, effects, column + j, shift ? shift + j : NULL);
         else
-            subtract_narrow(lm_columns(block, j, width), rows, effects, column + j, width);
+            subtract_narrow(part, rows, effects, column + j, shift ? shift + j : NULL);
     }
 }
 

@@ -60,6 +60,7 @@ const lm_kernels LM_TABLE = {
     .count_runs = count_runs,
     .merge_lanes = merge_lanes,
     .score_nested = score_nested,
+    .list_levels = list_levels,
     .turn_block = turn_block,
     .add_to_levels = add_to_levels,
     .subtract_levels = subtract_levels,

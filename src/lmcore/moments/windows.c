@@ -28,10 +28,6 @@ enum { MOST_FRINGE = 256, LONGEST_PREFIX = 4096, LEAST_STRETCH = 2048 };
 enum { FARTHEST_END = 128 };
 
 typedef struct {
-    int64_t start, end;
-} range;
-
-typedef struct {
     const lm_rows *rows;
     const int64_t *starts, *ends;
     const lm_decay *decay;
@@ -70,7 +66,7 @@ static double half_lives(const lm_decay *decay, int64_t origin, int64_t row) {
 }
 
 /* The first of these windows that ends too far from the origin, or else their end. */
-static int64_t first_far_window(const job *job, int64_t origin, range windows) {
+static int64_t first_far_window(const job *job, int64_t origin, lm_interval windows) {
     int64_t i = windows.start;
     while (i < windows.end &&
            fabs(half_lives(job->decay, origin, job->ends[i] - 1)) <= FARTHEST_END)
@@ -79,19 +75,19 @@ static int64_t first_far_window(const job *job, int64_t origin, range windows) {
 }
 
 /* It may be empty. */
-static range core_of(const job *job, range windows) {
+static lm_interval core_of(const job *job, lm_interval windows) {
     int64_t start = job->starts[windows.end - 1];
-    return (range){start, lm_max(start, job->ends[windows.start])};
+    return (lm_interval){start, lm_max(start, job->ends[windows.start])};
 }
 
-static int64_t fringe_length(const job *job, range windows) {
-    range core = core_of(job, windows);
+static int64_t fringe_length(const job *job, lm_interval windows) {
+    lm_interval core = core_of(job, windows);
     return job->ends[windows.end - 1] - job->starts[windows.start] - (core.end - core.start);
 }
 
 /* As many windows from `first` as have a short fringe and can share an origin. */
-static range bunch_from(const state *s, int64_t first) {
-    range bunch = {first, lm_min(s->stretch_end, first + BUNCH - first % LM_PAD)};
+static lm_interval bunch_from(const state *s, int64_t first) {
+    lm_interval bunch = {first, lm_min(s->stretch_end, first + BUNCH - first % LM_PAD)};
     if (s->job->decay) bunch.end = first_far_window(s->job, s->job->ends[first] - 1, bunch);
     while (fringe_length(s->job, bunch) > MOST_FRINGE) bunch.end--;
     return bunch;
@@ -119,7 +115,7 @@ static void count_rows(state *s, int64_t first, lm_panel counts) {
 }
 
 /* As lm_moments_add_rows, with any decay. */
-static lm_status add_rows(state *s, lm_moments moments, range rows, const lm_exec *exec) {
+static lm_status add_rows(state *s, lm_moments moments, lm_interval rows, const lm_exec *exec) {
     if (!s->job->decay)
         return lm_moments_add_rows(moments, s->job->rows, rows.start, rows.end, &s->space, exec);
     lm_block *block = &s->space.block;
@@ -136,7 +132,7 @@ static lm_status add_rows(state *s, lm_moments moments, range rows, const lm_exe
     return LM_OK;
 }
 
-static lm_status load_fringe(state *s, range rows, int64_t place) {
+static lm_status load_fringe(state *s, lm_interval rows, int64_t place) {
     if (rows.start == rows.end) return LM_OK;
     lm_block *block = &s->space.block;
     LM_TRY(lm_block_load(block, s->job->rows, rows.start, rows.end, NULL, true));
@@ -155,7 +151,7 @@ static lm_moments suffix_at(const state *s, int64_t i) {
 }
 
 /* Lists where the cores of this bunch and of later ones start, up to the middle. */
-static void list_bases(state *s, range bunch) {
+static void list_bases(state *s, lm_interval bunch) {
     s->next = s->stacked = 0;
     while (s->stacked < s->job->most_stacked) {
         int64_t base = core_of(s->job, bunch).start;
@@ -166,12 +162,12 @@ static void list_bases(state *s, range bunch) {
     }
 }
 
-static lm_status restack(state *s, range bunch, const lm_exec *exec) {
+static lm_status restack(state *s, lm_interval bunch, const lm_exec *exec) {
     s->middle = s->end = core_of(s->job, bunch).end;
     lm_moments_clear(s->prefix);
     list_bases(s, bunch);
     lm_moments last = suffix_at(s, s->stacked - 1);
-    range rows = {s->bases[s->stacked - 1], s->middle};
+    lm_interval rows = {s->bases[s->stacked - 1], s->middle};
     lm_moments_clear(last);
     LM_TRY(s->job->decay
                ? add_rows(s, last, rows, exec)
@@ -179,20 +175,20 @@ static lm_status restack(state *s, range bunch, const lm_exec *exec) {
     for (int64_t i = s->stacked - 2; i >= 0; i--) {
         LM_TRY(lm_check(exec));
         lm_moments_copy(suffix_at(s, i), suffix_at(s, i + 1));
-        LM_TRY(add_rows(s, suffix_at(s, i), (range){s->bases[i], s->bases[i + 1]}, exec));
+        LM_TRY(add_rows(s, suffix_at(s, i), (lm_interval){s->bases[i], s->bases[i + 1]}, exec));
     }
     return LM_OK;
 }
 
-static lm_status reduce_core(state *s, range bunch, const lm_exec *exec) {
-    range core = core_of(s->job, bunch);
+static lm_status reduce_core(state *s, lm_interval bunch, const lm_exec *exec) {
+    lm_interval core = core_of(s->job, bunch);
     if (core.start == core.end) {
         lm_moments_clear(s->core);
         return LM_OK;
     }
     while (s->next < s->stacked && s->bases[s->next] < core.start) s->next++;
     if (s->next == s->stacked) LM_TRY(restack(s, bunch, exec));
-    LM_TRY(add_rows(s, s->prefix, (range){s->end, core.end}, exec));
+    LM_TRY(add_rows(s, s->prefix, (lm_interval){s->end, core.end}, exec));
     s->end = core.end;
     lm_moments_copy(s->core, suffix_at(s, s->next));
     LM_TRY(lm_moments_merge(s->core, s->prefix, &s->space, exec));
@@ -237,17 +233,18 @@ static lm_status spread(const state *s, int first, int end, const double *core, 
     return LM_OK;
 }
 
-static lm_status reduce_bunch(state *s, range bunch, const lm_exec *exec) {
+static lm_status reduce_bunch(state *s, lm_interval bunch, const lm_exec *exec) {
     const job *job = s->job;
     if (job->decay && first_far_window(job, s->origin, bunch) < bunch.end) {
         s->origin = job->ends[bunch.start] - 1;
         s->next = s->stacked; /* which were weighed from the old one */
     }
     LM_TRY(reduce_core(s, bunch, exec));
-    range core = core_of(job, bunch), all = {job->starts[bunch.start], job->ends[bunch.end - 1]};
+    lm_interval core = core_of(job, bunch),
+                all = {job->starts[bunch.start], job->ends[bunch.end - 1]};
     s->weighted = job->decay != NULL;
-    LM_TRY(load_fringe(s, (range){all.start, core.start}, 0));
-    LM_TRY(load_fringe(s, (range){core.end, all.end}, core.start - all.start));
+    LM_TRY(load_fringe(s, (lm_interval){all.start, core.start}, 0));
+    LM_TRY(load_fringe(s, (lm_interval){core.end, all.end}, core.start - all.start));
     int count = (int)(bunch.end - bunch.start);
     s->first = bunch.start;
     for (int i = 0; i < count; i++) {
@@ -261,7 +258,7 @@ static lm_status reduce_stretch(void *context, int64_t task, const lm_exec *self
     const job *job = context;
     state s = *(state *)self->scratch;
     s.stretch_end = lm_min(job->rows->count, (task + 1) * job->stretch);
-    for (range bunch = {0, task * job->stretch}; bunch.end < s.stretch_end;) {
+    for (lm_interval bunch = {0, task * job->stretch}; bunch.end < s.stretch_end;) {
         bunch = bunch_from(&s, bunch.end);
         LM_TRY(lm_check(self));
         LM_TRY(reduce_bunch(&s, bunch, self));

@@ -101,17 +101,19 @@ static int look_ahead(const lm_array *array, int64_t row, int rows, const char *
     return (int)count;
 }
 
-static void subtract_effects(const lm_effects *effects, lm_span span, lm_panel data) {
+static void subtract_effects(const lm_effects *effects, lm_span span, lm_panel data,
+                             const double *shift) {
     int split = effects->skip ? effects->split : data.columns;
     for (int f = 0; f < effects->count * effects->rounds; f++) {
         if (effects->factors[f].levels == 0) return; /* so no row counts */
     }
     lm_effects round = *effects;
     for (int r = 0; r < effects->rounds; r++, round.factors += round.count) {
-        lm_kernel->subtract_levels(lm_columns(data, 0, split), span, &round, 0);
+        const double *last = r + 1 == effects->rounds ? shift : NULL;
+        lm_kernel->subtract_levels(lm_columns(data, 0, split), span, &round, 0, last);
         if (split < data.columns)
             lm_kernel->subtract_levels(lm_columns(data, split, data.columns - split), span, &round,
-                                       split + effects->skip);
+                                       split + effects->skip, last ? last + split : NULL);
     }
 }
 
@@ -139,10 +141,7 @@ static void pack_rows(lm_block *block, const lm_rows *rows, int64_t first, int64
     }
     if (rows->effects.count) {
         lm_span all_ahead = {first, span.index, count, (int)lm_min(rows->count - first, INT32_MAX)};
-        subtract_effects(&rows->effects, all_ahead, lm_block_data(block));
-        /* The shift comes last, since it may be far smaller than the rounding of the raw values. */
-        for (int j = 0; shift && j < rows->columns; j++)
-            lm_kernel->mark_gaps(lm_column(block->panel, j + 1), count, NAN, shift[j]);
+        subtract_effects(&rows->effects, all_ahead, lm_block_data(block), shift);
     }
     if (rows->weights) pack_array(rows->weights, &span, NULL, &(lm_panel){block->weights, 0, 1});
     if (rows->freq) pack_array(rows->freq, &span, NULL, &(lm_panel){block->freq, 0, 1});

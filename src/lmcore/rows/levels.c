@@ -66,23 +66,13 @@ static void count_rows(const lm_block *block, bool has_freq, double *nobs) {
     for (int i = 0; i < block->padded; i++) nobs[i] = roots[i] == 0 ? 0 : has_freq ? freq[i] : 1;
 }
 
-/* Lists the levels of rows first .. first + count, counted from the least if there are few. */
-static void list_levels(lm_factor factor, const int64_t *index, int64_t first, int count,
-                        contribution *out) {
-    int64_t *restrict levels = out->levels, most = -1;
-    uint64_t least = INT64_MAX; /* unsigned, so that -1 is never the least */
-    for (int i = 0; i < count; i++) {
-        levels[i] = lm_level_of(&factor, index ? index[first + i] : first + i);
-        most = lm_max(most, levels[i]);
-        least = (uint64_t)levels[i] < least ? (uint64_t)levels[i] : least;
-    }
-    int64_t range = most + 1 - (int64_t)least;
-    out->count = count;
-    out->own_sums.columns = range > 0 && range <= count / 2 ? (int)range : 0;
-    if (!out->own_sums.columns) return;
-    out->least = (int64_t)least;
-    for (int i = 0; i < count; i++) levels[i] -= (int64_t)least;
-    lm_zero(out->own_sums.data, range * out->own_sums.stride);
+static void plan_contribution(contribution *self, const lm_factor *factor, lm_span rows) {
+    lm_interval levels = lm_kernel->list_levels(factor, rows, self->levels);
+    int64_t count = levels.end - levels.start;
+    self->count = rows.count;
+    self->least = levels.start;
+    self->own_sums.columns = count <= rows.count / 2 ? (int)count : 0;
+    lm_zero(self->own_sums.data, self->own_sums.columns * self->own_sums.stride);
 }
 
 /* Makes the task's own sums its terms. The low part of a compensated sum is one more term. */
@@ -104,8 +94,9 @@ static lm_status find_terms(void *context, int64_t task, const lm_exec *self) {
     if (task > 0) LM_TRY(lm_check(self));
     if (job->maps) lm_mapped_use(&scratch->mapped, job->maps, job->cell->owner);
     bool keeps_terms = false;
+    lm_span span = {first, rows->index ? rows->index + first : NULL, count, 0};
     for (int f = 0; f < job->count; f++) {
-        list_levels(job->factors[f], rows->index, first, count, &parts[f]);
+        plan_contribution(&parts[f], &job->factors[f], span);
         parts[f].terms = scratch->terms;
         keeps_terms |= !parts[f].own_sums.columns;
     }
@@ -119,7 +110,7 @@ static lm_status find_terms(void *context, int64_t task, const lm_exec *self) {
         for (int f = 0; f < job->count; f++) {
             if (parts[f].own_sums.columns)
                 lm_kernel->add_to_levels(terms, width, parts[f].levels + done, block->count,
-                                         parts[f].own_sums);
+                                         parts[f].least, parts[f].own_sums);
         }
     }
     for (int f = 0; f < job->count; f++) {
@@ -134,7 +125,7 @@ static lm_status add_terms(void *context, int64_t task, const lm_exec *self) {
     const level_scratch *scratch = self->scratch;
     for (int f = 0; f < job->count; f++) {
         const contribution *part = &scratch->contributions[f];
-        lm_kernel->add_to_levels(part->terms, width_of(job), part->levels, part->count,
+        lm_kernel->add_to_levels(part->terms, width_of(job), part->levels, part->count, 0,
                                  lm_layer(&job->factors[f], job->cell->response));
     }
     return LM_OK;
