@@ -60,7 +60,7 @@ def test_each_member_equals_the_fit_on_its_window(seed):
         fits = lmfast.rolling(
             X, y, by=g if g.any() else None, min_obs=p + 2, missing="drop", **kind, **sides
         )
-        for i in [*rng.integers(n, size=40), 0, n - 1, min(n - 1, 8192)]:
+        for i in [*rng.integers(n, size=40), 0, n - 1, min(n - 1, 2048)]:
             rows = np.flatnonzero(
                 (g == g[i])
                 & (
@@ -89,6 +89,35 @@ def test_each_member_equals_the_fit_on_its_window(seed):
                     single.residuals(X[i : i + 1], y[i : i + 1], missing="drop")[0],
                     atol=1e-8,
                 )
+
+
+@pytest.mark.parametrize("span", [3, 40, 64, 300, 2500])
+def test_every_window_where_ties_and_gaps_make_the_bounds_jump(rng, span):
+    steps = np.repeat(rng.choice([0, 1, 1, 7], 60), rng.choice([1, 30, 300], 60))
+    steps[rng.integers(len(steps), size=3)] = 2000
+    times, (x, y) = steps.cumsum(), rng.integers(-99, 100, (2, len(steps)))
+    starts, ends = times.searchsorted(times - span, "right"), times.searchsorted(times, "right")
+
+    def sums(values):
+        totals = np.append(0, values.cumsum())
+        return totals[ends] - totals[starts]
+
+    n = ends - starts
+    sxx, sxy = n * sums(x * x) - sums(x) ** 2, n * sums(x * y) - sums(x) * sums(y)
+    with unwarned():
+        fits = lmfast.rolling(x, y, times=times, span=span, min_obs=1)
+    assert np.array_equal(fits.nobs, n)
+    close(fits.coef[:, 1], sxy / np.where(sxx > 0, sxx, np.nan))
+
+
+@pytest.mark.parametrize("p", [9, 70])
+def test_many_columns(rng, p):
+    X, y = regression(rng, 300, p)
+    fits = lmfast.rolling(X, y, window=150)
+    for end in 150, 201, 296:
+        alone = lmfast.ols(X[end - 150 : end], y[end - 150 : end])
+        close([fits.coef[end - 1], fits.stderr[end - 1]], [alone.coef, alone.stderr])
+        close(fits[end - 8 : end].vcov[-1], alone.vcov)
 
 
 def test_spans_that_overflow_the_times_unit(d):

@@ -42,7 +42,6 @@ class Keys(Frozen):
     names: tuple[str, ...]
     columns: tuple[AnyArray, ...]
     timeline: Timeline | None = None  # of rows, unless they come from version 0.1.0
-    _crossed = False  # whether they are known to be every pair, in turn
 
     def __init__(
         self,
@@ -91,7 +90,8 @@ class Keys(Frozen):
         columns = [np.repeat(column, len(responses)) for column in self.columns]
         kind = "row_pair" if self.kind == "row" else "pair"
         pairs = Keys(kind, names, (*columns, np.tile(responses.labels, len(self))), self.timeline)
-        pairs._set(halves=(self, responses), _crossed=True)
+        grid = np.arange(len(pairs)).reshape(len(self), len(responses))
+        pairs._set(halves=(self, responses), grid=grid)  # which would be slow to work out
         return pairs
 
     @property
@@ -120,11 +120,8 @@ class Keys(Frozen):
     @lazy
     def grid(self) -> IntArray:
         """Of pairs: the member for each of the first halves and each response, or -1."""
-        shape, members = tuple(map(len, self.halves)), np.arange(len(self))
-        if self._crossed:
-            return members.reshape(shape)
-        grid = np.full(shape, -1)
-        grid[tuple(half.codes for half in self._appearances)] = members
+        grid = np.full(tuple(map(len, self.halves)), -1)
+        grid[tuple(half.codes for half in self._appearances)] = np.arange(len(self))
         return grid
 
     @property

@@ -96,14 +96,13 @@ class Effects(NamedTuple):
 
     def sum_by_member(self, factor: Absorbed, values: AnyArray) -> PerMember:
         """Of values for each layer and level."""
+        if not self.plain.shape:
+            return values.sum(dtype=float)
         groups = self.groups
-        if groups == 1:
-            sums = values.sum(axis=1, dtype=float)
-        else:
-            places = len(values) * factor.groups + np.arange(len(values))[:, None]
-            sums = np.bincount(places.ravel(), values.ravel(), groups * len(values))
+        places = len(values) * factor.groups + np.arange(len(values))[:, None]
+        sums = np.bincount(places.ravel(), values.ravel(), groups * len(values))
         each = np.broadcast_to(sums.reshape(groups, len(values)), (groups, self.responses))
-        return each.ravel()[self.members].reshape(self.plain.shape)[()]
+        return each.ravel()[self.members]
 
     @property
     def n_singletons(self) -> PerMember:
@@ -122,6 +121,8 @@ class Effects(NamedTuple):
         """Two factors' dummies have one relation for each connected component. Those of the pairs
         in any tree are independent, so the tree with the most (by Prim's method) gives a bound."""
         count = len(self.factors)
+        if count == 1:
+            return self.count_levels(self.factors[0])
         shared = np.zeros((count, count, self.plain.size))
         for i, j in self.components:
             shared[i, j] = shared[j, i] = self.count_components(i, j)

@@ -61,6 +61,7 @@ class Surveyed(NamedTuple):
 
 
 def renumbered(keys: Keys, groups: IntArray) -> Keys:
+    """With the number of each level's group replaced by its entry in ``groups``."""
     return Keys(keys.kind, keys.names, (groups[keys.columns[0]], *keys.columns[1:]))
 
 
@@ -119,6 +120,7 @@ class Within(Generic[T]):
 
 
 def among(own: RowLevels, keys: Keys, owners: IntArray | None) -> RowLevels:
+    """A chunk's levels, by their places among those of all the chunks."""
     codes = recode(
         own.codes, keys.places_of(own.keys if owners is None else renumbered(own.keys, owners))
     )

@@ -65,83 +65,86 @@ static void add_to_levels(const double *terms, int width, const int64_t *levels,
         add_terms(terms, width, levels, count, first, sums, false);
 }
 
-INLINE int64_t or_first(int64_t code, int64_t levels) {
-    return (uint64_t)code < (uint64_t)levels ? code : 0;
-}
+/* Effects are summed a patch at a time, row by row, and then turned to be subtracted. */
+enum { PATCH_ROWS = 64, PATCH_WIDTH = 2 * LANES };
 
 INLINE vec load_up_to(const double *from, int count) {
     return count >= LANES ? load(from) : load_first(from, count);
 }
 
-/* Adds the levels' rows to two square tiles, of which the first `width` columns are wanted. */
-INLINE void add_levels(lm_panel table, int64_t levels, const int64_t *codes, int width,
-                       vec tiles[2][LANES]) {
-    UNROLL for (int l = 0; l < LANES; l++) {
-        const double *from = table.data + or_first(codes[l], levels) * table.stride;
-        tiles[0][l] += load_up_to(from, width);
-        if (width > LANES) tiles[1][l] += load_up_to(from + LANES, width - LANES);
+/* A row with no level has level 0's. */
+INLINE int64_t level_or_first(const lm_factor *factor, lm_span rows, int i) {
+    int64_t code = factor->codes[rows.index ? rows.index[i] : rows.first + i];
+    return (uint64_t)code < (uint64_t)factor->levels ? code : 0;
+}
+
+/* Puts in a patch, or adds to it, the first `width` effects of each row's level. */
+INLINE void gather_effects(lm_factor factor, lm_panel table, lm_span rows, int width, bool add,
+                           vec *sums) {
+    bool is_large = factor.levels * factor.stride > lm_kernel->cached_doubles;
+    int fetched = is_large ? rows.prefetch_end - LEVELS_AHEAD : 0;
+    for (int i = 0; i < rows.count; i++) {
+        if (i < fetched) fetch_level(table, level_or_first(&factor, rows, i + LEVELS_AHEAD), width);
+        const double *from = table.data + level_or_first(&factor, rows, i) * table.stride;
+        vec first = load_up_to(from, width);
+        vec second = width > LANES ? load_up_to(from + LANES, width - LANES) : splat(0);
+        sums[2 * i] = add ? sums[2 * i] + first : first;
+        sums[2 * i + 1] = add ? sums[2 * i + 1] + second : second;
     }
 }
 
-/* The codes of LANES rows from row i. Past row `end`, the last stands in. */
-INLINE const int64_t *codes_of(const int64_t *codes, lm_span rows, int i, int end,
-                               int64_t copy[LANES]) {
-    if (!rows.index && i + LANES <= end) return codes + rows.first + i;
-    for (int l = 0; l < LANES; l++) {
-        int64_t row = lm_min(i + l, end - 1);
-        copy[l] = codes[rows.index ? rows.index[row] : rows.first + row];
+/* For `count` <= LANES rows of a tile. The shift comes last, since it may be far smaller than the
+ * rounding of the raw values. */
+INLINE void subtract_tile(lm_panel block, const vec *sums, const double *shift, int count) {
+    vec tile[LANES];
+    UNROLL for (int l = 0; l < LANES; l++) tile[l] = l < count ? sums[2 * l] : splat(0);
+    transpose(tile);
+    double *x = block.data;
+    UNROLL for (int c = 0; c < LANES; c++) {
+        if (c >= block.columns) break;
+        vec left = load(x) - tile[c] - shift[c];
+        if (count == LANES)
+            store(x, left);
+        else
+            store_first(x, left, count);
+        x += block.stride;
     }
-    return copy;
 }
 
-/* For a block of up to two vectors' width. */
-INLINE void subtract_narrow(lm_panel block, lm_span rows, const lm_effects *effects, int column,
-                            const double *shift) {
-    int width = block.columns;
-    for (int i = 0; i < rows.count; i += LANES) {
-        vec tiles[2][LANES];
-        UNROLL for (int l = 0; l < LANES; l++) tiles[0][l] = tiles[1][l] = splat(0);
-        for (int f = 0; f < effects->count; f++) {
-            const lm_factor *factor = &effects->factors[f];
-            lm_panel table = lm_below(lm_layer(factor, effects->layer), column);
-            int64_t copy[LANES];
-            bool is_large = factor->levels * factor->stride > lm_kernel->cached_doubles;
-            if (is_large && i + LEVELS_AHEAD < rows.prefetch_end) {
-                const int64_t *later =
-                    codes_of(factor->codes, rows, i + LEVELS_AHEAD, rows.prefetch_end, copy);
-                /* Rows in the order of their levels mostly share one or two. */
-                int step = (uint64_t)later[LANES - 1] - (uint64_t)later[0] <= 1 ? LANES - 1 : 1;
-                for (int l = 0; l < LANES; l += step)
-                    fetch_level(table, or_first(later[l], factor->levels), width);
-            }
-            add_levels(table, factor->levels, codes_of(factor->codes, rows, i, rows.count, copy),
-                       width, tiles);
-        }
-        mask present = lane_places() < rows.count - i;
-        double *x = block.data + i;
-        UNROLL for (int t = 0; t < 2; t++) {
-            if (t * LANES >= width) break;
-            transpose(tiles[t]);
-            UNROLL for (int c = 0; c < LANES; c++, x += block.stride) {
-                if (t * LANES + c >= width) continue;
-                /* The shift comes last, since it may be far smaller than the raw values' rounding.
-                 */
-                vec left = load(x) - tiles[t][c] - (shift ? shift[t * LANES + c] : 0);
-                store(x, choose(present, left, load(x)));
-            }
-        }
+static void subtract_patch(lm_panel block, lm_span rows, const lm_effects *effects, int column,
+                           const double *shift) {
+    vec sums[2 * PATCH_ROWS];
+    for (int f = 0; f < effects->count; f++) {
+        lm_factor factor = effects->factors[f];
+        lm_panel table = lm_below(lm_layer(&factor, effects->layer), column);
+        if (rows.index)
+            gather_effects(factor, table, rows, block.columns, f > 0, sums);
+        else if (f == 0)
+            gather_effects(factor, table, rows, block.columns, false, sums);
+        else
+            gather_effects(factor, table, rows, block.columns, true, sums);
+    }
+    for (int j = 0; j < block.columns; j += LANES) {
+        lm_panel part = lm_columns(block, j, block.columns - j);
+        int i = 0;
+        for (; i + LANES <= rows.count; i += LANES)
+            subtract_tile(lm_below(part, i), sums + 2 * i + j / LANES, shift + j, LANES);
+        if (i < rows.count)
+            subtract_tile(lm_below(part, i), sums + 2 * i + j / LANES, shift + j, rows.count - i);
     }
 }
 
 static void subtract_levels(lm_panel block, lm_span rows, const lm_effects *effects, int column,
                             const double *shift) {
-    for (int j = 0; j < block.columns; j += 2 * LANES) {
-        lm_panel part = lm_columns(block, j, (int)lm_min(2 * LANES, block.columns - j));
-        /* The same call twice, so that the compiler knows how many tiles there are. */
-        if (part.columns > LANES)
-            subtract_narrow(part, rows, effects, column + j, shift ? shift + j : NULL);
-        else
-            subtract_narrow(part, rows, effects, column + j, shift ? shift + j : NULL);
+    static const double no_shift[PATCH_WIDTH];
+    for (int i = 0; i < rows.count; i += PATCH_ROWS) {
+        lm_span some = {rows.first + i, rows.index ? rows.index + i : NULL,
+                        (int)lm_min(PATCH_ROWS, rows.count - i), rows.prefetch_end - i};
+        for (int j = 0; j < block.columns; j += PATCH_WIDTH) {
+            lm_panel part = lm_columns(block, j, (int)lm_min(PATCH_WIDTH, block.columns - j));
+            subtract_patch(lm_below(part, i), some, effects, column + j,
+                           shift ? shift + j : no_shift);
+        }
     }
 }
 

@@ -61,8 +61,31 @@ static void describe_plain(const lm_problem *problem, int64_t first, unsigned la
     }
 }
 
+/* Sets column j of a triangle's inverse, given what is above its diagonal and that diagonal's
+ * reciprocal (trti2). */
+INLINE void extend_inverse(vec *inverse, ptrdiff_t p, ptrdiff_t j, const vec *above, vec unit) {
+    ptrdiff_t i = 0;
+    for (; i + 4 <= j; i += 4) {
+        vec sums[4] = {{0}};
+        UNROLL for (int k = 0; k < 3; k++) {
+            UNROLL for (int r = 0; r <= k; r++) sums[r] +=
+                inverse[(i + k) * p + i + r] * above[i + k];
+        }
+        for (ptrdiff_t k = i + 3; k < j; k++) {
+            UNROLL for (int r = 0; r < 4; r++) sums[r] += inverse[k * p + i + r] * above[k];
+        }
+        UNROLL for (int r = 0; r < 4; r++) inverse[j * p + i + r] = -sums[r] * unit;
+    }
+    for (; i < j; i++) {
+        vec sum = {0};
+        for (ptrdiff_t k = i; k < j; k++) sum += inverse[k * p + i] * above[k];
+        inverse[j * p + i] = -sum * unit;
+    }
+    inverse[j * p + j] = unit;
+}
+
 /* With e for the part of y's column above the diagonal, the slopes are b = R^-1 e (trsv). For unit
- * variance, their errors are the lengths of the rows of R^-1 (trti2), and the intercept's is
+ * variance, their errors are the lengths of the rows of R^-1, and the intercept's is
  * sqrt(1 / W + |R^-T m|^2). */
 static unsigned solve_plain(const lm_problem *problem, int64_t first, double *solutions,
                             const lm_geometry *geometry, double *scratch) {
@@ -74,7 +97,8 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
     vec free_rows = load_entry(counts + LM_NOBS * step) - load_entry(counts + LM_ABSORBED * step);
     mask plain = (mask)(free_rows > (double)(p + problem->intercept));
 
-    /* `effects`, `explained` and `left` are of column j on the earlier ones; y comes last. */
+    /* `effects`, `explained` and `left` are of column j on the earlier ones; y comes last. Under
+     * the inverse's diagonal is a copy of R', so that the batch is read only once. */
     for (ptrdiff_t j = 0; j < m; j++) {
         explained = splat(0);
         for (ptrdiff_t i = 0; i < j; i++) {
@@ -85,13 +109,8 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
         vec centred = explained + left * left, mean = load_entry(hi + j * step);
         plain &= is_clearly_left(problem, (int)j, left, centred, weight, mean);
         if (j == p) break;
-        vec unit = 1 / left;
-        for (ptrdiff_t i = 0; i < j; i++) {
-            vec sum = {0};
-            for (ptrdiff_t k = i; k < j; k++) sum += inverse[k * p + i] * effects[k];
-            inverse[j * p + i] = -sum * unit;
-        }
-        inverse[j * p + j] = unit;
+        extend_inverse(inverse, p, j, effects, 1 / left);
+        for (ptrdiff_t i = 0; i < j; i++) inverse[i * p + j] = effects[i];
     }
 
     double *out = solutions + first, *coef = out + LM_COEF * step, *spread = coef + m * step;
@@ -99,7 +118,7 @@ static unsigned solve_plain(const lm_problem *problem, int64_t first, double *so
     vec intercept_variance = 1 / weight;
     for (ptrdiff_t j = p - 1; j >= 0; j--) {
         vec sum = effects[j], squares = {0}, mean_part = {0};
-        for (ptrdiff_t k = j + 1; k < p; k++) sum -= load(root + (k * m + j) * step) * slopes[k];
+        for (ptrdiff_t k = j + 1; k < p; k++) sum -= inverse[j * p + k] * slopes[k];
         slopes[j] = sum * inverse[j * p + j];
         for (ptrdiff_t k = j; k < p; k++) squares += inverse[k * p + j] * inverse[k * p + j];
         for (ptrdiff_t i = 0; i <= j; i++) mean_part += inverse[j * p + i] * load(hi + i * step);

@@ -4,6 +4,8 @@
 #include "parallel.h"
 
 enum { RESPONSES_PER_TASK = 512 };
+/* Members are solved faster a lane each even out of cache, but a vector of them must stay small. */
+enum { MOST_LANE_COLUMNS = 256 };
 /* Columns are rotated in bands, which share each reflection while it is in cache. */
 enum { BAND = 24 };
 
@@ -212,7 +214,7 @@ static void init_design(void *memory, const void *context, lm_arena *arena) {
     const lm_problem *problem = ((const job *)context)->problem;
     const lm_batch *batch = &problem->batch;
     int p = problem->predictors, depth = batch->depth;
-    bool by_lanes = batch->members > 1 && depth == p + 1 && depth <= lm_kernel->lane_columns;
+    bool by_lanes = batch->members > 1 && depth == p + 1 && depth <= MOST_LANE_COLUMNS;
     lm_qr qr = lm_qr_new(arena, depth, p);
     *(solve_scratch *)memory = (solve_scratch){
         .moments = lm_member_buffer(arena, batch),

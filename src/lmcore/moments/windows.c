@@ -49,9 +49,8 @@ typedef struct {
     int64_t first;
     int starts[BUNCH], ends[BUNCH];
     lm_moments core;
-    lm_panel fringe, counts;
-    bool weighted;   /* whether any row of the fringe has a weight other than 1, or is dropped */
-    double *records; /* a vector of them for each time that it is cut */
+    lm_panel fringe, counts; /* the latter has no data if every row counts once */
+    double *records;         /* a vector of them for each time that it is cut */
     double *lane_rows;
 } state;
 
@@ -136,8 +135,7 @@ static lm_status load_fringe(state *s, lm_interval rows, int64_t place) {
     if (rows.start == rows.end) return LM_OK;
     lm_block *block = &s->space.block;
     LM_TRY(lm_block_load(block, s->job->rows, rows.start, rows.end, NULL, true));
-    count_rows(s, rows.start, lm_below(s->counts, place));
-    s->weighted |= block->weighted;
+    if (s->counts.data) count_rows(s, rows.start, lm_below(s->counts, place));
     for (int j = 0; j < s->fringe.columns; j++)
         lm_copy(lm_column(s->fringe, j) + place, lm_column(block->panel, j), block->count);
     return LM_OK;
@@ -225,7 +223,7 @@ static lm_status spread(const state *s, int first, int end, const double *core, 
     }
     lm_kernel->fill_lanes(core, step, m, records);
     lm_kernel->add_runs(&runs, s->fringe, records, s->lane_rows);
-    lm_kernel->count_runs(&runs, s->weighted ? s->counts : (lm_panel){0}, records);
+    lm_kernel->count_runs(&runs, s->counts, records);
     if (each == 1) return store_windows(s, records, first, end - first);
     double *inner = records + lm_record_size(m, m) * lanes;
     for (int l = 0, part = first; part < end; l++, part += each)
@@ -242,7 +240,6 @@ static lm_status reduce_bunch(state *s, lm_interval bunch, const lm_exec *exec) 
     LM_TRY(reduce_core(s, bunch, exec));
     lm_interval core = core_of(job, bunch),
                 all = {job->starts[bunch.start], job->ends[bunch.end - 1]};
-    s->weighted = job->decay != NULL;
     LM_TRY(load_fringe(s, (lm_interval){all.start, core.start}, 0));
     LM_TRY(load_fringe(s, (lm_interval){core.end, all.end}, core.start - all.start));
     int count = (int)(bunch.end - bunch.start);
@@ -276,6 +273,7 @@ static void init_scratch(void *memory, const void *context, lm_arena *arena) {
     const job *job = context;
     int m = job->rows->columns, lanes = lm_kernel->lanes, cuts = 0;
     for (int windows = BUNCH; windows > 1; windows /= lanes) cuts++;
+    bool is_plain = !job->decay && !job->rows->weights && !job->rows->freq && !job->rows->drop;
     *(state *)memory = (state){
         .job = job,
         .space = lm_workspace_new(arena, m, MOST_FRINGE),
@@ -284,7 +282,7 @@ static void init_scratch(void *memory, const void *context, lm_arena *arena) {
         .prefix = lm_moments_new(arena, m, m),
         .core = lm_moments_new(arena, m, m),
         .fringe = new_fringe(arena, 1 + m),
-        .counts = new_fringe(arena, LM_COUNTS),
+        .counts = is_plain ? (lm_panel){0} : new_fringe(arena, LM_COUNTS),
         .records = lm_doubles(arena, cuts * lanes * lm_record_size(m, m)),
         .lane_rows = lm_doubles(arena, (int64_t)m * (LM_LANE_ROWS + 1) * lanes),
     };
