@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import lmfast
@@ -50,3 +51,12 @@ def test_the_sort_is_stable_on_any_threads(rng, threads):
 def test_float16_keys_can_index_a_frame():
     fits = lmfast.ols(np.arange(10.0), np.arange(10.0) ** 2, by=np.repeat([1, 2], 5).astype("f2"))
     assert fits.to_pandas().index.get_level_values("key").tolist() == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_shuffled_groups_in_columns_of_uneven_chunks(rng, dtype):
+    x, y, keys = (99 * rng.random(2000)).astype(dtype), rng.random(2000), rng.integers(9, size=2000)
+    whole = pa.table({"x": x, "y": y, "key": keys})
+    table = pa.concat_tables([whole[:700], whole[700:701], whole[701:1900], whole[1900:]])
+    expected = lmfast.ols(x, y, by=keys).coef
+    assert np.array_equal(lmfast.ols("y ~ x", data=table, by="key").coef, expected)

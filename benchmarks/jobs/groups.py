@@ -17,6 +17,12 @@ def intercept_first(coefficients):
     return np.roll(coefficients.list.to_array(6).to_numpy(), 1, axis=1)
 
 
+def their_groups(frame):
+    fit = pds.lin_reg(*"abcde", target="y", add_bias=True).alias("coef")
+    found = frame.group_by("key").agg(fit).sort("key")
+    return {"coef": lambda: intercept_first(found["coef"])}
+
+
 @job(
     *(
         (f"20,000 groups, {order}, 2,000,000 x 5", {"polars-ds": 15}, order)
@@ -28,16 +34,21 @@ def groups(order):
     keys = rng.integers(20_000, size=len(y))
     keys = np.sort(keys) if order == "sorted" else keys
     frame = polars_frame(X, y, key=keys)
+    return {
+        "lmfast": lambda: {"coef": lmfast.ols(X, y, by=keys).coef},
+        "polars-ds": lambda: their_groups(frame),
+    }
 
-    def theirs():
-        found = (
-            frame.group_by("key")
-            .agg(pds.lin_reg(*"abcde", target="y", add_bias=True).alias("coef"))
-            .sort("key")
-        )
-        return {"coef": lambda: intercept_first(found["coef"])}
 
-    return {"lmfast": lambda: {"coef": lmfast.ols(X, y, by=keys).coef}, "polars-ds": theirs}
+@job(("20,000 groups, text keys in a Polars frame, 2,000,000 x 5", {"polars-ds": 3}))
+def groups_by_text():
+    rng, X, y = draw(2_000_000, 5)
+    shops = pl.Series([f"shop {i}" for i in range(20_000)])
+    frame = polars_frame(X, y, key=shops.gather(rng.integers(20_000, size=len(y))))
+    return {
+        "lmfast": lambda: {"coef": lmfast.ols("y ~ a + b + c + d + e", data=frame, by="key").coef},
+        "polars-ds": lambda: their_groups(frame),
+    }
 
 
 @job(("rolling, half-life 100, 1,000,000 x 5", {"polars-ols": 3}))

@@ -195,7 +195,8 @@ class Moments:
         """Takes all the rows out of these members, but keeps their counts of dropped rows."""
         root = COUNTS + 2 * self.columns
         upper = root + np.flatnonzero(np.tri(self.columns, dtype=bool))
-        self.data[np.r_[NOBS, WEIGHT:root, upper][:, None], members] = 0
+        for entry in NOBS, *range(WEIGHT, root), *upper.tolist():  # faster than indexing both axes
+            self.data[entry][members] = 0
         if self.effective is not None:
             self.effective[members] = 0
 

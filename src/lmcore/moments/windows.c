@@ -44,8 +44,7 @@ typedef struct {
     double *suffixes;
     int64_t *bases, next, stacked, middle, end;
     lm_moments prefix; /* of rows middle .. end */
-    /* The bunch in hand. Its windows' bounds are places in the fringe, from which the core is cut.
-     */
+    /* The bunch in hand. Its windows' bounds are places in the fringe. */
     int64_t first;
     int starts[BUNCH], ends[BUNCH];
     lm_moments core;

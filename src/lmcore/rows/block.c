@@ -37,23 +37,48 @@ static const lm_array *chunk_of(const lm_array *array, int64_t row) {
     return low;
 }
 
-/* Packs each run of rows that lie in one chunk. */
+/* Copies the first few of some scattered rows side by side, so that they are fetched together and
+ * packed by one call. Returns how many. */
+static int pack_scattered_chunks(const lm_array *array, const int64_t *index, int most,
+                                 const double *shift, double *out) {
+    enum { AT_ONCE = 128 };
+    const char *from[AT_ONCE];
+    char values[AT_ONCE * sizeof(long double)];
+    const lm_array *first = chunk_of(array, index[0]), *chunk = first;
+    int count = 0, size = lm_size_of(first->type);
+    for (; count < lm_min(AT_ONCE, most); count++) {
+        if (!holds(chunk, index[count])) chunk = chunk_of(array, index[count]);
+        if (chunk->type != first->type || chunk->swapped != first->swapped) break;
+        from[count] = chunk->data + (index[count] - chunk->start) * chunk->row_stride;
+        __builtin_prefetch(from[count]);
+    }
+    for (int i = 0; i < count; i++) {
+        if (size == sizeof(double)) /* which needs no call */
+            memcpy(values + i * size, from[i], sizeof(double));
+        else
+            memcpy(values + i * size, from[i], (size_t)size);
+    }
+    lm_array copy = *first;
+    copy.data = values;
+    copy.length = count;
+    copy.row_stride = copy.column_stride = size;
+    lm_kernel->pack(&copy, &(lm_span){0, NULL, count, 0}, shift, &(lm_panel){out, 0, 1});
+    return count;
+}
+
 static void pack_chunks(const lm_array *array, const lm_span *span, const double *shift,
                         const lm_panel *out) {
-    for (int done = 0, count; done < span->count; done += count) {
-        int64_t row = span->index ? span->index[done] : span->first + done, places[LM_PAD];
-        const lm_array *chunk = chunk_of(array, row);
-        lm_span run = {row - chunk->start, span->index ? places : NULL, 0, 0};
+    for (int done = 0; done < span->count;) {
         if (span->index) {
-            int64_t most = lm_min(LM_PAD, span->count - done);
-            for (; run.count < most && holds(chunk, span->index[done + run.count]); run.count++)
-                places[run.count] = span->index[done + run.count] - chunk->start;
-        } else {
-            run.count = (int)lm_min(span->count - done, chunk->length - run.first);
-            run.prefetch_end = span->prefetch_end;
+            done += pack_scattered_chunks(array, span->index + done, span->count - done, shift,
+                                          out->data + done);
+            continue;
         }
+        const lm_array *chunk = chunk_of(array, span->first + done);
+        lm_span run = {span->first + done - chunk->start, NULL, 0, span->prefetch_end};
+        run.count = (int)lm_min(span->count - done, chunk->length - run.first);
         lm_kernel->pack(chunk, &run, shift, &(lm_panel){out->data + done, 0, 1});
-        count = run.count;
+        done += run.count;
     }
 }
 
