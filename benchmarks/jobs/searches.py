@@ -1,5 +1,7 @@
 """Subset searches."""
 
+import functools
+
 import numpy as np
 
 import lmfast
@@ -15,12 +17,18 @@ def subset_problem(p, correlation=0.0, noise=5.0, signal=1.0, n=1000):
 
 
 @job(
-    ("search_df of best subsets, 1,000 x 50", {"the search alone": 1 / 31}, "best_subsets", 50),
-    ("search_df of forward selection, 1,000 x 300", {"the search alone": 1 / 31}, "stepwise", 300),
+    *(
+        (f"search_df of {name}, 1,000 x {p}", {"the search alone": 1 / 31}, search, p)
+        for name, search, p in [
+            ("best subsets", lmfast.best_subsets, 50),
+            ("forward selection", lmfast.stepwise, 300),
+            ("backward selection", functools.partial(lmfast.stepwise, direction="backward"), 150),
+        ]
+    )
 )
-def charged_search(method, p):
+def charged_search(search, p):
     """The search and then its search_df, which may take 30 times as long."""
-    (X, y), search = subset_problem(p), getattr(lmfast, method)
+    X, y = subset_problem(p)
 
     def charged():
         path = search(X, y)

@@ -8,7 +8,7 @@ import copy
 
 import numpy as np
 
-from lmfast.core.numerics import FloatArray, norm, scattered, unit_of
+from lmfast.core.numerics import FloatArray, norm, scattered, times, unit_of
 from lmfast.core.problem import Problem
 
 # Data sets whose marks differ by less than this have the same draws.
@@ -23,7 +23,7 @@ class Perturbations:
         """Draws for different purposes are independent."""
         self.problem, moments = problem, problem.moments
         response, columns = moments.y_part(moments.root), moments.x_part(moments.root)
-        self._fitted = np.einsum("ij,j->i", columns, np.nan_to_num(problem.slopes))
+        self._fitted = times(columns, np.nan_to_num(problem.slopes))
         self._residual = response - self._fitted
         self._moments = copy.copy(problem.ruled)
         self._moments.data = problem.ruled.data.copy()
@@ -31,11 +31,8 @@ class Perturbations:
         # With the seed alone, every data set of a study would get the same noise, and its effect
         # would not average out over them. This mark of the data owes nothing to the rows' order,
         # their chunks or the units.
-        length = unit_of(norm(response))
-        kept = problem.kept()
-        correlations = (
-            np.einsum("i,ij->j", response / length, columns)[kept] / problem.lengths[kept]
-        )
+        length, kept = unit_of(norm(response)), problem.kept()
+        correlations = times(columns.T, response / length)[kept] / problem.lengths[kept]
         mark = abs(correlations).sum() + np.log(sigma) - np.log(length)
         self.random = np.random.default_rng([seed, purpose, round(mark / _GRAIN) % 2**32])
 
@@ -46,9 +43,8 @@ class Perturbations:
         if root.shape == (len(kept) + 1,) * 2:  # a triangle's own rows are its directions
             return scattered(normal * np.sign(root.diagonal()[:-1]), kept, len(root))
         span = self.problem.subset(kept)
-        noise: FloatArray = (
-            normal * span.orientation[1:] @ span.geometry.whitener.T @ root[:, kept].T
-        )
+        whitener = span.geometry.whitener * span.orientation[1:]
+        noise: FloatArray = normal @ whitener.T @ root[:, kept].T
         return noise
 
     def with_noise(self, noise: FloatArray, stretch: float) -> Problem:

@@ -31,6 +31,15 @@ def _check_coding(design: Design, forced: BoolArray) -> None:
             )
 
 
+def _parents_of(design: Design) -> tuple[IntArray, IntArray]:
+    """Where each term's parents start in the list of all the parents, and that list."""
+    if design.groups is None:
+        return np.zeros(len(design.names) + 1, np.int64), integers([])
+    parents = design.margins()
+    starts = bounds_of(integers([len(some) for some in parents]))
+    return starts, integers([t for some in parents for t in some])
+
+
 class Terms:
     """``order`` lists the columns of each term in turn, and ``widths`` counts them. An
     interaction's ``parents`` are the terms that it cannot go without."""
@@ -38,10 +47,7 @@ class Terms:
     def __init__(self, design: Design, force: Iterable[str | int], max_size: int | None) -> None:
         self.order, self.widths = design.layout()
         self.term_starts = bounds_of(self.widths)
-        parents = [[]] * len(self.widths) if design.groups is None else design.margins()
-        self.parent_starts = bounds_of(integers(list(map(len, parents))))
-        self.parents = integers([t for some in parents for t in some])
-
+        self.parent_starts, self.parents = _parents_of(design)
         self.forced = np.zeros(len(self.widths), bool)
         self.forced[design.find_terms(force, "force")] = True
         self._check_margins(design, self.forced, "force", "Force its main effects too.")
