@@ -371,6 +371,58 @@ lm_status lm_leave_one_out(const lm_rows *rows, const lm_cells *cells, const lm_
                            const lm_smoother *smoother, double *sums, uint8_t *refit,
                            const lm_exec *exec);
 
+/* ---- Cases ---- */
+
+/* A case is one row of one response. A field has a value for each: data[owners[case]], or NaN for
+ * the owner -1; or without `owners`, at these strides. Outputs have each response's rows in turn.
+ */
+typedef struct {
+    const double *data;
+    const int64_t *owners;
+    ptrdiff_t response, row;
+} lm_case_field;
+
+/* The fields of lm_influence. The last three are those of the case's fit. */
+enum {
+    LM_CASE_RESIDUAL,
+    LM_CASE_LEVERAGE,
+    LM_CASE_ROOM, /* 1 - leverage, which may be known to more digits */
+    LM_CASE_ROOT, /* of the weight */
+    LM_CASE_SIGMA,
+    LM_CASE_DF_RESID,
+    LM_CASE_DF,
+    LM_CASE_FIELDS,
+};
+
+typedef struct {
+    int64_t responses, rows;
+    int count;
+    lm_case_field fields[LM_CASE_FIELDS];
+} lm_cases;
+
+/* The response, less each part of its fitted value in turn: the two of its mean, the absorbed
+ * effects, and what the slopes add. */
+enum { LM_RESIDUAL_FIELDS = 5 };
+lm_status lm_case_residuals(const lm_cases *cases, double *out, const lm_exec *exec);
+
+enum {
+    LM_LEVERAGE,
+    LM_STANDARDIZED,
+    LM_STUDENTIZED,
+    LM_COOKS_D,
+    LM_DFFITS,
+    LM_LOO_RESIDUAL,
+    LM_INFLUENCES,
+};
+
+/* A case that holds all but this share of the RSS cannot be subtracted from it. */
+#define LM_LEAST_LEFT 1e-6
+
+/* An array for each of those measures. Such a case sets `*outlier`, and gets an infinite
+ * studentized residual, which the caller must replace. */
+lm_status lm_influence(const lm_cases *cases, double *const *out, bool *outlier,
+                       const lm_exec *exec);
+
 /* ---- Absorbed factors ---- */
 
 /* Labels the levels of two factors by their connected components: each is labelled by the least of

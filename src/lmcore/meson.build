@@ -59,7 +59,7 @@ library = static_library(
   'moments/basis.c', 'moments/between.c', 'moments/projection.c', 'moments/wide.c', 'moments/windows.c',
   'moments/blocked.c', 'moments/blocked_qr.c', 'moments/blocked_triangles.c', 'moments/guess.c', 'moments/squat.c',
   'rows/block.c', 'rows/cells.c', 'rows/keys.c', 'rows/levels.c', 'rows/leave_out.c', 'rows/mapped.c', 'rows/parts.c', 'rows/project.c',
-  'rows/sandwich.c', 'rows/shared_meats.c', 'rows/slab.c',
+  'rows/cases.c', 'rows/sandwich.c', 'rows/shared_meats.c', 'rows/slab.c',
   'pairs/scan.c', 'pairs/strip.c',
   'dense/divide.c', 'dense/product.c', 'dense/svd.c',
   'select/active.c', 'select/net.c', 'select/triangle.c',

@@ -172,6 +172,49 @@ static void inflate(int n) {
     CHECK(agree(x, expected));
 }
 
+static void residuals(int n) {
+    lm_panel parts = random_panel(n, LM_RESIDUAL_FIELDS), out = random_panel(n, 1);
+    lm_panel expected = copy_of(out);
+    lm_case_field fields[LM_RESIDUAL_FIELDS];
+    EACH (j, LM_RESIDUAL_FIELDS) {
+        fields[j] = (lm_case_field){.data = lm_column(parts, j), .row = j != 1};
+        EACH (i, n) {
+            double part = AT(parts, j == 1 ? 0 : i, j);
+            AT(expected, i, 0) = j ? AT(expected, i, 0) - part : part;
+        }
+    }
+    lm_kernel->residuals(fields, n, out.data);
+    CHECK(agree(out, expected));
+}
+
+static void influence(int n) {
+    lm_panel cases = random_panel(n, LM_CASE_FIELDS), out = random_panel(n, LM_INFLUENCES);
+    lm_panel expected = copy_of(out);
+    EACH (i, n) {
+        double e = AT(cases, i, LM_CASE_RESIDUAL), root = AT(cases, i, LM_CASE_ROOT);
+        double h = AT(cases, i, LM_CASE_LEVERAGE) = 1 / (i + 2.0);
+        double sigma = AT(cases, i, LM_CASE_SIGMA) = 3 + i % 3;
+        double df = AT(cases, i, LM_CASE_DF_RESID) = 50 + i, k = AT(cases, i, LM_CASE_DF) = 3;
+        AT(cases, i, LM_CASE_ROOM) = 1 - h;
+        double rss_without = df * sigma * sigma - lm_square(root * e) / (1 - h);
+        double sigma_without = sqrt(rss_without / (df - 1));
+        AT(expected, i, LM_LEVERAGE) = h;
+        AT(expected, i, LM_STANDARDIZED) = root * e / (sigma * sqrt(1 - h));
+        AT(expected, i, LM_STUDENTIZED) = root * e / (sigma_without * sqrt(1 - h));
+        AT(expected, i, LM_COOKS_D) = lm_square(root * e / (sigma * (1 - h))) * h / k;
+        AT(expected, i, LM_DFFITS) = root * e * sqrt(h) / (sigma_without * (1 - h));
+        AT(expected, i, LM_LOO_RESIDUAL) = e / (1 - h);
+    }
+    lm_case_field fields[LM_CASE_FIELDS];
+    double *columns[LM_INFLUENCES];
+    EACH (j, LM_CASE_FIELDS)
+        fields[j] = (lm_case_field){.data = lm_column(cases, j), .row = j != LM_CASE_DF};
+    EACH (j, LM_INFLUENCES) columns[j] = lm_column(out, j);
+    CHECK(!lm_kernel->influence(fields, n, columns) && agree(out, expected));
+    AT(cases, n - 1, LM_CASE_RESIDUAL) = 1e9;
+    CHECK(lm_kernel->influence(fields, n, columns) && isinf(AT(out, n - 1, LM_STUDENTIZED)));
+}
+
 static void row_squares(int n) {
     int rows = (int)lm_padded(n);
     lm_panel x = random_panel(rows, n), expected = copy_of(x);
@@ -1374,6 +1417,8 @@ static void (*const TESTS[])(int size) = {
     root_weights,
     scale_rows,
     inflate,
+    residuals,
+    influence,
     row_squares,
     centre,
     cross,

@@ -14,6 +14,10 @@ class Cells(Protocol):
     @property
     def starts(self) -> IntArray: ...
 
+class Cases(Protocol):
+    @property
+    def fields(self) -> list[FloatArray]: ...
+
 Maps: TypeAlias = tuple[FloatArray, FloatArray]
 
 class Basis(Protocol):
@@ -107,6 +111,8 @@ def meat(
     extreme: IntArray,
     absorbed: Sequence[tuple[IntArray, FloatArray]],
 ) -> None: ...
+def case_residuals(cases: Cases, out: FloatArray, threads: int | None) -> None: ...
+def influence(cases: Cases, out: list[FloatArray], threads: int | None) -> bool: ...
 def shared_meats(
     responses: Rows,
     roots: FloatArray,

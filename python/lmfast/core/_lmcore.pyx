@@ -479,6 +479,34 @@ def shared_meats(responses, roots, design, coordinates, centres, slopes, scales,
     call.finish(status)
 
 
+def case_residuals(cases, out, threads):
+    cdef lm_cases described = cases_of(cases, LM_RESIDUAL_FIELDS)
+    cdef double count = <double>described.responses * described.rows
+    cdef double *residuals = doubles_out(out, count)
+    cdef Call call = plain_call("finding residuals", threads, count)
+    cdef lm_status status
+    with nogil:
+        status = lm_case_residuals(&described, residuals, &call.exec)
+    call.finish(status)
+
+
+def influence(cases, list out, threads):
+    """Whether there may be an outlier."""
+    cdef lm_cases described = cases_of(cases, LM_CASE_FIELDS)
+    cdef double count = <double>described.responses * described.rows
+    cdef double *measures[LM_INFLUENCES]
+    cdef int j
+    for j in range(LM_INFLUENCES):
+        measures[j] = doubles_out(out[j], count)
+    cdef Call call = plain_call("measuring influence", threads, count)
+    cdef c_bool outlier
+    cdef lm_status status
+    with nogil:
+        status = lm_influence(&described, measures, &outlier, &call.exec)
+    call.finish(status)
+    return outlier
+
+
 def spreads(weights, covariances, out, threads):
     cdef lm_combinations combinations = combinations_of(weights, covariances)
     cdef double *spreads = doubles_out(out, <double>combinations.members * combinations.count)

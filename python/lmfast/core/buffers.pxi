@@ -428,6 +428,29 @@ cdef lm_matrices matrices_of(object array, tuple shape) except *:
     return out
 
 
+cdef lm_cases cases_of(object cases, int count) except *:
+    cdef lm_cases out
+    out.responses, out.rows, out.count = cases.responses, cases.rows, count
+    need(len(cases.fields) == count and out.responses >= 0 <= out.rows, "the cases need their fields")
+    cdef const int64_t *owners = NULL
+    if cases.owners is not None:
+        owners = places(cases.owners, out.responses * out.rows, -1, cases.members)
+    cdef lm_matrices field
+    cdef int64_t responses, rows
+    cdef int j
+    for j in range(count):
+        values = cases.fields[j]
+        if values.ndim == 1:
+            need(owners != NULL, "a member's field needs owners")
+            out.fields[j] = lm_case_field(doubles(values, cases.members), owners, 0, 0)
+            continue
+        responses, rows = values.shape[0], values.shape[1]
+        need(responses in (1, out.responses) and rows in (1, out.rows), "a field must fit the cases")
+        field = matrices_of(values[np.newaxis], (1, responses, rows))
+        out.fields[j] = lm_case_field(field.data, NULL, field.row * (responses > 1), field.column * (rows > 1))
+    return out
+
+
 cdef lm_combinations combinations_of(object weights, object covariances) except *:
     members, count, size = shape = weights.shape
     need(size < 2**12, "the covariances must be small")

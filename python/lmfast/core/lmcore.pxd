@@ -135,6 +135,19 @@ cdef extern from "lmcore.h" nogil:
         const double *slopes
         const double *scales
 
+    enum:
+        LM_CASE_FIELDS, LM_RESIDUAL_FIELDS, LM_INFLUENCES
+
+    ctypedef struct lm_case_field:
+        const double *data
+        const int64_t *owners
+        ptrdiff_t response, row
+
+    ctypedef struct lm_cases:
+        int64_t responses, rows
+        int count
+        lm_case_field fields[LM_CASE_FIELDS]
+
     ctypedef struct lm_matrices:
         const double *data
         ptrdiff_t member, row, column
@@ -257,6 +270,8 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_meat(const lm_rows *, const lm_cells *, const lm_map *, const lm_sandwich *, double *, int64_t *, const lm_exec *)
     lm_status lm_shared_meats(const lm_rows *, const lm_shared_fits *, double *, const lm_exec *)
     lm_status lm_leave_one_out(const lm_rows *, const lm_cells *, const lm_map *, const lm_smoother *, double *, uint8_t *, const lm_exec *)
+    lm_status lm_case_residuals(const lm_cases *, double *, const lm_exec *)
+    lm_status lm_influence(const lm_cases *, double **, c_bool *, const lm_exec *)
     lm_status lm_spreads(const lm_combinations *, double *, const lm_exec *)
     lm_status lm_wald(const lm_combinations *, lm_matrices, double *, double *, const lm_exec *)
     void lm_tails(const lm_tests *, double *)

@@ -169,3 +169,14 @@ class Cells(NamedTuple):
         unweighted = self._replace(rows=rows.but(weights=None, freq=None))
         values = unweighted.project(Maps.plain(np.eye(columns, 1 + columns, 1)))
         return np.vstack([values, self.side(rows.weights), self.side(rows.freq)]).T
+
+
+class Cases(NamedTuple):
+    """Each row of each response. A field is a matrix that broadcasts to responses × rows, or else
+    has a value for each of the ``members``, of which a case takes its owner's."""
+
+    responses: int
+    rows: int
+    fields: list[FloatArray]
+    owners: IntArray | None
+    members: int

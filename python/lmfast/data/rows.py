@@ -127,8 +127,8 @@ class Rows:
         return self.own(as_floats(source))
 
     def y_values(self) -> FloatArray:
-        columns = [as_floats(source) for source in self.arrays[self.x_arrays :]]
-        values = columns[0] if self.responses is None else np.column_stack(columns)
+        sources = self.arrays[self.x_arrays :]
+        values = as_floats(sources[0] if self.responses is None else as_matrix(sources))
         if not np.isfinite(values).all():
             _lmcore.check(self)
         return values

@@ -25,7 +25,7 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.core.runtime import check_memory
-from lmfast.data.cells import Cells
+from lmfast.data.cells import Cases, Cells
 from lmfast.data.keys import Keys
 from lmfast.data.levels import Levels, Runs, recode, sort_runs
 from lmfast.data.request import Data, Missing
@@ -209,7 +209,8 @@ class Application:
         """A per-member value, shaped to broadcast against the outputs."""
         if self.owners is None:
             return value
-        return np.append(np.broadcast_to(value, self.problem.moments.shape), np.nan)[self.owners]
+        values = np.append(np.broadcast_to(value, self.problem.moments.shape), np.nan)
+        return values.take(self.owners.T, mode="wrap").T
 
     def dot(self, linear: Linear) -> FloatArray:
         """Its value at each row."""
@@ -361,10 +362,22 @@ class Application:
         return self.with_effects(deviations)
 
     def residuals(self, deviations: FloatArray) -> FloatArray:
-        moments = self.problem.moments
-        residuals: FloatArray = self.rows.y_values() - self.each(moments.y_part(moments.high))
-        residuals -= self.each(moments.y_part(moments.low))
-        if self.levels is not None:
-            residuals -= self.shaped(self.levels.on_responses)
-        residuals -= deviations
-        return residuals
+        moments, out = self.problem.moments, np.empty(deviations.shape[::-1])
+        means = (self.field(moments.y_part(part)) for part in (moments.high, moments.low))
+        effects = np.zeros((1, 1)) if self.levels is None else self.levels.on_responses
+        y, deviations = np.atleast_2d(self.rows.y_values().T, deviations.T)
+        cases = self.cases(y if y.flags.aligned else y.copy(), *means, effects, deviations)
+        _lmcore.case_residuals(cases, out, self.problem.threads)
+        return out.T
+
+    def field(self, value: PerMember) -> FloatArray:
+        """A per-member value, as a field of ``cases``."""
+        values = doubles(self.problem.moments.for_each(value))
+        if self.owners is not None:
+            return values
+        return values.reshape(len(self.responses or (None,)), -1)
+
+    def cases(self, *fields: FloatArray) -> Cases:
+        owners = None if self.owners is None else integers(self.owners.T)
+        responses, members = len(self.responses or (None,)), self.problem.moments.size
+        return Cases(responses, self.rows.count, [*fields], owners, members)

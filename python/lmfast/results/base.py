@@ -200,6 +200,11 @@ def counted(value: PerMember) -> PerMember:
     return value.astype(np.int64)
 
 
+def _repeated(values: AnyArray, each: int) -> AnyArray:
+    """As ``numpy.repeat``, which takes four times as long over objects."""
+    return np.broadcast_to(values[:, None], (len(values), each)).flatten()
+
+
 def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray]:
     """Columns that broadcast to (members, entries), as a row for each pair, led by the keys."""
     arrays = np.broadcast_arrays(*map(np.asarray, columns.values()))
@@ -207,7 +212,7 @@ def stacked(keys: Keys | None, columns: Mapping[str, Any]) -> dict[str, AnyArray
     if keys is None:
         return flat
     each = arrays[0].shape[1] if arrays[0].ndim > 1 else 1
-    return joined(((name, np.repeat(key, each)) for name, key in keys.shown), flat)
+    return joined(((name, _repeated(key, each)) for name, key in keys.shown), flat)
 
 
 def row_table(

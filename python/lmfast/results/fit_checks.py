@@ -15,6 +15,7 @@ from lmfast.results import fit_tables
 from lmfast.results.base import stacked
 from lmfast.results.diagnostics import Influence
 from lmfast.results.fit_statistics import FitStatistics
+from lmfast.results.own_rows import OwnRows
 from lmfast.results.residual_tests import ResidualTests
 
 
@@ -163,7 +164,7 @@ class FitChecks(FitStatistics):
             each in turn, and starts with ``response`` and ``row``. Its ``plot()`` draws the four
             usual plots.
         """
-        return Influence(self._with_prior(None), X, y, weights, freq, by, absorb).table()
+        return self._influence(X, y, weights, freq, by, absorb).table()
 
     def dfbetas(
         self,
@@ -192,4 +193,8 @@ class FitChecks(FitStatistics):
             An n × k array in the order of ``names``, or m × n × k for m responses. Dropped rows and
             aliased columns are NaN.
         """
-        return Influence(self._with_prior(None), X, y, weights, freq, by, absorb).dfbetas()
+        return self._influence(X, y, weights, freq, by, absorb).dfbetas()
+
+    def _influence(self, *rows: Data) -> Influence:
+        self._need_one_factor("Diagnostics")
+        return Influence(OwnRows(self._with_prior(None), *rows, squared=True))

@@ -17,6 +17,7 @@ from lmfast.core.numerics import (
     norm,
     prepend,
     quietly,
+    scattered,
     where,
 )
 from lmfast.core.runtime import check_memory
@@ -60,15 +61,16 @@ class OwnRows:
         self.repeats: FloatArray | float = 1.0 if rows.freq is None else as_floats(rows.freq)
         self.deviations, self.coordinates = self._project(squared)
         self.residual = doubles(self.applied.residuals(self.deviations).T)
-        self._find_unused_rows()
+        self.dropped, self.counts = self._find_unused_rows()
+        self._check_rows()
 
     # Between members and rows
 
-    def _each(self, value: PerMember) -> Any:
+    def each(self, value: PerMember) -> Any:
         """A per-member value, shaped to broadcast against the arrays."""
         return along(value) if self.applied.owners is None else self.applied.each(value).T
 
-    def _reduce(self, operation: np.ufunc, values: AnyArray) -> PerMember:
+    def reduce(self, operation: np.ufunc, values: AnyArray) -> PerMember:
         """Over each member's rows; 0 if it has none."""
         if self.applied.owners is None:
             return operation.reduce(values, axis=-1, initial=0)
@@ -105,31 +107,36 @@ class OwnRows:
         ]
         return np.flatnonzero(np.any(gaps, axis=0)) if np.any(gaps) else reading.dropped
 
-    def _find_unused_rows(self) -> None:
-        rows, unclustered = self.applied.rows, self._unclustered()
+    @lazy
+    def _shares(self) -> FloatArray | float:
         with quietly():
-            shares = self.weights * self.repeats
-            weighted = self.residual * np.sqrt(shares)
-        dropped = np.isnan(weighted)
-        self.counts: BoolArray = ~dropped & (shares > 0)
+            return self.weights * self.repeats
+
+    def _find_unused_rows(self) -> tuple[BoolArray, BoolArray]:
+        """Whether each was dropped, and whether it counts."""
+        rows, unclustered = self.applied.rows, self._unclustered()
+        dropped = np.isnan(self.residual)
+        if rows.weighting:
+            dropped |= np.isnan(self._shares)
+        counts = ~dropped & (self._shares > 0) if rows.weighting else ~dropped
         # The caller may have left them out. Those without weight add nothing to the count.
         if (
             unclustered is not None
             and rows.count > unclustered[-1]
             and (
-                np.any(self._nobs() > self.problem.nobs) or not self.counts[..., unclustered].any()
+                np.any(self._nobs(counts) > self.problem.nobs) or not counts[..., unclustered].any()
             )
         ):
-            dropped[..., unclustered], self.counts[..., unclustered] = True, False
-        weighted[~self.counts] = 0
-        self._check_rows(weighted)
-        self.dropped = dropped
+            dropped[..., unclustered], counts[..., unclustered] = True, False
+        return dropped, counts
 
-    def _nobs(self) -> PerMember:
-        repeated = self.applied.rows.freq is not None
-        return self._reduce(
-            np.add, np.where(self.counts, self.repeats, 0) if repeated else self.counts
-        )
+    def _nobs(self, counts: BoolArray) -> PerMember:
+        if self.applied.rows.freq is not None:
+            return self.reduce(np.add, np.where(counts, self.repeats, 0))
+        if not counts.all():
+            return self.reduce(np.add, counts)
+        starts, _, members = self.applied.runs
+        return scattered(np.diff(starts), members, self.problem.moments.size)
 
     @lazy
     def rounding(self) -> PerMember:
@@ -143,15 +150,26 @@ class OwnRows:
             terms = np.nan_to_num(problem.slopes) * sizes
         return problem.geometry.noise_y + 64 * EPSILON * norm(terms) + np.finfo(float).tiny
 
-    def _check_rows(self, residuals: FloatArray) -> None:
-        """Overwrites the weighted ``residuals``."""
+    def _residual_lengths(self, units: PerMember) -> PerMember:
+        """Of the weighted residuals, in ``units`` that make them safe to square."""
+        weighted = self.residual
+        if self.applied.rows.weighting:
+            weighted = weighted * np.sqrt(self._shares)
+        if not self.counts.all():
+            weighted = np.where(self.counts, weighted, 0)
+        if self.applied.owners is None:
+            return norm(weighted) / units
+        scaled = self.each(units)
+        np.divide(weighted, scaled, out=scaled)
+        return np.sqrt(self.reduce(np.add, np.square(scaled, out=scaled)))
+
+    def _check_rows(self) -> None:
         problem = self.problem
         slack = 1e-6 * problem.residual + 4 * self.rounding
         with quietly():
-            residuals /= self._each(slack)  # which makes them safe to square
-            length = np.sqrt(self._reduce(np.add, np.square(residuals, out=residuals)))
-            agrees = (abs(length - problem.residual / slack) <= 1) | (problem.df_resid == 0)
-        if np.any(wrong := (self._nobs() != problem.nobs) | ~agrees):
+            agrees = abs(self._residual_lengths(slack) - problem.residual / slack) <= 1
+        agrees |= problem.df_resid == 0
+        if np.any(wrong := (self._nobs(self.counts) != problem.nobs) | ~agrees):
             keys, whose = self.fit._keys, ""
             if keys is not None:
                 whose = f", for the member {keys.labels[wrong][:1].tolist()[0]!r}"

@@ -300,6 +300,11 @@ typedef struct {
      * or makes it 0 if the leverage is over `most`. */
     void (*inflate)(double *residuals, const double *leverages, int rows, int power, double most);
 
+    /* As lm_case_residuals and lm_influence, for fields whose `row` is 1 or 0. The latter returns
+     * whether there may be an outlier. */
+    void (*residuals)(const lm_case_field *fields, int rows, double *out);
+    bool (*influence)(const lm_case_field *fields, int rows, double *const *out);
+
     /* Each padded row's sum of squares. `sums` may be the block's first column. */
     void (*row_squares)(lm_panel block, int rows, double *sums);
     /* Finds each column's weighted mean, hi + lo, subtracts it, and applies the weights. */

@@ -13,6 +13,7 @@
 #include "tails.h"
 #include "weigh.h"
 
+#include "cases.h"
 #include "covariances.h"
 #include "entrance.h"
 #include "folds.h"
@@ -33,6 +34,8 @@ const lm_kernels LM_TABLE = {
     .root_weights = root_weights,
     .scale_rows = scale_rows,
     .inflate = inflate,
+    .residuals = residuals,
+    .influence = influence,
     .row_squares = row_squares,
     .centre = centre,
     .cross = cross,
