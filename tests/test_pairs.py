@@ -89,6 +89,12 @@ def test_few_rows(rng, n):
     check(*(rng.standard_normal((n, k)) for k in (4, 3, 3)))
 
 
+@pytest.mark.parametrize(("p", "m"), [(40, 2), (3, 40), (1, 2)])
+def test_a_few_responses_or_columns_are_taken_in_turn(monkeypatch, p, m):
+    monkeypatch.setattr(pairs, "_VALUES_PER_CALL", 1)
+    check(*study(2, n=60, p=p, m=m, x_gaps=0.02, y_gaps=0.02))
+
+
 def test_a_gap_that_hides_an_outlier(rng):
     """Over all their own rows these pairs have no correlation to speak of."""
     X, Z = rng.standard_normal((200, 20)), rng.standard_normal((200, 2))

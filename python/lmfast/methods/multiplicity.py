@@ -32,17 +32,11 @@ def adjust(pvalues: FloatArray, method: Adjustment, n_tests: int | None = None) 
     """As R's ``p.adjust``. Each column of a matrix is a family, unless ``n_tests`` is given: then
     all the p-values are the least of one family of that size."""
     check_choice("method", method, get_args(Adjustment))
-    families = np.transpose(pvalues) if np.ndim(pvalues) == 2 and n_tests is None else None
-    adjusted = np.empty(np.shape(pvalues))
-    pairs = (
-        [(pvalues, adjusted.ravel())]
-        if families is None
-        else zip(families, adjusted.T, strict=True)
-    )
-    for family, out in pairs:
-        order = np.argsort(family, axis=None)
-        out[order] = _adjust_ascending(np.ravel(family)[order], method, n_tests)
-    return adjusted[()]
+    if np.ndim(pvalues) == 2 and n_tests is None:
+        return np.array([adjust(family, method) for family in pvalues.T]).T.reshape(pvalues.shape)
+    order, adjusted = np.argsort(pvalues, axis=None), np.empty(np.size(pvalues))
+    adjusted[order] = _adjust_ascending(np.ravel(pvalues)[order], method, n_tests)
+    return adjusted.reshape(np.shape(pvalues))[()]
 
 
 def strongest(pvalues: FloatArray, k: int, logs_at: Callable[[IntArray], FloatArray]) -> IntArray:

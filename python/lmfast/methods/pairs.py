@@ -17,6 +17,9 @@ from lmfast.methods.screening import Screening, Slopes
 
 # The most that a tile has. The core holds a copy of its responses.
 _TILE_COLUMNS, _TILE_RESPONSES, _TILE_VALUES, _TILE_PAIRS = 2**16, 2**12, 2**24, 2**19
+# So few responses or columns are taken in turn, if each call then has its share of values to read.
+_MOST_REREAD, _VALUES_PER_CALL = 3, 10**5
+_FEWEST_TO_SIFT = 64  # pairs; the sieve costs as much for one as for a strip of them
 # In doubles: a value in a strip; a pair in the result; a hit as it is gathered, sorted and named.
 _PER_VALUE, _PER_PAIR, _PER_HIT = 2, 12, 40
 # Two routes to one t statistic differ by less than the first share of it, unless the covariates are
@@ -53,11 +56,32 @@ class Pairs(NamedTuple):
         return Pairs(self.column[places], self.response[places], self.slopes.take(places))
 
 
-def all_slopes(screening: Screening, progress: Progress) -> Slopes:
-    """With a row for each response."""
+def _is_narrow(screening: Screening) -> bool:
+    """Whether it is quicker to read one side again for each of the other, than to scan them."""
+    few, many = sorted(screening.shape)
+    values = screening.fixed.count * many
+    return screening.shape[0] == 1 or (few <= _MOST_REREAD and values >= few * _VALUES_PER_CALL)
+
+
+def _by_qr(screening: Screening, progress: Progress) -> Slopes:
     m, p = screening.shape
     if m == 1:
         return screening.fit_columns(0, np.arange(p), progress).take(np.newaxis)
+    slopes = Slopes.empty(m, p)
+    if m <= p:
+        for response in range(m):
+            slopes.put(response, screening.fit_columns(response, np.arange(p), progress))
+    else:
+        for column in range(p):
+            slopes.put(np.s_[:, column], screening.fit_responses(column, np.arange(m)))
+    return slopes
+
+
+def all_slopes(screening: Screening, progress: Progress) -> Slopes:
+    """With a row for each response."""
+    m, p = screening.shape
+    if _is_narrow(screening):
+        return _by_qr(screening, progress)
     advice = "Pass max_pvalue, to keep only the strongest."
     check_memory(_PER_PAIR * m * p, f"The results of {m * p:,} pairs", advice)
     slopes = Slopes.empty(m, p)
@@ -70,15 +94,15 @@ def all_slopes(screening: Screening, progress: Progress) -> Slopes:
 def find_hits(screening: Screening, max_pvalue: float, progress: Progress) -> tuple[Pairs, Tally]:
     """The pairs at or under this p-value, in order of response and then of column."""
     m, p = screening.shape
-    if m == 1:
-        slopes = screening.fit_columns(0, np.arange(p), progress)
-        pairs = Pairs(np.arange(p), np.zeros(p, np.int64), slopes)
-        return pairs.take(_are_hits(slopes, max_pvalue, _TIE)), Tally.of(slopes)
-
+    if _is_narrow(screening):
+        slopes = _by_qr(screening, progress)
+        responses, columns = np.nonzero(_are_hits(slopes, max_pvalue, _TIE))
+        return Pairs(columns, responses, slopes.take((responses, columns))), Tally.of(slopes)
     _check_room(max_pvalue * m * p, "that chance alone would give")
     basis = basis_of(screening.fixed, screening.design.intercept)
     # Gaps only lower the degrees of freedom, which raises the correlation that a hit needs.
-    least = least_correlation(max_pvalue, basis.nobs - len(basis.vectors) - 1)
+    df = basis.nobs - len(basis.vectors) - 1
+    least = least_correlation(max_pvalue, df) if m * p > _FEWEST_TO_SIFT else 0
     tie = min(max(_TIE, basis.error), _WIDEST_TIE)
     none = np.empty(0, np.int64)
     found, total, count = [Pairs(none, none, Slopes.empty(0))], Tally(), 0
@@ -86,9 +110,9 @@ def find_hits(screening: Screening, max_pvalue: float, progress: Progress) -> tu
         found.append(pairs.take(_are_hits(pairs.slopes, max_pvalue, tie)))
         total, count = total.plus(tally), count + len(found[-1].column)
         _check_room(count, "found so far")
-    columns, responses, parts = zip(*found, strict=True)
+    of_columns, of_responses, parts = zip(*found, strict=True)
     slopes = Slopes(*map(np.concatenate, zip(*parts, strict=True)))
-    hits = Pairs(np.concatenate(columns), np.concatenate(responses), slopes)
+    hits = Pairs(np.concatenate(of_columns), np.concatenate(of_responses), slopes)
     return hits.take(np.argsort(hits.response * p + hits.column)), total
 
 

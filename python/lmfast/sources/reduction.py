@@ -16,6 +16,7 @@ _WORKING_COPIES = 3
 _BLOCK_ROWS = 264
 # Beyond this, the Gram matrices of a slab of responses would be far out of cache.
 _MOST_LANE_COLUMNS = 64
+_LONG_COLUMNS = 10_000  # rows
 
 
 def _within_memory(rows: Rows, columns: int, members: int = 1) -> Rows:
@@ -111,7 +112,13 @@ def _own_projections(rows: Rows, p: int, count: int) -> tuple[Moments, IntArray]
 def moments_of_responses(rows: Rows, p: int, count: int) -> tuple[Moments, IntArray]:
     """Shared moments of the first p columns and ``count`` more, and those of the latter for which
     they are void: they have gaps of their own, or need a more careful route."""
-    if _suits_a_basis(rows, p, count) and (projected := _projections(rows, p, count)):
+    # One thread finds the basis, and one projects each 64 responses, however long they are.
+    are_few = rows.count >= _LONG_COLUMNS and count <= max(64, 5 * p) and not rows.drop
+    if (
+        not are_few
+        and _suits_a_basis(rows, p, count)
+        and (projected := _projections(rows, p, count))
+    ):
         return projected
     moments = _joint_moments(rows, p, count)
     return moments, np.arange(count if moments.data[DROPPED] else 0)

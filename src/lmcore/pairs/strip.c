@@ -74,9 +74,9 @@ double lm_cross_rows(lm_downdate *work, const lm_scan *scan, const double *const
 
 lm_strip lm_strip_new(lm_arena *arena, const lm_scan *scan, int columns) {
     int n = (int)scan->rows->count;
+    int64_t slices = scan->least_correlation > 0 ? lm_ceil_div(n, LM_SLICE_ROWS) : 0;
     return (lm_strip){.block = lm_block_new(arena, columns, n),
-                      .slices =
-                          lm_take_zeroed(arena, lm_ceil_div(n, LM_SLICE_ROWS), sizeof(lm_slice)),
+                      .slices = lm_take_zeroed(arena, slices, sizeof(lm_slice)),
                       .gaps = lm_take(arena, (int64_t)n * columns, sizeof(int32_t))};
 }
 
@@ -135,15 +135,14 @@ static bool is_sound(const lm_strip *strip, const lm_scan *scan, int j, double b
            noise < LM_RESIDUAL_NOISE * room;
 }
 
-/* Scales column j to a length of 1, and rounds each slice of it in steps that suit that slice. */
+/* Rounds each slice of column j in steps that suit that slice. */
 static void round_residual(lm_strip *strip, int j) {
     const double SHORTEST = 1e-9; /* keeps the product of two steps far from underflow */
     int rows = strip->block.padded;
-    double *x = lm_column(lm_block_data(&strip->block), j), unit = 1 / strip->lengths[j];
+    const double *x = lm_residual(strip, j);
     for (int first = 0; first < rows; first += LM_SLICE_ROWS) {
         lm_slice *slice = &strip->slices[first / LM_SLICE_ROWS];
         int height = (int)lm_min(LM_SLICE_ROWS, rows - first);
-        lm_kernel->rescale(x + first, height, unit);
         double length = lm_greater(SHORTEST, sqrt(lm_dot(x + first, x + first, height)));
         slice->steps[j] = (float)(length / LM_STEPS);
         lm_kernel->round_column(x + first, height, LM_STEPS / length, slice, j);
@@ -181,7 +180,8 @@ lm_status lm_strip_load(lm_strip *strip, const lm_scan *scan, int first, int cou
         for (int i = 0; i < lm_gap_count(strip, j); i++) x[lm_gaps(strip, j)[i]] = 0;
         strip->lengths[j] = lm_norm(x, rows);
         if (is_sound(strip, scan, j, before[j], shifts[j], scan->roundoff[first + j])) {
-            round_residual(strip, j);
+            lm_kernel->rescale(x, rows, 1 / strip->lengths[j]);
+            if (scan->least_correlation > 0) round_residual(strip, j);
         } else {
             strip->doubtful |= (uint64_t)1 << j;
             strip->constant |= (uint64_t)(before[j] == 0) << j;

@@ -1,6 +1,6 @@
 /* A strip is a few columns, each reduced to its unit residual: what the basis leaves of it on the
  * rows where it is present, with 0 in its gaps and a length of 1. So it is orthogonal to the basis
- * over all the rows. The strip holds the residuals in full, and also rounded to 16 bits. */
+ * over all the rows. The strip holds the residuals in full, and for sifting also in 16 bits. */
 #ifndef LM_STRIP_H
 #define LM_STRIP_H
 
