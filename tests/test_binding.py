@@ -13,6 +13,7 @@ from lmfast.core.problem import Problem
 from lmfast.data.cells import Cells, Maps
 from lmfast.data.columns import Coded
 from lmfast.data.rows import Rows
+from lmfast.methods.meat import Estimator
 from lmfast.methods.net import Net
 from lmfast.methods.subsets import Choice
 from lmfast.methods.terms import Terms
@@ -29,6 +30,7 @@ FIELDS = {
     Rows: ["arrays", "weights", "index"],
     Cells: ["starts", "ends", "responses", "owners"],
     Maps: ["centre", "matrix"],
+    Estimator: ["lags", "most_leverage"],
     LevelMeans: ["weights", "high", "low", "contrasts"],
     Net: ["rows", "scales", "lengths", "l1", "l2", "places", "slopes", "residuals"],
     Moments: ["data"],
@@ -164,13 +166,21 @@ def test_nothing_read_only_is_written(calls, name):
         ("accumulate_windows", 1),
         ("accumulate_windows", 2),
         ("select", 1),
-        ("meat", 3),
     ],
 )
 @pytest.mark.parametrize("value", [-2, 2**50, -(2**63), 2**63 - 1])
 def test_an_index_out_of_range_is_refused(calls, name, place, value):
     arguments = copy.deepcopy(calls[name])
     arguments[place][-1] = value
+    with pytest.raises(ValueError, match="out of range"):
+        getattr(_lmcore, name)(*arguments)
+
+
+@pytest.mark.parametrize(("name", "place"), [("meat", 2), ("shared_meats", 5)])
+@pytest.mark.parametrize("value", [-2, 2**50])
+def test_lags_out_of_range_are_refused(calls, name, place, value):
+    arguments = copy.deepcopy(calls[name])
+    arguments[place].lags[-1] = value
     with pytest.raises(ValueError, match="out of range"):
         getattr(_lmcore, name)(*arguments)
 

@@ -36,6 +36,39 @@ def test_a_batch_equals_its_single_fits(rng, cov, n, m):
         )
 
 
+WAYS = {
+    "HC3": lambda n: {"cov": "HC3"},
+    "HAC": lambda n: {"cov": "HAC"},
+    "many lags": lambda n: {"cov": "HAC", "lags": n // 7},
+    "times": lambda n: {"cov": "HAC", "times": np.arange(n) % 50, "lags": 40},
+    "cluster": lambda n: {"cov": "cluster", "clusters": np.arange(n) % 41},
+    "two ways": lambda n: {"cov": "cluster", "clusters": [*np.divmod(np.arange(n), 30)]},
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("side", [None, "weights", "freq", "absorb", "chunks"])
+@pytest.mark.parametrize(("n", "m"), [(150, 70), (5000, 5)])
+def test_responses_in_lanes_equal_their_single_fits(rng, way, side, n, m):
+    X, Y = rng.standard_normal((n, 4)), rng.standard_normal((n, m)).cumsum(axis=0)
+    given = WAYS[way](n)
+    if side in ("weights", "freq"):  # which leave out one whole time, and its wild values
+        given[side] = rng.integers(1, 4, n) * (np.arange(n) % 50 != 3)
+        Y[3] = 1.7e308
+    elif side == "absorb":
+        given[side] = rng.integers(n // 3, size=n)
+    if side == "chunks" and given.keys() <= {"cov", "lags"}:
+        fits = lmfast.ols([(X[:9], Y[:9]), (X[9:], Y[9:])], **given)
+    else:
+        fits = lmfast.ols(X, Y, **given)
+        other = lmfast.ols(X, Y, threads=1, **given)
+        np.testing.assert_array_equal(fits.vcov, other.vcov)
+    for i in 0, m - 1:
+        single = lmfast.ols(X, Y[:, i], **given)
+        close(fits.vcov[i], single.vcov)
+        close(fits.pvalues[i], single.pvalues, 1e-7)
+
+
 @pytest.mark.parametrize("cov", COVS)
 @pytest.mark.parametrize("outlier", [0, 1e11])
 def test_what_one_row_helps_to_decide_has_no_error(twelve, cov, outlier):

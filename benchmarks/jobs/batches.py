@@ -112,6 +112,33 @@ def robust_responses():
     return {"lmfast": ours, "NumPy": theirs}
 
 
+@job(
+    ("20,000 responses, 20 clusters, 200 x 6", {"NumPy": 1}, "cluster"),
+    ("20,000 responses, HAC, 200 x 6", {"NumPy": 1}, "HAC"),
+)
+def correlated_responses(cov, lags=4):
+    rng, X, y = draw(200, 6)
+    A, Y = ones_and(X), y[:, None] + rng.standard_normal((200, 20_000))
+    given = {"lags": lags} if cov == "HAC" else {"clusters": np.arange(200) // 10}
+
+    def ours():
+        return {"stderr": lmfast.ols(X, Y, cov=cov, **given).stderr}
+
+    def theirs():
+        solver = np.linalg.pinv(A)
+        e = Y - A @ (solver @ Y)
+        if cov == "cluster":
+            sums = solver.reshape(7, 20, 10).swapaxes(0, 1) @ e.reshape(20, 10, -1)
+            return {"stderr": np.sqrt(np.einsum("gij,gij->ji", sums, sums) * 20 / 19 * 199 / 193)}
+        variances = solver**2 @ e**2
+        for lag in range(1, lags + 1):
+            weights = 2 * (1 - lag / (lags + 1)) * solver[:, lag:] * solver[:, :-lag]
+            variances += weights @ (e[lag:] * e[:-lag])
+        return {"stderr": np.sqrt(variances).T}
+
+    return {"lmfast": ours, "NumPy": theirs}
+
+
 @job(("20,000 responses, each with its weights, 60 x 6", {"NumPy": 3}))
 def weighted_responses():
     rng, X, y = draw(60, 6)

@@ -329,20 +329,20 @@ typedef struct {
 lm_status lm_meat(const lm_rows *rows, const lm_cells *cells, const lm_map *maps,
                   const lm_sandwich *kind, double *meats, int64_t *extreme, const lm_exec *exec);
 
-/* Fits of every column of some rows on one design. Each matrix has a row for each of the rows,
- * except `slopes`, which is laid out like a batch's entries. */
+/* Fits of the columns after the first `predictors` on those. */
 typedef struct {
-    int inputs, outputs;
-    const double *roots;       /* of the weights */
-    const double *design;      /* `inputs` columns, times those roots */
-    const double *coordinates; /* `outputs` columns */
-    /* A residual is scale (root (y - centre) - design slopes), with these for each response. */
+    int predictors;
+    lm_map map; /* for the scores of the first response, whose residual is not used */
+    /* A residual is scale (y - centre - [1, x - map.centre] slopes), with these for each response.
+     * They are laid out like a batch's entries. */
     const double *centres, *slopes, *scales;
 } lm_shared_fits;
 
-/* Each response's cross product of coordinates times residuals, laid out like a batch's entries. A
- * row whose root is 0 must be finite. Nothing is checked, and `meats` need not be zeroed. */
-lm_status lm_shared_meats(const lm_rows *responses, const lm_shared_fits *fits, double *meats,
+/* As lm_meat, with the `kind` of one member for all. Given `clusters`, the scores are first summed
+ * over each level, and lags run over the levels. The meats are laid out like a batch's entries, and
+ * need not be zeroed. Only the first response is checked. */
+lm_status lm_shared_meats(const lm_rows *rows, const lm_shared_fits *fits, const lm_sandwich *kind,
+                          const lm_factor *clusters, double *meats, bool *extreme,
                           const lm_exec *exec);
 
 /* Adds each row's terms to its level's row of each table, in the layer of the cell's response.

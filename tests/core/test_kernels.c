@@ -975,25 +975,69 @@ static void deviate(int n) {
     }
 }
 
-static void square_residuals(int n) {
+static void residual_lanes(int n) {
     lm_residuals job = {.y = random_panel(SLAB, n),
                         .out = random_panel(SLAB, n),
                         .rows = SLAB,
                         .centres = random_panel(SLAB, 1).data,
                         .scales = random_panel(SLAB, 1).data,
-                        .roots = random_panel(n, 1).data,
-                        .slopes = random_panel(SLAB, n % 7),
-                        .design = random_panel(n, n % 7)};
+                        .slopes = random_panel(SLAB, 1 + n % 7),
+                        .design = random_panel(n, 1 + n % 7),
+                        .squared = n % 2};
     lm_panel expected = copy_of(job.out);
     EACH (i, n) {
         EACH (l, SLAB) {
-            double residual = (AT(job.y, l, i) - job.centres[l]) * job.roots[i];
-            EACH (j, n % 7) residual -= AT(job.slopes, l, j) * AT(job.design, i, j);
-            AT(expected, l, i) = lm_square(residual * job.scales[l]);
+            double residual = (AT(job.y, l, i) - job.centres[l]) * AT(job.design, i, 0);
+            EACH (j, 1 + n % 7) residual -= AT(job.slopes, l, j) * AT(job.design, i, j);
+            AT(expected, l, i) = pow(residual * job.scales[l], 1 + job.squared);
         }
     }
-    lm_kernel->square_residuals(&job);
+    lm_kernel->residual_lanes(&job);
     CHECK(agree(job.out, expected));
+}
+
+static void add_scores(int n) {
+    int size = 1 + n % 5;
+    lm_panel residuals = random_panel(SLAB, n), coordinates = random_panel(n, size);
+    lm_panel terms = random_panel(SLAB, 3 * size), expected = copy_of(terms);
+    int64_t *places = lm_take(&arena, n, sizeof *places);
+    EACH (i, n) {
+        places[i] = (i + 1) % 4 - 1;
+        EACH (j, places[i] < 0 ? 0 : size)
+            EACH (l, SLAB)
+                AT(expected, l, (int)places[i] * size + j) +=
+                    AT(residuals, l, i) * AT(coordinates, i, j);
+    }
+    lm_kernel->add_scores(residuals, coordinates, SLAB, places, terms, (lm_fetch){{0}, 0});
+    CHECK(agree(terms, expected));
+}
+
+static void add_moving_sums(int size) {
+    enum { TERMS = 9 };
+    EACH (lags, 3) {
+        lm_moving_sums job = {.terms = random_panel(SLAB, TERMS * size),
+                              .running = lags ? random_panel(SLAB, size) : (lm_panel){0},
+                              .out = random_panel(SLAB, lm_pairs(size)),
+                              .size = size,
+                              .rows = SLAB,
+                              .count = TERMS + lags};
+        if (lags) lm_zero(job.running.data, job.running.stride * size);
+        lm_panel expected = copy_of(job.out), sum = random_panel(SLAB, size);
+        EACH (t, job.count) {
+            job.entering[t] = t < TERMS ? t : -1;
+            job.leaving[t] = t > lags ? t - lags - 1 : -1;
+            lm_zero(sum.data, sum.stride * size);
+            for (int s = (int)lm_max(0, t - lags); s < lm_min(t + 1, TERMS); s++)
+                EACH (j, size)
+                    EACH (l, SLAB) AT(sum, l, j) += AT(job.terms, l, s * size + j);
+            EACH (j, size)
+                EACH (i, j + 1)
+                    EACH (l, SLAB)
+                        AT(expected, l, lm_pair(size, i, j)) += AT(sum, l, i) * AT(sum, l, j);
+        }
+        lm_kernel->add_moving_sums(&job, lm_zeros(&arena, LM_STRETCH * lm_padded(size) * LM_PAD));
+        CHECK(agree(job.out, expected));
+    }
 }
 
 static void count_weights(int n) {
@@ -1449,7 +1493,9 @@ static void (*const TESTS[])(int size) = {
     enter,
     rough_means,
     deviate,
-    square_residuals,
+    residual_lanes,
+    add_scores,
+    add_moving_sums,
     count_weights,
     pair_products,
     add_products,

@@ -10,6 +10,7 @@ BAND_COLUMNS = 36  # the cross product of a block with more goes by bands
 TASK = 512  # more rows are shared among several tasks
 FEW_RESPONSES, SLAB = 32, 64
 MOST_LANE_PREDICTORS = 63  # with more, no response gets a matrix of its own in a lane
+FEWEST_MEATS_IN_LANES = 4
 STRIP = 64  # columns, or responses, that a scan of all pairs takes at a time
 LANES, LANE_COLUMNS = 8, 48  # so many responses, of no more columns, are solved a lane each
 LANE_ROWS = 256  # groups and folds of no more rows are reduced a lane each
@@ -70,9 +71,8 @@ def _lanes_of_responses(case, by_lanes):
         return {"a lane for own weights": by_lanes}
     if any(case.rows(i).n != case.rows(0).n for i in range(case.count)):
         return {"a lane for own gaps": by_lanes}
-    if case.options.get("cov", "").startswith("HC") and case.rows(0).n:
-        roomy = by_lanes and Fit(case.rows(0)).leverage.max() < 1 - LEAST_ROOM
-        return {"one design's meats together": roomy}
+    if "cov" in case.options and case.rows(0).n:
+        return {"one design's meats together": case.count >= FEWEST_MEATS_IN_LANES}
     return {}
 
 

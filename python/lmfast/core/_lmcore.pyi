@@ -18,6 +18,10 @@ class Cases(Protocol):
     @property
     def fields(self) -> list[FloatArray]: ...
 
+class Sandwich(Protocol):
+    @property
+    def lags(self) -> IntArray: ...
+
 Maps: TypeAlias = tuple[FloatArray, FloatArray]
 
 class Basis(Protocol):
@@ -102,27 +106,20 @@ def project_members(
 ) -> None: ...
 def project_cells(cells: Cells, maps: Maps, kept: int, out: FloatArray) -> None: ...
 def meat(
-    cells: Cells,
-    maps: Maps,
-    leverage_power: int,
-    lags: IntArray,
-    most_leverage: FloatArray,
-    meats: FloatArray,
-    extreme: IntArray,
-    absorbed: Sequence[tuple[IntArray, FloatArray]],
+    cells: Cells, maps: Maps, kind: Sandwich, meats: FloatArray, extreme: IntArray
 ) -> None: ...
 def case_residuals(cases: Cases, out: FloatArray, threads: int | None) -> None: ...
 def influence(cases: Cases, out: list[FloatArray], threads: int | None) -> bool: ...
 def shared_meats(
-    responses: Rows,
-    roots: FloatArray,
-    design: FloatArray,
-    coordinates: FloatArray,
+    rows: Rows,
+    maps: Maps,
     centres: FloatArray,
     slopes: FloatArray,
     scales: FloatArray,
+    kind: Sandwich,
+    clusters: Sequence[tuple[IntArray, int]],
     meats: FloatArray,
-) -> None: ...
+) -> bool: ...
 def spreads(
     weights: FloatArray, covariances: FloatArray, out: FloatArray, threads: int | None
 ) -> None: ...

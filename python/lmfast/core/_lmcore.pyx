@@ -439,44 +439,49 @@ def project_cells(cells, maps, int kept, out):
     call.finish(status)
 
 
-def meat(cells, maps, int leverage_power, lags, most_leverage, meats, extreme, absorbed):
+def meat(cells, maps, kind, meats, extreme):
     cdef int64_t members = len(meats)
     cdef CellPass call = cell_call("summing scores", cells, members)
     cdef lm_map map = maps_of(&call.cells, maps, members)
     need(map.outputs > 0, "the map must give the residual")
-    cdef int64_t most_lags = 2**40 if call.rows.freq == NULL else 0
-    cdef Factors units = factors_of(absorbed, cells.rows.length, 0)
-    cdef const lm_factor *factor = NULL
-    if units.count:
-        factor = units.first
-        need(units.count == factor.stride == 1, "one factor has one value for each level")
-        need(factor.layers in (1, call.rows.columns - call.cells.predictors), "the layers are wrong")
-    cdef lm_sandwich kind = lm_sandwich(
-        leverage_power, places(lags, members, 0, most_lags + 1), doubles(most_leverage, members), factor
-    )
+    cdef Factors units = factors_of(kind.absorbed, cells.rows.length, 0)
+    cdef lm_sandwich sandwich = sandwich_of(kind, units, &call.rows, call.cells.predictors, members)
+    need(call.rows.freq == NULL or not kind.lags.any(), "lags cannot go with repeats")
     cdef double *products = doubles_out(meats, members * (map.outputs - 1.0) * (map.outputs - 1))
     cdef int64_t *counts = integers_out(extreme, members)
     cdef lm_status status
     with nogil:
-        status = lm_meat(&call.rows, &call.cells, &map, &kind, products, counts, &call.exec)
+        status = lm_meat(&call.rows, &call.cells, &map, &sandwich, products, counts, &call.exec)
     call.finish(status)
 
 
-def shared_meats(responses, roots, design, coordinates, centres, slopes, scales, meats):
-    cdef Pass call = row_call("summing scores", responses)
-    cdef double n = call.rows.count, count = call.rows.columns
-    need(n > 0 and count > 0, "there must be rows and responses")
-    need(0 < len(design) < 2**12 and 0 < len(coordinates) < 2**12, "the design's size is wrong")
-    cdef int inputs = len(design), outputs = len(coordinates)
+def shared_meats(rows, maps, centres, slopes, scales, kind, clusters, meats):
+    """Whether a row is extreme."""
+    cdef Pass call = row_call("summing scores", rows)
+    cdef lm_cells first
+    first.predictors = len(slopes) - 1
+    cdef double count = call.rows.columns - first.predictors
+    need(call.rows.count > 0 and count > 0 and first.predictors >= 0, "there must be rows and responses")
     cdef lm_shared_fits fits = lm_shared_fits(
-        inputs, outputs, doubles(roots, n), doubles(design, n * inputs), doubles(coordinates, n * outputs),
-        doubles(centres, count), doubles(slopes, count * inputs), doubles(scales, count),
+        first.predictors, maps_of(&first, maps, 1), doubles(centres, count),
+        doubles(slopes, count * (first.predictors + 1)), doubles(scales, count),
     )
-    cdef double *out = doubles_out(meats, count * outputs * outputs)
+    cdef int size = fits.map.outputs - 1
+    cdef Factors units = factors_of(kind.absorbed, rows.length, 0)
+    cdef Factors levels = factors_of(clusters, rows.length, 0)
+    cdef lm_sandwich sandwich = sandwich_of(kind, units, &call.rows, first.predictors, <int64_t>count)
+    need(0 < size < 2**12, "the design's size is wrong")
+    need((<double>levels.first.levels + sandwich.lags[0]) * size < 2**30, "there are too many terms")
+    need(levels.count == 0 or levels.first.levels > 0, "there must be a cluster")
+    cdef double *out = doubles_out(meats, count * size * size)
+    cdef c_bool extreme
     cdef lm_status status
     with nogil:
-        status = lm_shared_meats(&call.rows, &fits, out, &call.exec)
+        status = lm_shared_meats(
+            &call.rows, &fits, &sandwich, levels.first if levels.count else NULL, out, &extreme, &call.exec
+        )
     call.finish(status)
+    return extreme
 
 
 def case_residuals(cases, out, threads):

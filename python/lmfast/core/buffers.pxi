@@ -428,6 +428,17 @@ cdef lm_matrices matrices_of(object array, tuple shape) except *:
     return out
 
 
+cdef lm_sandwich sandwich_of(object kind, Factors units, lm_rows *rows, int predictors, int64_t members) except *:
+    cdef const lm_factor *factor = NULL
+    if units.count:
+        factor = units.first
+        need(units.count == factor.stride == 1, "one factor has one value for each level")
+        need(factor.layers in (1, rows.columns - predictors), "the layers are wrong")
+    return lm_sandwich(
+        kind.power, places(kind.lags, members, 0, 2**40), doubles(kind.most_leverage, members), factor
+    )
+
+
 cdef lm_cases cases_of(object cases, int count) except *:
     cdef lm_cases out
     out.responses, out.rows, out.count = cases.responses, cases.rows, count

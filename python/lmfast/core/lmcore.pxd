@@ -127,10 +127,8 @@ cdef extern from "lmcore.h" nogil:
         const lm_factor *absorbed
 
     ctypedef struct lm_shared_fits:
-        int inputs, outputs
-        const double *roots
-        const double *design
-        const double *coordinates
+        int predictors
+        lm_map map
         const double *centres
         const double *slopes
         const double *scales
@@ -268,7 +266,7 @@ cdef extern from "lmcore.h" nogil:
     lm_status lm_project_members(const lm_rows *, const lm_batch *, const double *, const int64_t *, double *, const lm_exec *)
     lm_status lm_project_cells(const lm_rows *, const lm_cells *, const lm_map *, int, double *, const lm_exec *)
     lm_status lm_meat(const lm_rows *, const lm_cells *, const lm_map *, const lm_sandwich *, double *, int64_t *, const lm_exec *)
-    lm_status lm_shared_meats(const lm_rows *, const lm_shared_fits *, double *, const lm_exec *)
+    lm_status lm_shared_meats(const lm_rows *, const lm_shared_fits *, const lm_sandwich *, const lm_factor *, double *, c_bool *, const lm_exec *)
     lm_status lm_leave_one_out(const lm_rows *, const lm_cells *, const lm_map *, const lm_smoother *, double *, uint8_t *, const lm_exec *)
     lm_status lm_case_residuals(const lm_cases *, double *, const lm_exec *)
     lm_status lm_influence(const lm_cases *, double **, c_bool *, const lm_exec *)

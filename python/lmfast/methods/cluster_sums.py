@@ -1,5 +1,8 @@
 """The pass that sums the scores in each cluster, or at each time."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +18,8 @@ from lmfast.data.keys import Keys
 from lmfast.data.levels import recode
 from lmfast.data.rows import Rows
 from lmfast.data.ways import with_crossings
-from lmfast.methods.meat import affordable, sum_products
+from lmfast.methods.maps import shared_map
+from lmfast.methods.meat import Estimator, Scoring, affordable, sum_products
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.effects import Effects
 from lmfast.sources.levels import renumbered
@@ -34,6 +38,8 @@ class Sums(NamedTuple):
     size: int  # of a score
     # For each absorbed factor, layer and level: the cluster that holds its rows.
     homes: list[IntArray]
+    # If set, the table is of the first response alone, and this gives ``products`` for them all.
+    in_lanes: Callable[[IntArray], FloatArray] | None = None
 
     @property
     def leverages(self) -> FloatArray:
@@ -50,12 +56,14 @@ class Sums(NamedTuple):
 
     def counts(self, flags: BoolArray, members: int) -> IntArray:
         """Of each member's flagged clusters."""
-        if members == len(flags):
-            return integers(flags.sum(axis=1))
+        if members == len(flags) or self.in_lanes:
+            return np.full(members, flags.sum(axis=1), np.int64)
         return integers(np.bincount(self.owners[flags], minlength=members))
 
     def products(self, lags: IntArray, threads: int | None) -> FloatArray:
         """Each member's cross product of its clusters' scores, with lags over their order."""
+        if self.in_lanes:
+            return self.in_lanes(lags)
         table, size, members = self.table.reshape(-1, self.table.shape[2]), self.size, len(lags)
         check_range(table)
         # Each cluster is now one row, whose score is its first columns times a residual of 1.
@@ -67,8 +75,8 @@ class Sums(NamedTuple):
         owners = np.arange(members, dtype=np.int64).reshape(-1, len(self.table)).T.ravel()
         bounds = bounds_of(self.counts(present, members)[owners])
         cells = Cells.of_runs(rows.but(threads=threads), bounds)
-        cells, most = cells._replace(owners=owners), np.full(members, np.inf)
-        return sum_products(cells, Maps.plain(matrix), 0, lags, most).products
+        cells = cells._replace(owners=owners)
+        return sum_products(cells, Maps.plain(matrix), Estimator.plain(lags)).products
 
     def merged(self, later: "Sums") -> "Sums":
         keys, ours, theirs = self.keys.union(later.keys)
@@ -108,36 +116,67 @@ def _homes(factor: RowLevels, clusters: IntArray, one_group: bool) -> IntArray:
     return homes[:-1]
 
 
+def _without(codes: IntArray, idle: BoolArray | None) -> IntArray:
+    return codes if idle is None else np.where(idle, -1, codes)
+
+
 class ClusterScores:
     """``Sums`` for each of the ways' ``crossings``. Singletons count for nothing. With ``nesting``,
     those of the ways themselves have ``homes``. The last crossing is left out if each of its cells
     is one row, as with firms by years, since its sums would be a copy of the scores."""
 
-    def __init__(self, maps: Maps, effects: Effects | None, nesting: bool) -> None:
-        self.maps, self.nesting, factors = maps, nesting, effects.factors if effects else ()
+    def __init__(self, scoring: Scoring, effects: Effects | None, nesting: bool) -> None:
+        self.scoring, self.nesting, factors = scoring, nesting, effects.factors if effects else ()
         self.layers = len(factors[0].nobs) if factors else 1
         self.emptied = [(factor.nobs > 0) & (factor.remaining == 0) for factor in factors]
 
     def on(self, chunk: Chunk) -> list[Sums]:
-        ways, size = with_crossings(chunk.ways), self.maps.matrix.shape[1] - 1
-        is_whole = chunk.number is None and chunk.rows.freq is None
-        if is_whole and len(ways) > 1 and len(ways[-1].keys) == chunk.rows.count:
+        ways, scoring, is_whole = with_crossings(chunk.ways), self.scoring, chunk.number is None
+        are_rows = chunk.rows.freq is None and len(ways[-1].keys) == chunk.rows.count
+        if is_whole and len(ways) > 1 and are_rows:
             ways.pop()
-        responses, width = len(chunk.rows.responses or (None,)), padded(size + 2)
-        total = float(responses * width * sum(len(way.keys) for way in ways))
-        check_memory(total, "The clusters' scores", "Fit fewer at a time.")
-        tables = [np.zeros((responses, len(way.keys), width)) for way in ways]
+        if not (is_whole and scoring.in_lanes):
+            responses = len(chunk.rows.responses or (None,))
+            return self._sums(chunk, ways, chunk.cells(), scoring.maps, responses)
+        # No cluster has rows elsewhere, so only the products of its sums need be kept.
+        first = chunk.runs()._replace(rows=chunk.rows.response(0))
+        found = self._sums(chunk, ways, first, shared_map(scoring.problem), 1)
+        idle = self._idle(chunk, 0)
+        return [
+            sums._replace(
+                in_lanes=functools.partial(
+                    self._products, chunk.rows, _without(way.codes, idle), sums.present[0]
+                )
+            )
+            for way, sums in zip(ways, found, strict=True)
+        ]
+
+    def _products(
+        self, rows: Rows, codes: IntArray, present: BoolArray, lags: IntArray
+    ) -> FloatArray:
+        if not present.all():
+            codes = recode(codes, np.where(present, present.cumsum() - 1, -1))
+        clusters = [(codes, int(present.sum()))]
+        return self.scoring.sum_in_lanes(rows, Estimator.plain(lags), clusters).products
+
+    def _sums(
+        self, chunk: Chunk, ways: list[RowLevels], cells: Cells, maps: Maps, responses: int
+    ) -> list[Sums]:
+        size = self.scoring.size
+        shapes = [(responses, len(way.keys), padded(size + 2)) for way in ways]
+        check_memory(sum(map(math.prod, shapes)), "The clusters' scores", "Fit fewer at a time.")
+        tables = [np.zeros(shape) for shape in shapes]
         homes = [
             [np.empty((self.layers, len(factor.keys)), np.int64) for factor in chunk.factors]
             for _ in (chunk.ways if self.nesting else ())
         ]
-        cells = affordable(chunk.cells(), size)
+        cells = cells._replace(rows=affordable(cells.rows, size))
         layers = self.layers if self.nesting or any(map(np.any, self.emptied)) else 1
         for layer in range(layers):
             idle = self._idle(chunk, layer)
-            codes = [way.codes if idle is None else np.where(idle, -1, way.codes) for way in ways]
+            codes = [_without(way.codes, idle) for way in ways]
             own = cells if layers == 1 else cells.take(np.arange(layer, len(cells.owners), layers))
-            _lmcore.sum_levels(own, self.maps, list(zip(codes, tables, strict=True)))
+            _lmcore.sum_levels(own, maps, list(zip(codes, tables, strict=True)))
             for clusters, found in zip(codes, homes, strict=False):
                 for factor, table in zip(chunk.factors, found, strict=True):
                     table[layer] = _homes(factor, clusters, chunk.groups is None)

@@ -10,7 +10,7 @@ import numpy as np
 from lmfast.core.numerics import EPSILON, FloatArray, IntArray, PerMember, unit_of
 from lmfast.core.problem import Problem
 from lmfast.data.cells import Maps
-from lmfast.methods.maps import score_maps
+from lmfast.methods.meat import Scoring
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.effects import Effects
 
@@ -38,14 +38,10 @@ class FittedRows:
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        effects: Effects,
-        unit: PerMember,
-        members: IntArray,
-        jackknife: bool,
+        self, scoring: Scoring, effects: Effects, members: IntArray, jackknife: bool
     ) -> None:
-        for_each, (centre, matrix) = problem.moments.for_each, score_maps(problem, unit)
+        problem, unit, (centre, matrix) = scoring.problem, scoring.unit, scoring.maps
+        for_each = problem.moments.for_each
         self.maps = Maps(centre, np.roll(matrix, 1, axis=1))  # the residual comes first
         self.members, self.jackknife = members, jackknife
         most, self.units = watched(problem, effects)

@@ -12,6 +12,7 @@ from lmfast.core.numerics import (
     norm,
     prepend,
     quietly,
+    transposed,
 )
 from lmfast.core.problem import Problem
 from lmfast.data.cells import Cells
@@ -28,6 +29,7 @@ from lmfast.sources.source import Source
 _LEAST_ROOM = 2e-6
 # A cluster that holds all but this share of a direction holds all of it, but for rounding.
 _WHOLE_CLUSTER = 1e-12
+_CLEARLY = 0.999
 
 
 def most_leverage(problem: Problem) -> PerMember:
@@ -107,6 +109,19 @@ def whole_share(problem: Problem) -> FloatArray:
     return problem.moments.for_each(1 - np.maximum(_WHOLE_CLUSTER, 8 * problem.coordinate_error))
 
 
+def _holds_little(coordinates: FloatArray, share: float) -> bool:
+    """Whether these rows plainly hold less than that share of every direction. Cholesky's
+    factorisation tells so far sooner than singular values do."""
+    if coordinates.shape[-2] > coordinates.shape[-1]:
+        coordinates = transposed(coordinates)
+    gram = coordinates @ transposed(coordinates)
+    try:
+        root = np.linalg.cholesky(_CLEARLY * share * np.eye(gram.shape[-1]) - gram)
+    except np.linalg.LinAlgError:
+        return False
+    return bool(np.isfinite(root).all())
+
+
 def blind_in_clusters(
     source: Source, problem: Problem, way: int, sums: Sums, members: BoolArray
 ) -> tuple[IntArray, FloatArray]:
@@ -126,11 +141,15 @@ def blind_in_clusters(
     high, low = whole.x_part(whole.high)[own], whole.x_part(whole.low)[own]
     clusters = source.read_again(_MomentsOfClusters(way, sums.keys, heavy, alike))
     for cluster in clusters.in_turn(asked):
-        within = Problem(cluster, np.zeros(cluster.predictors), True, 0, problem.threads)
         gaps = (cluster.x_part(cluster.high) - high) + (cluster.x_part(cluster.low) - low)
-        mean = along(cluster.weight**0.5) * prepend(1, gaps)
+        mean = (along(cluster.weight**0.5) * prepend(1, gaps))[..., None, :]
+        rows = np.concatenate([mean, prepend(0, cluster.x_part(cluster.root))], axis=-2)
+        if _holds_little(rows @ coordinates, least.min()):
+            continue
+        # What is only rounding within the cluster must not count.
+        within = Problem(cluster, np.zeros(cluster.predictors), True, 0, problem.threads)
         spread = prepend(0, within.geometry.reduced[..., : int(within.rank.max()), :])
-        compact = np.concatenate([mean[..., None, :], spread], axis=-2)
+        compact = np.concatenate([mean, spread], axis=-2)
         _, singular, directions = np.linalg.svd(compact @ coordinates, full_matrices=False)
         blind = singular**2 > least[asked, None]
         owners.append(asked[np.nonzero(blind)[0]])

@@ -6,10 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
-from lmfast.core.numerics import FloatArray, IntArray, integers, transposed
+from lmfast.core.errors import check_range
+from lmfast.core.frozen import lazy
+from lmfast.core.numerics import (
+    FloatArray,
+    IntArray,
+    PerMember,
+    doubles,
+    integers,
+    quietly,
+    transposed,
+)
+from lmfast.core.problem import Problem
 from lmfast.core.runtime import affordable_threads, check_memory
-from lmfast.data.cells import Cells, Maps, ranges
+from lmfast.data.cells import Cells, Maps, padded, ranges
+from lmfast.data.rows import Rows
+from lmfast.methods.maps import score_maps, shared_map
 from lmfast.sources.chunk import Chunk
+
+# Fewer responses would leave most lanes idle, and larger meats would be far out of cache.
+_FEWEST_FOR_LANES, _MOST_FOR_LANES = 4, 128
+_SLAB = 64  # responses
 
 
 class Edges(NamedTuple):
@@ -26,27 +43,81 @@ class Meat(NamedTuple):
     edges: Edges | None = None
 
 
-def affordable(cells: Cells, size: int) -> Cells:
-    shared, each = 5 * size**2, 2 * size * (size + 800)
-    threads = affordable_threads(cells.rows.threads, shared, each, "The robust covariance")
-    return cells._replace(rows=cells.rows.but(threads=threads))
+class Estimator(NamedTuple):
+    """As lm_sandwich. A squared residual is divided by (1 - leverage) to the ``power``."""
+
+    power: int
+    lags: IntArray
+    most_leverage: FloatArray
+    absorbed: Sequence[tuple[IntArray, FloatArray]] = ()
+
+    @classmethod
+    def plain(cls, lags: IntArray) -> "Estimator":
+        """To which leverages mean nothing."""
+        return cls(0, lags, np.full(len(lags), np.inf))
 
 
-def sum_products(
-    cells: Cells,
-    maps: Maps,
-    power: int,
-    lags: IntArray,
-    most: FloatArray,
-    absorbed: Sequence[tuple[IntArray, FloatArray]] = (),
-) -> Meat:
-    members, size = len(lags), maps.matrix.shape[1] - 1
+def affordable(rows: Rows, size: int, more: float = 0) -> Rows:
+    """With as many threads as there is memory for, if each needs so much ``more``."""
+    shared, each = 5 * size**2, 2 * size * (size + 800) + more
+    return rows.but(threads=affordable_threads(rows.threads, shared, each, "The robust covariance"))
+
+
+def _check_meats(members: int, size: int) -> None:
     check_memory(members * size**2, "The robust covariances", "Fit fewer at a time.")
+
+
+def sum_products(cells: Cells, maps: Maps, estimator: Estimator) -> Meat:
+    members, size = len(estimator.lags), maps.matrix.shape[1] - 1
+    _check_meats(members, size)
     meat = Meat(np.zeros((members, size, size)), np.zeros(members, np.int64))
-    _lmcore.meat(
-        affordable(cells, size), maps, power, lags, most, meat.products, meat.extreme, absorbed
-    )
+    cells = cells._replace(rows=affordable(cells.rows, size))
+    _lmcore.meat(cells, maps, estimator, meat.products, meat.extreme)
     return meat
+
+
+class Scoring:
+    """How a problem's rows become scores, whose residuals are multiplied by ``unit``."""
+
+    def __init__(self, problem: Problem, unit: PerMember) -> None:
+        self.problem, self.unit, moments = problem, unit, problem.moments
+        self.size = problem.coordinates.shape[-1]
+        # Whether each response takes a lane, beside one copy of the rows' coordinates.
+        self.in_lanes = (
+            moments.shared and moments.size >= _FEWEST_FOR_LANES and self.size <= _MOST_FOR_LANES
+        )
+
+    @lazy
+    def maps(self) -> Maps:
+        return score_maps(self.problem, self.unit)
+
+    @lazy
+    def _shared_fits(self) -> tuple[Maps, FloatArray, FloatArray, FloatArray]:
+        """As lm_shared_fits."""
+        problem, moments = self.problem, self.problem.moments
+        slopes = np.empty((1 + moments.predictors, moments.size))
+        slopes[1:] = problem.slopes.T
+        slopes[1:][np.isnan(slopes[1:, 0])] = 0
+        with quietly():
+            shifts = np.einsum("i,ij->j", moments.x_part(moments.low), slopes[1:])
+            slopes[0] = moments.y_part(moments.low) - shifts
+        check_range(self.unit)
+        return shared_map(problem), doubles(moments.y_part(moments.high)), slopes, self.unit
+
+    def sum_in_lanes(
+        self, rows: Rows, estimator: Estimator, clusters: Sequence[tuple[IntArray, int]] = ()
+    ) -> Meat:
+        """``clusters`` may hold one pair, of each row's cluster and their number."""
+        size, members = self.size, len(estimator.lags)
+        _check_meats(members, size)
+        if not rows.count or not all(count for _, count in clusters):
+            return Meat(np.zeros((members, size, size)), np.zeros(members, np.int64))
+        terms = clusters[0][1] if clusters else estimator.lags[0]
+        lanes = padded(min(members, _SLAB)) + _lmcore.PAD
+        rows = affordable(rows, size, float(size * (lanes * (terms + size) + 64 * size)))
+        products = np.empty((size, size, members))
+        extreme = _lmcore.shared_meats(rows, *self._shared_fits, estimator, clusters, products)
+        return Meat(products.transpose(2, 0, 1), np.full(members, int(extreme)))
 
 
 def _in_sequence(cells: Cells) -> Cells:
@@ -65,28 +136,30 @@ def _followed_by(first: FloatArray, rows: IntArray, second: FloatArray) -> Float
 
 
 class RowScores:
-    """Their cross products; with ``lags``, also with their neighbours', by Bartlett's weights.
-    A squared residual is divided by (1 - leverage) to the ``power``. With one absorbed factor, a
-    leverage gains the row's weight times its level's entry in ``units``."""
+    """Their cross products; with lags, also with their neighbours', by Bartlett's weights. With one
+    absorbed factor, a leverage gains the row's weight times its level's entry in ``units``."""
 
     def __init__(
-        self,
-        maps: Maps,
-        power: int,
-        lags: IntArray,
-        most_leverage: FloatArray,
-        units: FloatArray | None = None,
+        self, scoring: Scoring, estimator: Estimator, units: FloatArray | None = None
     ) -> None:
-        self.maps, self.power, self.lags, self.most_leverage = maps, power, lags, most_leverage
-        self.units = units
+        self.scoring, self.estimator, self.units = scoring, estimator, units
+        self.lags = estimator.lags
 
     def on(self, chunk: Chunk) -> Meat:
-        has_lags = self.lags.any()
-        cells = _in_sequence(chunk.cells()) if has_lags else chunk.cells()
-        absorbed = [] if self.units is None else [(chunk.factors[0].codes, self.units[..., None])]
-        meat = sum_products(cells, self.maps, self.power, self.lags, self.most_leverage, absorbed)
+        scoring, estimator, has_lags = self.scoring, self.estimator, self.lags.any()
+        if self.units is not None:
+            estimator = estimator._replace(
+                absorbed=[(chunk.factors[0].codes, self.units[..., None])]
+            )
+        cells = chunk.runs() if scoring.in_lanes else chunk.cells()
+        cells = _in_sequence(cells) if has_lags else cells
+        if scoring.in_lanes:
+            meat = scoring.sum_in_lanes(cells.rows, estimator)
+        else:
+            meat = sum_products(cells, scoring.maps, estimator)
         if not has_lags or chunk.number is None:
             return meat
+        cells = cells.for_each_response() if scoring.in_lanes else cells
         rows = np.zeros(len(self.lags), np.int64)
         rows[cells.owners] = cells.lengths
         head, tail = self._edge(cells, cells.starts, 1), self._edge(cells, cells.ends - 1, -1)
@@ -95,7 +168,8 @@ class RowScores:
     def _edge(self, cells: Cells, firsts: IntArray, step: int) -> FloatArray:
         lengths = np.minimum(cells.lengths, self.lags.max())
         depths = ranges(0 * lengths, lengths)
-        mapped = cells.of_places(firsts.repeat(lengths) + step * depths, lengths).project(self.maps)
+        nearest = cells.of_places(firsts.repeat(lengths) + step * depths, lengths)
+        mapped = nearest.project(self.scoring.maps)
         edge = np.zeros((len(self.lags), self.lags.max(), len(mapped) - 1))
         edge[cells.owners.repeat(lengths), depths] = (mapped[:-1] * mapped[-1]).T
         return edge

@@ -18,15 +18,13 @@ from lmfast.core.numerics import (
     where,
 )
 from lmfast.core.problem import Problem
-from lmfast.data.cells import Maps, bounds_of
+from lmfast.data.cells import bounds_of
 from lmfast.data.ways import check_one_order, crossings
 from lmfast.methods import leverage
 from lmfast.methods.clipping import clipped
 from lmfast.methods.cluster_sums import ClusterScores, nested_factors
 from lmfast.methods.fitted_rows import LEAST_WITHIN, FittedRows, watched
-from lmfast.methods.maps import score_maps
-from lmfast.methods.meat import RowScores
-from lmfast.methods.shared_meat import SharedScores
+from lmfast.methods.meat import Estimator, RowScores, Scoring
 from lmfast.sources.effects import Effects
 from lmfast.sources.passes import SetApart
 from lmfast.sources.source import Source
@@ -102,10 +100,8 @@ def estimate(
     _ = problem.geometry  # before the solution, which then comes with it
     with quietly():
         unit = where(problem.residual > 0, problem.df_resid**0.5 / problem.residual, 0.0)
-    if source.request.ways:
-        robust = _by_sums(source, problem, effects, unit, cov, lags)
-    else:
-        robust = _by_rows(source, problem, effects, unit, cov, lags)
+    by = _by_sums if source.request.ways else _by_rows
+    robust = by(source, Scoring(problem, unit), effects, cov, lags)
     return robust if problem.moments.shape else robust.member(0)
 
 
@@ -165,14 +161,10 @@ def _lags_of(problem: Problem, lags: int | None) -> tuple[IntArray, PerMember]:
 
 
 def _by_rows(
-    source: Source,
-    problem: Problem,
-    effects: Effects | None,
-    unit: PerMember,
-    kind: Cov,
-    given: int | None,
+    source: Source, scoring: Scoring, effects: Effects | None, kind: Cov, given: int | None
 ) -> Robust:
-    for_each, power = problem.moments.for_each, _POWERS.get(kind, 0)
+    problem = scoring.problem
+    for_each = problem.moments.for_each
     df = for_each(problem.df_resid)
     scale: PerMember = 1.0
     lags = used = np.zeros(len(df), np.int64)
@@ -185,11 +177,8 @@ def _by_rows(
     most, units = (
         (leverage.most_leverage(problem), None) if effects is None else watched(problem, effects)
     )
-    if problem.moments.shared and kind != "HAC" and effects is None:
-        meat = source.read_again(SharedScores(problem, unit, power, most))
-    else:
-        maps = score_maps(problem, unit)
-        meat = source.read_again(RowScores(maps, power, used, for_each(most), units))
+    estimator = Estimator(_POWERS.get(kind, 0), used, for_each(most))
+    meat = source.read_again(RowScores(scoring, estimator, units))
     robust = _plain(kind, meat.products, scale, df, lags)
     if not meat.extreme.any():
         return robust
@@ -197,25 +186,21 @@ def _by_rows(
     if not len(members):
         return robust
     if effects is not None:
-        return _with_fitted_rows(source, problem, effects, unit, robust, members)
-    return _with_extreme_rows(source, problem, score_maps(problem, unit), robust, members)
+        return _with_fitted_rows(source, scoring, effects, robust, members)
+    return _with_extreme_rows(source, scoring, robust, members)
 
 
 def _with_fitted_rows(
-    source: Source,
-    problem: Problem,
-    effects: Effects,
-    unit: PerMember,
-    robust: Robust,
-    members: IntArray,
+    source: Source, scoring: Scoring, effects: Effects, robust: Robust, members: IntArray
 ) -> Robust:
-    found = source.read_again(FittedRows(problem, effects, unit, members, robust.kind == "HC3"))
-    return _with_blind(robust, problem, _as_columns(*found, problem.moments.size))
+    found = source.read_again(FittedRows(scoring, effects, members, robust.kind == "HC3"))
+    return _with_blind(robust, scoring.problem, _as_columns(*found, len(robust.meat)))
 
 
 def _with_extreme_rows(
-    source: Source, problem: Problem, maps: Maps, robust: Robust, members: IntArray
+    source: Source, scoring: Scoring, robust: Robust, members: IntArray
 ) -> Robust:
+    problem, maps = scoring.problem, scoring.maps
     apart = source.read_again(SetApart(members, leverage.AreExtreme(problem)))
     cells, count = apart.cells(members, problem.threads), len(robust.meat)
     room, residual = leverage.examine(problem, cells, apart.others)
@@ -235,16 +220,11 @@ def _with_extreme_rows(
 
 
 def _by_sums(
-    source: Source,
-    problem: Problem,
-    effects: Effects | None,
-    unit: PerMember,
-    cov: Cov,
-    given: int | None,
+    source: Source, scoring: Scoring, effects: Effects | None, cov: Cov, given: int | None
 ) -> Robust:
     """From the sums of the scores in each cluster, or at each time."""
-    moments, count, maps = problem.moments, len(source.request.ways), score_maps(problem, unit)
-    found = source.read_again(ClusterScores(maps, effects, cov == "cluster"))
+    problem, moments, count = scoring.problem, scoring.problem.moments, len(source.request.ways)
+    found = source.read_again(ClusterScores(scoring, effects, cov == "cluster"))
     ways, none = found[:count], np.zeros(moments.size, np.int64)
     counts = [sums.counts(sums.present, moments.size) for sums in ways]
     fewest = np.min(counts, axis=0)
@@ -257,8 +237,7 @@ def _by_sums(
 
     parts = [sums.products(none, problem.threads) for sums in found]
     if len(parts) < len(crossings(count)):
-        each_row = RowScores(maps, 0, none, np.full(moments.size, np.inf))
-        parts.append(source.read_again(each_row).products)
+        parts.append(source.read_again(RowScores(scoring, Estimator.plain(none))).products)
     noisy = moments.for_each(problem.residual > 0) & (scale > 0)
     least = leverage.whole_share(problem).min()
     suspects = {
@@ -288,10 +267,11 @@ def _by_sums(
     if effects is None or not all((sums.leverages > LEAST_WITHIN).any() for sums in found):
         return robust
     most, units = watched(problem, effects)
-    extreme = source.read_again(RowScores(maps, 0, none, moments.for_each(most), units)).extreme
+    watching = RowScores(scoring, Estimator(0, none, moments.for_each(most)), units)
+    extreme = source.read_again(watching).extreme
     if not len(members := integers(np.flatnonzero((extreme > 0) & noisy))):
         return robust
-    return _with_fitted_rows(source, problem, effects, unit, robust, members)
+    return _with_fitted_rows(source, scoring, effects, robust, members)
 
 
 def _refuse_one(argument: str, effects: Effects | None) -> Never:

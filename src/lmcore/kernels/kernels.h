@@ -176,14 +176,24 @@ typedef struct {
     double *squares;
 } lm_deviations;
 
-/* out = the squares of scales ((y - centres) roots - slopes design'). */
+/* out = scales ((y - centres) roots - slopes design'), or its squares. */
 typedef struct {
     lm_panel y, out;
     int rows;                       /* padded */
     const double *centres, *scales; /* for each row */
-    const double *roots;            /* for each column */
-    lm_panel slopes, design;        /* the latter has a row for each of y's columns */
+    lm_panel slopes, design; /* the latter has a row for each of y's columns, led by its root */
+    bool squared;
 } lm_residuals;
+
+/* Terms are `size` neighbouring columns each. A moving sum is the last one, plus the term that
+ * enters and less the one that leaves, where -1 is none. Without `running`, which holds the last
+ * sum, each is just the term that enters. */
+typedef struct {
+    lm_panel terms, running;
+    lm_panel out; /* gains the sums' products, in the order of lm_pair, unless its data are NULL */
+    int size, rows; /* the latter is padded */
+    int count, entering[LM_STRETCH], leaving[LM_STRETCH];
+} lm_moving_sums;
 
 /* Columns are scaled to a length near 1, by a power of two, so that units cannot matter. */
 typedef struct {
@@ -418,7 +428,15 @@ typedef struct {
     void (*rough_means)(lm_panel y, lm_panel weights, int rows, const double *shares,
                         double *means);
     void (*deviate)(const lm_deviations *job);
-    void (*square_residuals)(const lm_residuals *job);
+    void (*residual_lanes)(const lm_residuals *job);
+
+    /* Adds column i of the residuals, times each of row i's coordinates, to the term places[i] of
+     * lm_moving_sums, unless that is negative. */
+    void (*add_scores)(lm_panel residuals, lm_panel coordinates, int rows, const int64_t *places,
+                       lm_panel terms, lm_fetch fetch);
+
+    /* Scratch: LM_STRETCH times the padded size, in vectors, which are finite. */
+    void (*add_moving_sums)(const lm_moving_sums *job, double *scratch);
     /* out = weights, or 0 where they or y are NaN or the column has no repeats. Adds to each padded
      * row's `counts`, given `shares` as in moments/basis.h. Raises `largest` to its largest weight,
      * or to infinity if any is not 0, NaN or a positive, normal number. */

@@ -79,46 +79,6 @@ static void deviate(const lm_deviations *job) {
         deviate_as(job, false, false, false);
 }
 
-/* `height` vectors from `row`, of `width` columns from `first`. */
-INLINE void square_tile(const lm_residuals *job, int row, int first, int height, int width) {
-    vec sums[4][TILE];
-    UNROLL for (int k = 0; k < height; k++) {
-        int at = row + k * LANES;
-        vec centre = load(job->centres + at);
-        UNROLL for (int c = 0; c < width; c++) sums[c][k] =
-            (load(lm_column(job->y, first + c) + at) - centre) * job->roots[first + c];
-    }
-    for (int j = 0; j < job->slopes.columns; j++) {
-        const double *x = lm_column(job->design, j) + first;
-        UNROLL for (int k = 0; k < height; k++) {
-            vec slope = held(load(lm_column(job->slopes, j) + row + k * LANES));
-            UNROLL for (int c = 0; c < width; c++) sums[c][k] -= slope * x[c];
-        }
-    }
-    UNROLL for (int k = 0; k < height; k++) {
-        int at = row + k * LANES;
-        vec scale = load(job->scales + at);
-        UNROLL for (int c = 0; c < width; c++) {
-            vec residual = sums[c][k] * scale;
-            store(lm_column(job->out, first + c) + at, residual * residual);
-        }
-    }
-}
-
-INLINE void square_columns(const lm_residuals *job, int first, int width) {
-    int row = 0;
-    for (; row + TILE * LANES <= job->rows; row += TILE * LANES)
-        square_tile(job, row, first, TILE, width);
-    for (; row < job->rows; row += LANES) square_tile(job, row, first, 1, width);
-}
-
-static void square_residuals(const lm_residuals *given) {
-    const lm_residuals job = *given; /* which the stores cannot alias */
-    int first = 0;
-    for (; first + 4 <= job.y.columns; first += 4) square_columns(&job, first, 4);
-    for (; first < job.y.columns; first++) square_columns(&job, first, 1);
-}
-
 static void count_weights(lm_panel y, lm_panel weights, int rows, lm_panel shares, lm_panel out,
                           lm_panel counts, double *largest) {
     const int64_t fraction = ((int64_t)1 << 52) - 1, bias = 1023;

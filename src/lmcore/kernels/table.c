@@ -18,6 +18,7 @@
 #include "entrance.h"
 #include "folds.h"
 #include "householder.h"
+#include "scores.h"
 #include "subtree.h"
 
 const lm_kernels LM_TABLE = {
@@ -74,7 +75,9 @@ const lm_kernels LM_TABLE = {
     .solve_shared = solve_shared,
     .rough_means = rough_means,
     .deviate = deviate,
-    .square_residuals = square_residuals,
+    .residual_lanes = residual_lanes,
+    .add_scores = add_scores,
+    .add_moving_sums = add_moving_sums,
     .count_weights = count_weights,
     .pair_products = pair_products,
     .add_products = add_products,

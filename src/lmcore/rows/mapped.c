@@ -8,11 +8,8 @@ lm_panel lm_mapped_panel(lm_arena *arena, const lm_mapped *self, int columns) {
     return (lm_panel){lm_doubles(arena, stride * columns), stride, columns};
 }
 
-lm_mapped lm_mapped_new(lm_arena *arena, lm_mapped_shape shape) {
-    int inputs = shape.columns + 1, widest = (int)lm_max(inputs, shape.outputs);
-    int capacity = widest > 4096 ? LM_PAD * 4 : lm_block_rows(inputs + shape.outputs);
-    /* With little arithmetic, short blocks keep the memory busy from one to the next. */
-    if (shape.outputs < GROUP && inputs > LM_PAD) capacity = (int)lm_min(capacity, 64);
+lm_mapped lm_mapped_sized(lm_arena *arena, lm_mapped_shape shape, int capacity) {
+    int inputs = shape.columns + 1;
     lm_mapped self = {
         .matrix = {NULL, inputs, shape.outputs},
         .block = lm_block_new(arena, shape.columns, (int)lm_max(1, lm_min(capacity, shape.rows))),
@@ -20,6 +17,14 @@ lm_mapped lm_mapped_new(lm_arena *arena, lm_mapped_shape shape) {
     };
     self.out = lm_columns(lm_mapped_panel(arena, &self, shape.outputs + 1), 0, shape.outputs);
     return self;
+}
+
+lm_mapped lm_mapped_new(lm_arena *arena, lm_mapped_shape shape) {
+    int inputs = shape.columns + 1, widest = (int)lm_max(inputs, shape.outputs);
+    int capacity = widest > 4096 ? LM_PAD * 4 : lm_block_rows(inputs + shape.outputs);
+    /* With little arithmetic, short blocks keep the memory busy from one to the next. */
+    if (shape.outputs < GROUP && inputs > LM_PAD) capacity = (int)lm_min(capacity, 64);
+    return lm_mapped_sized(arena, shape, capacity);
 }
 
 void lm_mapped_use(lm_mapped *self, const lm_map *maps, int64_t member) {

@@ -19,7 +19,9 @@ typedef struct {
     bool has_gaps;    /* whether any block so far has had a value that is not finite */
 } lm_mapped;
 
+/* With a block that stays in cache, or of so many rows. */
 lm_mapped lm_mapped_new(lm_arena *arena, lm_mapped_shape shape);
+lm_mapped lm_mapped_sized(lm_arena *arena, lm_mapped_shape shape, int capacity);
 
 /* Uses this member's map from now on. */
 void lm_mapped_use(lm_mapped *self, const lm_map *maps, int64_t member);

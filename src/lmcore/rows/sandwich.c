@@ -1,8 +1,7 @@
 /* The middle of the robust covariance estimators. A row's score is its orthonormal coordinates
  * times its residual, and every estimator is a cross product of sums of scores: of one row, or
  * (for Bartlett's weights) of each run of lags + 1 rows. A cluster's sum comes here as a row. */
-#include "cells.h"
-#include "mapped.h"
+#include "sandwich.h"
 
 typedef struct {
     lm_mapped mapped;
@@ -28,31 +27,45 @@ static int size_of(const job *job) {
 }
 
 /* The leverage that the block's rows, from `first`, have on their own levels' effects. */
-static void add_shares(const job *job, meat_scratch *scratch, int64_t first) {
-    const lm_factor *factor = job->kind->absorbed;
-    const int64_t *index = job->cell->rows->index;
-    int64_t layer = factor->layers > 1 ? job->cell->response : 0;
-    const double *units = factor->table + layer * factor->levels;
-    const double *roots = scratch->mapped.block.panel.data;
-    for (int i = 0; i < scratch->mapped.block.count; i++) {
+static void add_shares(const lm_factor *factor, const lm_cell *cell, const lm_block *block,
+                       int64_t first, double *leverages) {
+    const int64_t *index = cell->rows->index;
+    const double *units = lm_layer(factor, factor->layers > 1 ? cell->response : 0).data;
+    const double *roots = block->panel.data;
+    for (int i = 0; i < block->count; i++) {
         int64_t level = lm_level_of(factor, index ? index[first + i] : first + i);
-        if (level >= 0) scratch->leverages[i] += roots[i] * roots[i] * units[level];
+        if (level >= 0) leverages[i] += roots[i] * roots[i] * units[level];
     }
 }
 
-/* Maps a block of rows first .. end, and finds the leverage of each with its repeats. */
-static lm_status load_rows(const job *job, meat_scratch *scratch, int64_t first, int64_t end) {
-    LM_TRY(lm_mapped_load(&scratch->mapped, job->cell->rows, first, end));
-    lm_mapped_squares(&scratch->mapped, 0, size_of(job), scratch->leverages);
-    if (job->kind->absorbed) add_shares(job, scratch, first);
-    return LM_OK;
+int lm_adjust_residuals(const lm_sandwich *kind, const lm_cell *cell, const lm_mapped *mapped,
+                        int64_t first, double *restrict residuals, double *restrict leverages) {
+    const lm_block *block = &mapped->block;
+    lm_mapped_squares(mapped, 0, mapped->out.columns - 1, leverages);
+    if (kind->absorbed) add_shares(kind->absorbed, cell, block, first, leverages);
+    /* A row's repeats are separate terms, and so count under the square. */
+    for (int i = 0; cell->rows->freq && i < block->count; i++) {
+        residuals[i] /= sqrt(lm_greater(block->freq[i], 1));
+        leverages[i] /= lm_greater(block->freq[i], 1);
+    }
+    double most = kind->most_leverage[cell->owner];
+    int extreme = 0;
+    for (int i = 0; i < block->count; i++) extreme += leverages[i] > most;
+    if (kind->leverage_power)
+        lm_kernel->inflate(residuals, leverages, block->padded, kind->leverage_power, most);
+    return extreme;
 }
 
-/* Turns the block's coordinates into scores. */
-static void apply_residuals(const job *job, meat_scratch *scratch) {
-    lm_panel out = scratch->mapped.out;
-    int k = size_of(job);
-    lm_kernel->scale_rows(lm_columns(out, 0, k), scratch->mapped.block.padded, lm_column(out, k));
+/* Leaves the scores of a block of rows first .. end in place of their coordinates. */
+static lm_status load_scores(const job *job, meat_scratch *scratch, int64_t first, int64_t end) {
+    lm_mapped *mapped = &scratch->mapped;
+    LM_TRY(lm_mapped_load(mapped, job->cell->rows, first, end));
+    double *residuals = lm_column(mapped->out, size_of(job));
+    scratch->extreme +=
+        lm_adjust_residuals(job->kind, job->cell, mapped, first, residuals, scratch->leverages);
+    lm_kernel->scale_rows(lm_columns(mapped->out, 0, size_of(job)), mapped->block.padded,
+                          residuals);
+    return LM_OK;
 }
 
 static void add_products(meat_scratch *scratch, lm_panel terms, int count) {
@@ -63,30 +76,11 @@ static void add_products(meat_scratch *scratch, lm_panel terms, int count) {
     lm_kernel->cross(terms, terms, padded, 1, scratch->meat, (lm_ahead){0});
 }
 
-static int count_extreme(const job *job, const meat_scratch *scratch) {
-    double most = job->kind->most_leverage[job->cell->owner];
-    int count = 0;
-    for (int i = 0; i < scratch->mapped.block.count; i++) count += scratch->leverages[i] > most;
-    return count;
-}
-
 static lm_status sum_rows(const job *job, meat_scratch *scratch, int64_t row, int64_t end,
                           const lm_exec *exec) {
     const lm_block *block = &scratch->mapped.block;
-    double *restrict residuals = lm_column(scratch->mapped.out, size_of(job));
-    double *restrict leverages = scratch->leverages;
-    double most = job->kind->most_leverage[job->cell->owner];
-    int power = job->kind->leverage_power;
     for (; row < end; row += block->count) {
-        LM_TRY(load_rows(job, scratch, row, end));
-        /* A row's repeats are separate terms, and so count under the square. */
-        for (int i = 0; job->cell->rows->freq && i < block->count; i++) {
-            residuals[i] /= sqrt(lm_greater(block->freq[i], 1));
-            leverages[i] /= lm_greater(block->freq[i], 1);
-        }
-        scratch->extreme += count_extreme(job, scratch);
-        if (power) lm_kernel->inflate(residuals, leverages, block->padded, power, most);
-        apply_residuals(job, scratch);
+        LM_TRY(load_scores(job, scratch, row, end));
         add_products(scratch, scratch->mapped.out, block->count);
         if (row + block->count < end) LM_TRY(lm_check(exec));
     }
@@ -99,9 +93,7 @@ static lm_status add_scores(const job *job, meat_scratch *scratch, int64_t first
                             int64_t oldest, double sign) {
     int64_t from = lm_max(first, oldest), to = lm_min(first + count, job->cell->end);
     if (from >= to) return LM_OK;
-    LM_TRY(load_rows(job, scratch, from, to));
-    scratch->extreme += count_extreme(job, scratch);
-    apply_residuals(job, scratch);
+    LM_TRY(load_scores(job, scratch, from, to));
     for (int j = 0; j < scratch->meat.columns; j++)
         lm_add_scaled(lm_column(scratch->sums, j) + (from - first), sign,
                       lm_column(scratch->mapped.out, j), to - from);
@@ -129,15 +121,10 @@ static lm_status sum_runs(const job *job, meat_scratch *scratch, int64_t first, 
     return LM_OK;
 }
 
-static meat_scratch *scratch_for(const job *job, const lm_exec *self) {
-    meat_scratch *scratch = self->scratch;
-    lm_mapped_use(&scratch->mapped, job->maps, job->cell->owner);
-    return scratch;
-}
-
 static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
-    meat_scratch *scratch = scratch_for(job, self);
+    meat_scratch *scratch = self->scratch;
+    lm_mapped_use(&scratch->mapped, job->maps, job->cell->owner);
     lm_zero(scratch->meat.data, scratch->meat.stride * scratch->meat.columns);
     scratch->extreme = 0;
     int64_t first = job->cell->first + task * job->cut.step;
