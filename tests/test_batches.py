@@ -321,6 +321,30 @@ def test_a_code_for_gaps_holds_in_every_column_of_a_frame(rng):
         close(ours.stderr, lmfast.screen(*plain, **options).stderr)
 
 
+def test_a_code_for_gaps_holds_among_categories(rng):
+    frame = pd.DataFrame({"x": rng.standard_normal(40), "site": pd.Categorical([-9, 1, 2, 3] * 10)})
+    frame["y"], options = rng.standard_normal(40), {"missing_value": -9, "missing": "drop"}
+    kept = frame[frame.site != -9].astype({"site": int})
+    expected = lmfast.ols("y ~ C(site) + x", data=kept).stderr[-1]
+    for data in (frame, "y"), ("y ~ x", frame):
+        found = lmfast.screen(*data, covariates="site", **options)
+        close([found.nobs, found.stderr], [[30], [expected]])
+    found = lmfast.screen("y ~ site", frame, **options)
+    close(found.coef, [lmfast.ols(kept.site == level, kept.y).coef[1] for level in (2, 3)])
+    assert "all the other rows" in " ".join(str(found).split())
+    with pytest.raises(ValueError, match="missing value at row 0, column 'site'"):
+        lmfast.screen(frame, "y", covariates="site", missing_value=-9)
+
+
+@pytest.mark.parametrize("responses", ["y", "y + z"])
+def test_without_an_intercept_a_screens_first_factor_keeps_every_level(rng, responses):
+    frame = pd.DataFrame(rng.normal(10, 1, (60, 3)), columns=[*"xyz"])
+    frame = frame.assign(g=[*"ab"] * 30, h=[*"uvw"] * 20)
+    fit = lmfast.ols(f"{responses} ~ 0 + g + h + x", data=frame)
+    found = lmfast.screen(f"{responses} ~ 0 + x", frame, covariates=["g", "h"])
+    close(found.pvalues[..., 0], fit.pvalues[..., -1])
+
+
 def test_a_member_has_no_type_3_table_where_a_single_fit_refuses(rng):
     frame = pd.DataFrame(rng.integers(2, size=(200, 3)), columns=[*"abk"])
     frame = frame.assign(y=rng.standard_normal(200)).query("a + b + k < 3")

@@ -143,6 +143,13 @@ class Frame:
                 if np.isnan(values := as_floats(with_gap(stored, code))).any():
                     narrow = np.float32 if roundoff_of(stored) > EPSILON else np.float64
                     replaced[name] = sys.modules["pandas"].Series(values.astype(narrow))
+            elif kind_of(self.series(name)) == "text":  # whose categories may be numbers
+                series = self.series(name).to_pandas().reset_index(drop=True)
+                if (flags := series.isin([code])).any():
+                    is_declared = series.dtype == "category"
+                    replaced[name] = (
+                        series.cat.remove_categories([code]) if is_declared else series.mask(flags)
+                    )
         return _Patched(self, replaced)
 
 

@@ -21,6 +21,7 @@ from lmfast.data.columns import (
 )
 from lmfast.data.design import Design, labels
 from lmfast.data.frames import as_frame
+from lmfast.data.levels import Levels, recode
 from lmfast.data.read import formulas
 from lmfast.data.request import Data, DataOptions, Request, make_request
 from lmfast.data.rows import Rows
@@ -49,6 +50,7 @@ def screen(
 
     Args:
         X: The p columns to test, or a formula. int8 and float32 arrays are read in place.
+            Each dummy of a factor is tested alone too: its level against all the other rows.
         y: The response, the name of its column, or a column for each of m responses.
         covariates: Columns that are in every fit: an array, a frame, or names of columns of ``X``.
             Text and categories are factors.
@@ -98,7 +100,9 @@ def screen(
     if not rows.count:
         raise ValueError("The data have no rows.")
     tested, responses = rows.arrays[: rows.x_arrays], rows.arrays[rows.x_arrays :]
-    fixed, fixed_design = _read_covariates(rows, covariates, named)
+    fixed, fixed_design = _read_covariates(
+        rows, covariates, named, missing_value if named else None
+    )
     if missing_value is not None and not isinstance(X, str):
         from_x = [tested, *[fixed] * bool(named), *[responses] * (_column_names(y) is not None)]
         check_storable([source for part in from_x for source in part], missing_value)
@@ -157,11 +161,17 @@ def _report(screening: Screening, tally: Tally, counts: str) -> list[str]:
             "coefficient is NaN and it is not counted as a test.",
             RankWarning,
         )
-    return [
+    notes = [
         f"Each column is fitted alone, with {screening.covariates} covariates. "
         f"{counts.capitalize()}.",
         "The column 'pvalue' is not adjusted for multiple tests.",
     ]
+    if any(len(term.columns) > 1 for term in screening.design.groups or ()):
+        notes.append(
+            "A term's columns are never fitted together, so a factor's dummy compares its level "
+            "with all the other rows, not with the baseline."
+        )
+    return notes
 
 
 def _with_blanks(request: Request, code: Any) -> Request:
@@ -181,9 +191,9 @@ def _column_names(argument: Data) -> list[str] | None:
 
 
 def _read_covariates(
-    rows: Rows, covariates: Data, names: list[str] | None
+    rows: Rows, covariates: Data, names: list[str] | None, gap: float | None
 ) -> tuple[list[Columns], Design]:
-    """Text and categories become dummies."""
+    """Text and categories become dummies, apart from the category ``gap``."""
     if names == []:
         return [], Design((), np.empty(0))
     if names is not None and rows.frame is None:
@@ -199,19 +209,30 @@ def _read_covariates(
         )
         columns = {str(getattr(covariates, "name", None) or "x0"): covariates}
     arrays, found, roundoff = list[Columns](), list[str](), list[float]()
+    spans_constant = rows.design.intercept
     for name, values in columns.items():
         new: Sequence[Columns]
         if _is_text(values):
-            codes, levels = rows.side_levels(values, f"The covariate {name!r}").used()
-            codes, tables = np.where(codes < 0, len(levels), codes), np.eye(len(levels) + 1)[1:-1]
-            tables[:, -1] = np.nan
-            new, titles = [Coded(codes, table) for table in tables], [name] * len(tables)
+            levels = rows.side_levels(values, f"The covariate {name!r}")
+            new = _dummies(levels, gap, has_baseline=spans_constant)
+            titles, spans_constant = [name] * len(new), True
         else:
             block = read_block(values, "covariates")
             new, titles = block.arrays, [name] if block.flat else list(block.design().names)
         arrays, found = [*arrays, *new], found + titles
         roundoff += [roundoff_of(source) for source in new for _ in range(width_of(source))]
     return arrays, Design(tuple(found), np.array(roundoff))
+
+
+def _dummies(levels: Levels, gap: float | None, has_baseline: bool) -> list[Coded]:
+    if gap is not None:
+        places = [-1 if value == gap else i for i, value in enumerate(levels.values.tolist())]
+        levels = levels._replace(codes=recode(levels.codes, places))
+    codes, values = levels.used()
+    tables = np.eye(len(values) + 1)[int(has_baseline) : -1]
+    tables[:, -1] = np.nan
+    codes = np.where(codes < 0, len(values), codes)
+    return [Coded(codes, table) for table in tables]
 
 
 def _is_text(values: Data) -> bool:
