@@ -205,7 +205,8 @@ class _PandasFrame(Frame):
         return self._labels.is_unique if self._are_text else super()._has_distinct_names()
 
     def _column(self, place: int) -> Any:
-        return self.native.iloc[:, place]
+        """By its name if it can be, which is quicker."""
+        return self.native[self.names[place]] if self._are_text else self.native.iloc[:, place]
 
     def _numbers(self, place: int) -> Columns | None:
         array_at = getattr(self.native, "_get_column_array", None)

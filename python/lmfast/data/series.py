@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.core.numerics import AnyArray
-from lmfast.data.columns import FORMULA_ADVICE, Columns, numeric
+from lmfast.data.columns import FORMULA_ADVICE, Columns, is_null, numeric
 from lmfast.data.libraries import PLAIN_TYPES, is_instance, is_pandas
 
 _INTEGERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
@@ -70,6 +70,8 @@ def as_series(values: Any) -> Any:
         return None
     import narwhals as nw
 
+    if isinstance(values, nw.Series):
+        return values
     if (arrow := sys.modules.get("pyarrow")) and isinstance(values, arrow.Array):
         values = arrow.chunked_array([values])
     if (pandas := sys.modules.get("pandas")) and isinstance(
@@ -121,6 +123,13 @@ def declared_levels(series: Any) -> tuple[list[Any] | None, bool]:
     )
 
 
+def _is_all_null(series: Any) -> bool:
+    """pandas must read every row to count its nulls, and the first usually settles it."""
+    if len(series) and is_pandas(native := series.to_native()) and not is_null(native.array[0]):
+        return False
+    return bool(series.null_count() == len(series))
+
+
 def kind_of(series: Any) -> str:
     """``"numbers"``, ``"flags"``, ``"text"`` (categories too) or ``"other"``. Nulls alone are
     numbers, since readers must guess their type."""
@@ -133,9 +142,7 @@ def kind_of(series: Any) -> str:
         text = inferred in ("string", "mixed", "mixed-integer")
         kind = "flags" if inferred == "boolean" else "text" if text else "other"
         return "numbers" if numeric or native.isna().all() else kind
-    if dtype.is_numeric() or (
-        dtype in (nw.String, nw.Unknown) and series.null_count() == len(series)
-    ):
+    if dtype.is_numeric() or (dtype in (nw.String, nw.Unknown) and _is_all_null(series)):
         return "numbers"
     if dtype == nw.Boolean:
         return "flags"
@@ -151,7 +158,7 @@ def series_values(series: Any, label: str) -> Columns:
         return plain
     if is_pandas(native) and (dtype in (nw.Object, nw.Unknown) or native.dtype == object):
         return numeric(native.to_numpy(), label)
-    if dtype == nw.String and series.null_count() == len(series):  # readers guess text for these
+    if dtype == nw.String and _is_all_null(series):  # readers guess text for these
         return np.full(len(series), np.nan)
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown)):
         kind = "dates or times" if dtype.is_temporal() else f"{dtype} values"

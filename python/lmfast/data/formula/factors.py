@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,7 +110,7 @@ def _as_contrasts(given: Any) -> Contrasts:
 
 def _coding_tables(
     contrasts: Contrasts, levels: list[Any], reduced: bool
-) -> tuple[pd.Index, FloatArray]:
+) -> tuple[Iterable[Any], FloatArray]:
     """The columns' labels, and a row for each: its value at each level, and NaN for a gap."""
     if type(contrasts) is TreatmentContrasts:  # formulaic would copy a square matrix several times
         fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
@@ -122,7 +122,8 @@ def _coding_tables(
         fields, tables = matrix.columns, np.empty((matrix.shape[1], len(levels) + 1))
         tables[:, :-1] = matrix.to_numpy().T
     tables[:, -1] = np.nan
-    return pd.Index(fields), tables
+    # An index gives numbers one type, and so formulaic's spelling. Text needs none.
+    return fields if all(type(field) is str for field in fields) else pd.Index(fields), tables
 
 
 def plain(level: Any) -> Any:

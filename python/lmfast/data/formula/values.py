@@ -38,7 +38,7 @@ Value: TypeAlias = Numbers | Factor
 
 def _of_series(series: Any, name: str, label: str) -> Value:
     if (kind := kind_of(series)) in ("text", "flags"):
-        return found_factor(name, Labels(series.to_native()), is_flag=kind == "flags")
+        return found_factor(name, Labels(series), is_flag=kind == "flags")
     try:
         source = series_values(series, label)
     except TypeError as error:
