@@ -1,6 +1,7 @@
 """Data and independent answers that several tests use."""
 
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
@@ -8,8 +9,14 @@ import textwrap
 import warnings
 
 import numpy as np
+import pytest
 
 import lmfast
+
+needs_dask_cluster = pytest.mark.skipif(
+    sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"),
+    reason="under Wine, a Dask cluster waits for ever for the clock to be as coarse as Windows'",
+)
 
 
 def close(actual, expected, rtol=1e-9, atol=1e-11):

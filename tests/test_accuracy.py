@@ -90,13 +90,15 @@ def check_promise(X, y, rng, weights=None, fit=None):
     units = lengths[:-1] / lengths[-1]
     slopes, stderr = fit.coef[1:] * units, fit.stderr[1:] * units
     ours = errors((slopes, stderr * np.sqrt(fit.df_resid), fit.rss / lengths[-1] ** 2), truth)
-    if (ours > 1e-12).any():
-        triangles = (np.linalg.qr(rng.permutation(A.rounded), mode="r") for _ in range(8))
-        lapack = np.max([errors(answers(Precise(R)), truth) for R in triangles], axis=0)
-        allowed = np.maximum(1e-12, 10 * lapack)
-        if weights is not None:
-            allowed = np.maximum(allowed, 2.0**-51 * sensitivities(A.rounded, truth))
-        assert (ours <= allowed).all(), (ours, allowed)
+    allowed = np.full(3, 1e-12)
+    if weights is not None:
+        allowed = np.maximum(allowed, 2.0**-51 * sensitivities(A.rounded, truth))
+    for _ in range(8):
+        if (ours <= allowed).all():
+            break
+        lapack = answers(Precise(np.linalg.qr(rng.permutation(A.rounded), mode="r")))
+        allowed = np.maximum(allowed, 10 * errors(lapack, truth))
+    assert (ours <= allowed).all(), (ours, allowed)
     assert fit.status == "ok"
 
 
