@@ -2,7 +2,7 @@
 ``path_``."""
 
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +17,6 @@ from lmfast.sklearn.base import (
     _PathRegressor,
     _PenalisedRegressor,
     _Regressor,
-    with_parameters,
 )
 from lmfast.sklearn.splits import default_folds
 from lmfast.sklearn.upstream import SelectorMixin, check_is_fitted
@@ -37,7 +36,7 @@ __all__ = [
 _MOST_FOR_EXACT = 40
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class OLSRegressor(_Regressor):
     """Least squares as a scikit-learn regressor, by ``lmfast.ols``.
 
@@ -119,7 +118,7 @@ class PCRRegressor(_ComponentRegressor):
     _method = lmfast.pcr
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class PLSRegressor(_ComponentRegressor):
     """Partial least squares as a scikit-learn regressor, by ``lmfast.pls``.
 
@@ -261,7 +260,7 @@ class LassoRegressor(_PenalisedRegressor):
     _method = lmfast.lasso
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class ElasticNetRegressor(_PenalisedRegressor):
     """The elastic net as a scikit-learn regressor that chooses its own penalty.
 
@@ -310,7 +309,7 @@ class ElasticNetRegressor(_PenalisedRegressor):
         return super()._path(X, y, l1_ratio=self.l1_ratio, **options)
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class SubsetRegressor(SelectorMixin, _PathRegressor):
     """Least squares on a chosen subset of the columns, as a scikit-learn regressor.
 

@@ -1,8 +1,12 @@
-"""What the estimators share: checking their input, choosing a model, and predicting."""
+"""What the estimators share: checking their input, choosing a model, and predicting.
+
+Each is a dataclass only so as to have the constructor that scikit-learn requires. The fields'
+defaults also stand in for parameters that an older pickle lacks.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -24,17 +28,8 @@ from lmfast.sklearn.upstream import (
     validate_data,
 )
 
-T = TypeVar("T")
 
-
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
-def with_parameters(estimator: type[T]) -> type[T]:
-    """Writes the constructor that scikit-learn requires, from the class's fields and its bases'.
-    Their defaults also stand in for parameters that an older pickle lacks."""
-    return dataclass(kw_only=True, eq=False, repr=False)(estimator)
-
-
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Regressor(RegressorMixin, BaseEstimator):
     fit_intercept: bool = True
     threads: int | None = None
@@ -102,7 +97,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         return tags
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class _PathRegressor(_Regressor):
     """``path_`` is the path, and ``model_`` the model that ``rule`` chose from it."""
 
@@ -154,7 +149,7 @@ class _PathRegressor(_Regressor):
         return self.path_.select(self.rule)
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class _ComponentRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _PathRegressor):
     n_components: int | None = field(default=None, kw_only=False)
     max_size: int | None = None
@@ -213,7 +208,7 @@ class _ComponentRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Pa
         return True
 
 
-@with_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
 class _PenalisedRegressor(_PathRegressor):
     penalties: Data = None
     scale: bool = True
