@@ -14,6 +14,7 @@ from lmfast.core.numerics import (
     IntArray,
     PerMember,
     along,
+    for_any,
     norm,
     pick,
     prepend,
@@ -21,7 +22,6 @@ from lmfast.core.numerics import (
     scattered,
     times,
     transposed,
-    where,
 )
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import check_memory
@@ -249,9 +249,10 @@ class Sweep(Models):
         else:
             self.ranks = size + np.zeros((*problem.moments.shape, 1), np.int64)
         residual = self._at_ranks(residual[..., None])[..., 0]
-        no_rows = along(where(problem.nobs > 0, 0.0, np.nan))
-        self.df = self.ranks + along(problem.fixed_df) + no_rows
-        self.residual = residual * (residual > along(geometry.noise_y)) + no_rows
+        self.df = self.ranks + along(problem.fixed_df + 0.0)
+        self.residual = residual * (residual > along(geometry.noise_y))
+        if for_any(is_empty := problem.nobs == 0):
+            self.df[is_empty] = self.residual[is_empty] = np.nan
 
     def _at_ranks(self, running: FloatArray) -> FloatArray:
         """Each model's row, of those for none of the directions, the first, the first two, ..."""
@@ -276,17 +277,15 @@ class Sweep(Models):
 
     @lazy
     def slopes(self) -> FloatArray:
-        check_memory(
-            3 * self.ranks.size * self.problem.moments.predictors, "coef", "Pass max_size."
-        )
+        p = self.problem.moments.predictors
+        check_memory(3 * self.ranks.size * p, "coef", "Pass max_size.")
         running = running_slopes(self.lead.geometry.whitener, self.lead.geometry.effects)
         slopes = self._in_all_columns(self._at_ranks(running))
         slopes[np.isnan(self.df)] = np.nan
         return slopes
 
     def slopes_at(self, index: PerMember) -> FloatArray:
-        inside = np.arange(self._directions) < along(pick(self.ranks, index))
-        return self._slopes_of(inside)
+        return self._slopes_of(np.arange(self._directions) < along(pick(self.ranks, index)))
 
     def average_slopes(self, weights: FloatArray) -> FloatArray:
         inside = np.arange(self._directions)[:, None] < self.ranks[..., None, :]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.numerics import PerMember, along, pick, quietly, where
+from lmfast.core.numerics import PerMember, along, for_any, pick, quietly, ratio, where
 from lmfast.core.problem import Problem
 from lmfast.methods.models import Models, Noise
 
@@ -23,10 +23,8 @@ def full_model_noise(problem: Problem, sigma2: float | None) -> Noise:
     """That which was given, or else the full least-squares model's; NaN if that is saturated."""
     if sigma2 is not None:  # which saves solving the full model
         return Noise(np.full(problem.moments.shape, sigma2**0.5)[()], np.inf, np.nan)
-    residual = where(problem.nobs > 0, problem.residual, np.nan)
-    df = where(problem.interpolates, 0.0, problem.df_resid)
-    with quietly():
-        return Noise(residual / df**0.5, df, residual)
+    df = problem.df_resid * ~problem.interpolates
+    return Noise(ratio(problem.residual, df**0.5), df, problem.residual)
 
 
 def noise_at(models: Models, size: int) -> Noise:
@@ -59,8 +57,8 @@ def find_noise(models: Models, sigma2: float | None, sigma2_at: int | None) -> N
         return noise_at(models, sigma2_at)
     problem = models.problem
     noise = full_model_noise(problem, sigma2)
-    saturated = noise.df == 0
-    if not models.stands_in or not np.any(saturated):
+    saturated = np.equal(noise.df, 0)
+    if not models.stands_in or not for_any(saturated):
         return noise
     absorbed = problem.fixed_df * problem.absorbs
     most_df = absorbed + _FALLBACK_SHARE * (problem.df - absorbed)

@@ -15,6 +15,7 @@ from lmfast.core.numerics import (
     PerMember,
     along,
     doubles,
+    for_any,
     prepend,
     where,
 )
@@ -228,7 +229,9 @@ class PathStatistics(Scores, Batchable):
     def _cp_with(self, df: FloatArray) -> FloatArray:
         sigma = along(self._noise.sigma)
         cp = (self._residual / sigma) ** 2 - self._n + 2 * df
-        return np.where((sigma == 0) & (self._residual == 0), df, cp)
+        if for_any(sigma == 0):
+            cp = np.where((sigma == 0) & (self._residual == 0), df, cp)
+        return doubles(cp)
 
     @lazy
     def _spent(self) -> Spent:
