@@ -56,6 +56,23 @@ def test_sizes_around_the_edges_of_blocks(rng, n):
             close([*fit.coef, fit.rss], [*coef, rss], rtol=1e-7)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("signal", [0, 1])
+def test_predictions_notice_every_bad_value(rng, order, signal):
+    """Only the outputs are checked, which a column must spoil even if its slope is 0."""
+    X, y = regression(rng, 20_003, 8)
+    model = lmfast.ols(X, signal * y)
+    new, expected = np.array(X, order=order), model.predict(X)
+    rows = [5, 9000, 20_002]
+    new[rows, 7] = expected[rows] = np.nan
+    assert np.array_equal(model.predict(new, missing="drop"), expected, equal_nan=True)
+    with pytest.raises(ValueError, match="missing value at row 5, column 'x7'"):
+        model.predict(new)
+    new[9000, 2] = np.inf
+    with pytest.raises(ValueError, match="infinite value at row 9000"):
+        model.predict(new, missing="drop")
+
+
 def test_lists_objects_masks_and_memory_maps(rng, tmp_path):
     X, y = regression(rng, 30, 3)
     np.save(tmp_path / "X.npy", X)

@@ -339,6 +339,19 @@ static void add_exactly(int n) {
     CHECK(!memcmp(sums.data, expected.data, 2 * sums.stride * sizeof(double)));
 }
 
+static void add_centred(int n) {
+    int rows = (int)lm_padded(n);
+    lm_panel x = random_panel(rows, LM_ABREAST), sums = random_panel(rows, 1);
+    lm_panel expected = copy_of(sums);
+    lm_centred_column terms[LM_ABREAST];
+    EACH (k, LM_ABREAST) {
+        terms[k] = (lm_centred_column){lm_column(x, k), k + 1, 0.5 - k};
+        EACH (i, rows) expected.data[i] += (AT(x, i, k) - (k + 1)) * (0.5 - k);
+    }
+    lm_kernel->add_centred(terms, rows, sums.data);
+    CHECK(agree(sums, expected));
+}
+
 /* It is orthogonal if tau (1 + v'v) = 2. */
 static void tiny_reflection(int n) {
     double *x = random_panel(n + 1, 1).data;
@@ -1472,6 +1485,7 @@ static void (*const TESTS[])(int size) = {
     dot,
     add_scaled,
     add_exactly,
+    add_centred,
     there_and_back,
     cross_chosen,
     rotate_down,

@@ -106,6 +106,12 @@ enum { LM_SQUARED_SHARES = LM_ABSORBED };
 /* Columns that share each load of a vector. */
 enum { LM_ABREAST = 4 };
 
+/* It stands for (values - centre) slope. */
+typedef struct {
+    const double *values;
+    double centre, slope;
+} lm_centred_column;
+
 /* With A the columns times their scales (two of gemv):
  *
  *     loading = A'score;  weight = loading - multiple offset;  image += A weight */
@@ -344,6 +350,8 @@ typedef struct {
     /* As lm_add_exactly, over padded rows. */
     void (*add_exactly)(double *hi, double *lo, const double *x, int rows);
     void (*there_and_back)(const lm_round_trip *job);
+    /* Adds each of the terms in turn to the padded sums (gemv). */
+    void (*add_centred)(const lm_centred_column terms[LM_ABREAST], int rows, double *sums);
     /* x, y = cosine x + sine y, cosine y - sine x (rot) */
     void (*rotate)(double *x, double *y, ptrdiff_t count, double cosine, double sine);
     /* Rotates rows i and i + 1 of x, for each i from 0 to `count` in turn, by a cosine and a sine

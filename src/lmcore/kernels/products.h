@@ -45,6 +45,20 @@ static void add_scaled(double *y, double multiple, const double *x, ptrdiff_t co
         store_first(y + i, load_first(y + i, rest) + multiple * load_first(x + i, rest), rest);
 }
 
+static void add_centred(const lm_centred_column terms[LM_ABREAST], int rows, double *sums) {
+    enum { AHEAD = 128 };
+    lm_centred_column own[LM_ABREAST]; /* a copy, which the stores cannot alias */
+    UNROLL for (int k = 0; k < LM_ABREAST; k++) own[k] = terms[k];
+    for (int i = 0; i < rows; i += LANES) {
+        vec sum = load(sums + i);
+        UNROLL for (int k = 0; k < LM_ABREAST; k++) {
+            __builtin_prefetch(own[k].values + i + AHEAD);
+            sum += (load(own[k].values + i) - own[k].centre) * own[k].slope;
+        }
+        store(sums + i, sum);
+    }
+}
+
 static void rotate(double *x, double *y, ptrdiff_t count, double cosine, double sine) {
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES) {

@@ -47,6 +47,7 @@ const lm_kernels LM_TABLE = {
     .dot = dot,
     .add_scaled = add_scaled,
     .add_exactly = add_exactly,
+    .add_centred = add_centred,
     .rotate = rotate,
     .rotate_down = rotate_down,
     .there_and_back = there_and_back,

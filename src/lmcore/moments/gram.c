@@ -116,7 +116,8 @@ static lm_status sum_rows(state *s, const lm_rows *rows, int64_t first, int64_t 
     s->rows = rows;
     s->first = first;
     double per_row = (double)s->size * (s->size / 2 + LM_READ_COST);
-    s->cut = lm_cut_work(end - first, lm_block_rows(rows->columns), per_row);
+    /* A task starts with nothing fetched, and ends with a sum to add, so each does more. */
+    s->cut = lm_cut_work(end - first, lm_block_rows(rows->columns), per_row / 4);
     int workers = lm_workers(exec, s->cut.tasks, per_row * (double)(end - first));
     lm_scratch scratch = {sizeof(gram_scratch), init_scratch};
     LM_TRY(lm_run(&(lm_job){s->cut.tasks, workers, s, sum_task, add_task, scratch}, exec));

@@ -21,14 +21,52 @@ typedef struct {
     int64_t owner, first, out_stride;
 } job;
 
+/* Whether the rows are bare columns of doubles, which can be read where they lie. */
+static bool are_columns(const lm_rows *rows) {
+    for (const lm_array *x = rows->arrays; x < rows->arrays + rows->array_count; x++) {
+        bool aligned = ((uintptr_t)x->data | (uintptr_t)x->column_stride) % sizeof(double) == 0;
+        if (x->type != LM_F64 || x->row_stride != sizeof(double) || !aligned) return false;
+        if (x->swapped || x->has_gap || x->table || x->chunks) return false;
+    }
+    return !rows->index && !rows->weights && !rows->freq && !rows->effects.count;
+}
+
+/* The one output of a task of such rows, with the bits that a block would give it. Memory is
+ * quicker for a few long columns at a time than for a block's many short ones. Returns the number
+ * of rows done, which is 0 if they need a block's checks. */
+static int map_columns(const lm_mapped *mapped, const lm_rows *rows, int64_t first, int64_t end,
+                       double *out) {
+    int count = (int)(end - first) / LM_PAD * LM_PAD, j = rows->columns, waiting = 0;
+    lm_centred_column terms[LM_ABREAST];
+    lm_zero(out, count);
+    for (int a = rows->array_count - 1; a >= 0; a--) {
+        const lm_array *x = &rows->arrays[a];
+        for (int c = x->width - 1; c >= 0; c--, j--) {
+            const double *values = (const double *)(x->data + c * x->column_stride) + first;
+            terms[waiting++] =
+                (lm_centred_column){values, mapped->centre[j - 1], mapped->matrix.data[j]};
+            while (j == 1 && waiting < LM_ABREAST)
+                terms[waiting++] = (lm_centred_column){values, 0, 0};
+            if (waiting == LM_ABREAST) lm_kernel->add_centred(terms, count, out);
+            waiting %= LM_ABREAST;
+        }
+    }
+    double constant = mapped->matrix.data[0];
+    for (int i = 0; i < count; i++) out[i] += constant;
+    return lm_kernel->all_finite((lm_panel){out, 0, 1}, count) ? count : 0;
+}
+
 static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
     lm_mapped *mapped = self->scratch;
     lm_mapped_use(mapped, job->maps, job->owner);
     int outputs = mapped->out.columns, kept = job->kept;
-    int64_t end = lm_task_end(job->cut, task);
-    for (int64_t row = task * job->cut.step; row < end; row += mapped->block.count) {
-        if (outputs > 64 || (task > 0 && row == task * job->cut.step)) LM_TRY(lm_check(self));
+    int64_t row = task * job->cut.step, end = lm_task_end(job->cut, task);
+    if (task > 0) LM_TRY(lm_check(self));
+    if (outputs == 1 && kept == 1 && !mapped->has_gaps && are_columns(job->rows))
+        row += map_columns(mapped, job->rows, job->first + row, job->first + end, job->out + row);
+    for (; row < end; row += mapped->block.count) {
+        if (outputs > 64) LM_TRY(lm_check(self));
         LM_TRY(lm_mapped_load(mapped, job->rows, job->first + row, job->first + end));
         if (kept < outputs) lm_mapped_squares(mapped, kept, outputs, lm_column(mapped->out, kept));
         for (int j = 0; j < lm_min(kept + 1, outputs); j++) {
@@ -45,7 +83,8 @@ static void init_mapped(void *memory, const void *context, lm_arena *arena) {
 }
 
 static lm_job mapping_of(job *job, int64_t count, const lm_exec *exec) {
-    job->cut = lm_cut_work(count, 256, lm_mapped_cost(job->shape));
+    /* A task starts with nothing fetched, so each does more than usual. */
+    job->cut = lm_cut_work(count, 256, lm_mapped_cost(job->shape) / 4);
     int workers = lm_workers(exec, job->cut.tasks, (double)count * lm_mapped_cost(job->shape));
     return (lm_job){job->cut.tasks, workers, job, map_task, NULL, {sizeof(lm_mapped), init_mapped}};
 }
