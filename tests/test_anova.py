@@ -85,3 +85,13 @@ def test_hypotheses(data):
     for message, arguments in bad.items():
         with pytest.raises(ValueError, match=message):
             fit.test(*arguments)
+
+
+def test_collinear_columns_do_not_hide_that_a_row_is_estimable(rng):
+    cells = np.array([[1, 0, 0], [0, 1, 0], [-1, -1, 1], [1, 1, 0]])[np.arange(24) % 4]
+    for _ in range(200):
+        x, step, y = rng.standard_normal((3, 24))
+        X = np.column_stack([x, x + 1e-4 * step, cells, cells @ [0.5, -0.5, 1]])
+        with unwarned():
+            fit = lmfast.ols(X, y, intercept=False)
+            assert not np.isnan(fit.predict(X + 16 * (np.arange(6) < 2))).any()

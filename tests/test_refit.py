@@ -245,3 +245,12 @@ def test_other_rows_are_refused(frame):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_an_absorbed_path_remembers_the_rows_that_had_no_fold(rng):
+    X, y, firm = rng.standard_normal((40, 3)), rng.standard_normal(40), np.arange(40) // 4
+    folds = np.where(np.arange(40) == 5, np.nan, firm % 3)
+    model = lmfast.cp_sweep(X, y, absorb=firm, cv=folds, missing="drop").at(2)
+    kept = ~np.isnan(folds)
+    expected = lmfast.ols(X[kept, :2], y[kept], absorb=firm[kept], cov="HC1")
+    np.testing.assert_allclose(model.refit(X, y, absorb=firm, cov="HC1").stderr, expected.stderr)

@@ -396,7 +396,11 @@ class Problem:
         generic = np.random.default_rng(0).uniform(1, 2, self.moments.predictors)
         mix = aliased * generic / np.maximum(geometry.noise_x, 1e-300)
         mix /= along(unit_of(aliased.sum(-1)) ** 0.5)
-        return prepend(0, mix - times(geometry.whitener, times(geometry.reduced, mix)))
+        for _ in range(
+            2
+        ):  # a product with an inverse leaves rounding that grows with the condition
+            mix = mix - times(geometry.whitener, times(geometry.reduced, mix))
+        return prepend(0, mix)
 
     @quiet_lazy
     def estimable(self) -> BoolArray:

@@ -19,6 +19,7 @@ from lmfast.methods.noise import NoiseFrom
 from lmfast.methods.rank import warn_of_aliasing
 from lmfast.results.path import ModelPath
 from lmfast.results.stats import SufficientStats
+from lmfast.sources.absorbing import Absorbing
 from lmfast.sources.folds import Folds
 from lmfast.sources.source import InMemory, Source
 from lmfast.sources.summary import Summary
@@ -118,6 +119,7 @@ def _validation(source: Source, cv: Data, count: int | None) -> Validation:
         return Validation(count or "loo")
     if isinstance(cv, str):
         return Validation("labels", cv)
+    source = source.inner if isinstance(source, Absorbing) else source
     if isinstance(source, InMemory) and not source.chunk.groups and source.chunk.labels:
         return Validation.of_codes(source.chunk.labels.codes)
     return Validation("labels")
