@@ -203,3 +203,15 @@ def test_responses_in_chunks_that_might_have_had_gaps(rng, method):
     frame["fold"], formula = np.arange(60) % 5, "u + v ~ a + b + c + d"
     path = method(formula, data=[frame[:25], frame[25:]], cv="fold", missing="drop")
     close(path.cv_mse, method(formula, data=frame, cv="fold").cv_mse)
+
+
+@pytest.mark.parametrize("name", ["ridge", "pls", "lasso", "cp_sweep"])
+@pytest.mark.parametrize("p", [30, 70])
+def test_folds_of_wide_chunks_that_end_wide_or_long(rng, name, p):
+    frame = pd.DataFrame(rng.standard_normal((50, p))).add_prefix("x")
+    frame = frame.assign(y=frame.x0 + rng.standard_normal(50), fold=np.arange(50) // 2 % 4)
+    frame.iloc[[3, 20], 1] = np.nan
+    chunks = [frame[:3], frame[3:4], frame[4:22], frame[22:]]
+    found, expected = (METHODS[name](X, "y", cv="fold", missing="drop") for X in (chunks, frame))
+    close([found.cv_mse[:20], found.rss[:20]], [expected.cv_mse[:20], expected.rss[:20]], 1e-8)
+    assert (found.nobs, found.n_dropped) == (48, 2)

@@ -1,5 +1,6 @@
 """The pass that reduces each fold of each member to its moments."""
 
+import dataclasses
 import functools
 import operator
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from lmfast.sources.labelled import Labelled, moments_by_label, moments_in_turn
 from lmfast.sources.passes import Summarise
 from lmfast.sources.reduction import moments_of
 from lmfast.sources.summary import Summary
-from lmfast.sources.wide import stacked
+from lmfast.sources.wide import are_wide, pooled, stacked, standalone
 
 
 class Folded(NamedTuple):
@@ -49,10 +50,10 @@ def _stats(chunk: Chunk, members: Cells, folds: Labelled) -> Summary:
 
 
 def _can_share_a_root(chunk: Chunk, count: int) -> bool:
-    """With so many rows that count. Folds that may go on in another chunk need their own."""
+    """With so many rows that count."""
     rows = chunk.rows
     complete = rows.responses is None or count == rows.count
-    return chunk.number is None and complete and 0 < count <= len(rows.design.names)
+    return complete and 0 < count <= len(rows.design.names)
 
 
 def _within_one_root(chunk: Chunk, cells: Cells, labels: AnyArray) -> Folded:
@@ -64,6 +65,30 @@ def _within_one_root(chunk: Chunk, cells: Cells, labels: AnyArray) -> Folded:
     stats = Summary(total, rows.design, rows.weighting, chunk.keys)
     folds = Labelled(cells.owners, labels, np.array(parts, object))
     return Folded(stats, folds, integers([count]), True)
+
+
+def _listed(folds: Labelled) -> Labelled:
+    """With each fold's moments in a list, so that a merge only collects them."""
+    lists = np.empty(len(folds.values), object)
+    for i, moments in enumerate(folds.values):
+        lists[i] = [moments]
+    return folds._replace(values=lists)
+
+
+def _merged_alike(earlier: Folded, later: Folded, ours: Labelled, theirs: Labelled) -> Folded:
+    """``ours`` and ``theirs`` are their folds. While the rows are wide, they stay within one root."""
+    stats, rows = earlier.stats + later.stats, earlier.rows + later.rows
+    folds = _listed(ours).merged(_listed(theirs))
+    parts = [*ours.values, *theirs.values]
+    if not parts or not are_wide(parts):
+        sums = [functools.reduce(operator.add, map(standalone, some)) for some in folds.values]
+        return Folded(stats, folds._replace(values=np.array(sums, object)), rows, True)
+    dropped = stats.moments.data[DROPPED]
+    stats = dataclasses.replace(stats, moments=parts[0])  # which frees the sum's root
+    total, within = stacked(map(pooled, folds.values), sum(part.depth + 1 for part in parts))
+    total.data[DROPPED] = dropped
+    folds = folds._replace(values=np.array(within, object))
+    return Folded(dataclasses.replace(stats, moments=total), folds, rows, True)
 
 
 class Folds:
@@ -119,27 +144,31 @@ class Folds:
         return members.take(parents).of_places(places, sizes), labels
 
     def merge(self, earlier: Folded, later: Folded) -> Folded:
-        stats, alike = earlier.stats + later.stats, earlier.alike
-        parts, rows = [], np.zeros((2, 1 if alike else stats.members), np.int64)
+        if earlier.alike:
+            rows = np.array([earlier.rows, later.rows])
+            return _merged_alike(earlier, later, *self._dealt_on(earlier.folds, later.folds, rows))
+        stats = earlier.stats + later.stats
+        parts, rows = [], np.zeros((2, stats.members), np.int64)
         for part, own_rows in zip((earlier, later), rows, strict=True):
-            places = integers([0]) if alike else stats.places_of(part.stats)
+            places = stats.places_of(part.stats)
             parts.append(part.folds._replace(owners=places[part.folds.owners]))
             own_rows[places] = part.rows
-        if self.count is not None:
-            parts = self._dealt_on(parts[0], parts[1], rows, self.count)
-        return Folded(stats, parts[0].merged(parts[1]), rows.sum(axis=0), alike)
+        ours, theirs = self._dealt_on(parts[0], parts[1], rows)
+        return Folded(stats, ours.merged(theirs), rows.sum(axis=0), False)
 
     def _dealt_on(
-        self, ours: Labelled, theirs: Labelled, rows: IntArray, count: int
-    ) -> list[Labelled]:
+        self, ours: Labelled, theirs: Labelled, rows: IntArray
+    ) -> tuple[Labelled, Labelled]:
         """Both, relabelled so that the folds stay even however the rows are cut. Those that are a
         row ahead come first, and the deal goes on from the first that is behind."""
-        count = min(count, int(rows.sum(axis=0).max(initial=0)) + 1)
+        if self.count is None:
+            return ours, theirs
+        count = min(self.count, int(rows.sum(axis=0).max(initial=0)) + 1)
         random = np.random.default_rng([self.seed, *rows.sum(axis=1).tolist()])
         ahead = rows[0] % count
         is_behind = np.arange(count) >= ahead[:, None]
         shuffled = np.argsort(random.random(is_behind.shape) + is_behind, axis=1)
-        return [
+        return (
             ours._replace(labels=integers(shuffled[ours.owners, ours.labels])),
             theirs._replace(labels=(theirs.labels + ahead[theirs.owners]) % count),
-        ]
+        )

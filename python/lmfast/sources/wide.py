@@ -115,6 +115,11 @@ class Part(Moments):
         return isinstance(other, Part) and other.total is self.total and other.end == self.first
 
 
+def standalone(moments: Moments) -> Moments:
+    """In a record of their own, which the core can read."""
+    return pooled([moments]) if isinstance(moments, Part) else moments
+
+
 def _roots_of(parts: Sequence[Moments]) -> list[FloatArray]:
     """Views of them all, in which neighbours within one sum are joined, to be read in long runs."""
     roots: list[FloatArray] = []
