@@ -6,7 +6,8 @@
  *
  * Each step passes over the columns once. It applies the last step's two reflections, finds the top
  * row r that the new left one will leave, and sums A r. The right reflection's vector is r but for
- * its first entry and its length, so that sum also gives A times it. */
+ * its first entry and its length, so that sum also gives A times it. (Putting off the updates, as
+ * LAPACK does, gains nothing: the pass waits for its reads alone.) */
 #include "dense.h"
 #include "moments/blocked.h"
 #include "parallel.h"
@@ -192,19 +193,33 @@ static lm_status apply_reflections(const reduction *r, lm_panel x, lm_panel spar
 
 /* ---- The whole ---- */
 
-/* Copies the scaled columns, times the power of two that it returns, which brings the longest to a
- * length near 1. */
-static double load(const lm_scaled *problem, lm_panel a) {
+typedef struct {
+    const lm_scaled *problem;
+    lm_panel a;
+    double *lengths, unit;
+} loading;
+
+static void copy_column(void *context, int j) {
+    const loading *job = context;
+    int n = job->problem->depth;
+    double *column = lm_column(job->a, j);
+    lm_zero(column, job->a.stride);
+    lm_add_scaled(column, job->problem->scales[j], job->problem->a + (ptrdiff_t)j * n, n);
+    job->lengths[j] = lm_norm(column, n);
+}
+
+static void rescale_column(void *context, int j) {
+    const loading *job = context;
+    lm_kernel->rescale(lm_column(job->a, j), (int)job->a.stride, job->unit);
+}
+
+/* Copies the scaled columns, times a power of two that brings the longest to a length near 1. */
+static lm_status load(loading *job, const lm_exec *exec) {
+    LM_TRY(lm_each_column(job->a.columns, job->a.stride, copy_column, job, exec));
     double longest = 0;
-    for (int j = 0; j < a.columns; j++) {
-        const double *column = problem->a + (ptrdiff_t)j * problem->depth;
-        lm_add_scaled(lm_column(a, j), problem->scales[j], column, problem->depth);
-        longest = lm_greater(longest, lm_norm(lm_column(a, j), problem->depth));
-    }
-    double unit = lm_unit_scale(longest);
-    for (int j = 0; j < a.columns; j++)
-        lm_kernel->rescale(lm_column(a, j), (int)lm_padded(problem->depth), unit);
-    return unit;
+    for (int j = 0; j < job->a.columns; j++) longest = lm_greater(longest, job->lengths[j]);
+    job->unit = lm_unit_scale(longest);
+    return lm_each_column(job->a.columns, job->a.stride, rescale_column, job, exec);
 }
 
 /* From the largest value, which is in the given unit. */
@@ -236,15 +251,18 @@ static lm_status decompose(const lm_scaled *problem, double *values, lm_panel le
                    .row = lm_zeros(arena, p + LM_ABREAST),
                    .image = lm_doubles(arena, lm_padded(n)),
                    .last_image = lm_zeros(arena, lm_padded(n))};
+    double *lengths = lm_doubles(arena, p);
     lm_ranked *order = lm_take(arena, n, sizeof *order);
     if (arena->failed) return LM_NO_MEMORY;
-    lm_zero(memory.data, memory.stride * bordered);
+    lm_panel_clear(lm_columns(memory, 0, 2), (int)memory.stride);
+    lm_panel_clear(lm_columns(memory, 2 + p, LM_ABREAST), (int)memory.stride);
     r.a = lm_columns(memory, 2, p);
     lm_panel spare = lm_columns(memory, bordered, 2 * n);
-    double unit = load(problem, r.a);
+    loading copy = {problem, r.a, lengths, 1};
+    LM_TRY(load(&copy, exec));
     LM_TRY(bidiagonalise(&r, exec));
     LM_TRY(lm_bidiagonal_svd(r.diagonal, r.above, values, left, spare, exec));
-    sort_vectors(values, unit, left, spare, order);
+    sort_vectors(values, copy.unit, left, spare, order);
     return n > 1 ? apply_reflections(&r, left, spare, exec) : LM_OK;
 }
 

@@ -1,7 +1,7 @@
 /* PLS as Golub-Kahan bidiagonalisation, reorthogonalised: Bjorck, "Stability of two direct methods
  * for bidiagonalization and partial least squares" (2014). The matrix is never deflated, and each
  * component reads it once. */
-#include "bidiagonal.h"
+#include "dense/bidiagonal.h"
 #include "parallel.h"
 
 /* A new direction this much shorter than the longest so far is rounding: none is left. */

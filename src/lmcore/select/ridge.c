@@ -1,7 +1,7 @@
 /* Ridge at a few penalties. The slopes are b = A'x, where (A A' + penalty I) x = y, and the
  * residuals are penalty x. Forming A A' squares the condition number, so each solution is refined
  * against A itself, and is kept only if it passes the tests below. */
-#include "bidiagonal.h"
+#include "dense/bidiagonal.h"
 #include "moments/blocked.h"
 #include "moments/cholesky.h"
 #include "parallel.h"

@@ -1,4 +1,4 @@
-/* The steps of Golub-Kahan bidiagonalisation, which PLS and the leading singular vectors share.
+/* The steps of Golub-Kahan bidiagonalisation, which PLS and the singular vectors share.
  * A is the problem's matrix with its columns scaled. */
 #ifndef LM_BIDIAGONAL_H
 #define LM_BIDIAGONAL_H
