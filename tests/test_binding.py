@@ -49,6 +49,7 @@ FREE_LENGTH = {
     ("connect", 4),
     ("best_subsets", 4),
     ("exchange", 1),
+    ("orthonormalise", 0),
 }
 # Matrices that may be laid out in any way.
 ANY_STRIDES = {("spreads", 0), ("spreads", 1), ("wald", 0), ("wald", 1), ("wald", 2)}
@@ -70,6 +71,9 @@ def use_everything():
     lmfast.ridge(X, y, cv="loo")
     lmfast.pls(X, y, cv=3, intercept=False)
     lmfast.pcr(*regression(rng, 140, 130), max_size=2)
+    lmfast.ridge(*regression(rng, 50, 40), penalties=[1, 2])
+    smooth = rng.standard_normal((70, 90)).cumsum(axis=1)
+    assert lmfast.pcr(smooth, smooth[:, 0]).x_weights.size
     lmfast.lasso(X, y)
     lmfast.elastic_net(X, y)
     lmfast.screen(X, Y[:, 4:], max_pvalue=0.01)

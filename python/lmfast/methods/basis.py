@@ -55,7 +55,7 @@ def basis_of(covariates: Rows, intercept: bool) -> Basis:
     elif len(vectors):
         vectors = _orthonormal(vectors)
 
-    stored = moments.x_part(problem.rounding_of(moments, problem.lengths))
+    stored = moments.x_part(problem.rounding)
     inherited = norm(np.fmax(stored * problem.spreads[int(intercept) :], 0))
     return Basis(
         vectors=vectors,

@@ -114,7 +114,7 @@ def laws_of(components: Components, size: int) -> Laws:
             "Rescale the columns, or use scale=True."
         )
     if spans_all:  # the components are then as good as given, and Hotelling's law is exact
-        rounding = norm(moments.x_part(problem.rounding_of(moments, problem.lengths)) * scales)
+        rounding = norm(moments.x_part(problem.rounding) * scales)
         floor = (rounding**2 + EPSILON * spread**2) * (size < np.count_nonzero(scales))
         return Laws(Law(0, size * (n - 1 / n) / (n - size), size or 1, n - size), Law(floor))
 
@@ -167,7 +167,7 @@ def _refitted(components: Components, part: Problem, size: int, scale: bool) -> 
 def _canonical_root(problem: Problem, n: int) -> FloatArray:
     """A root for a mean weight of 1, which owes nothing to the rows' order or their chunks."""
     moments = problem.moments
-    real = problem.lengths > problem.rounding_of(moments, problem.lengths)
+    real = problem.varies
     units = np.where(real, unit_of(problem.lengths), np.inf)
     left, singular, axes = np.linalg.svd(moments.root / units, full_matrices=False)
     rank = min(np.count_nonzero(singular > 1e-12 * singular[0]), n - 1)

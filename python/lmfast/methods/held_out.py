@@ -28,10 +28,8 @@ from lmfast.methods import ridge_complement
 from lmfast.methods.crossval import Method, trainings
 from lmfast.methods.models import Held, Models, Smoother
 from lmfast.methods.ridge import Ridge
+from lmfast.methods.ridge_rows import LEAST_ROOM
 from lmfast.sources.reduction import moments_of
-
-# Under this, 1 - leverage has too few digits left to divide by.
-_LEAST_ROOM = 1e-4
 
 
 class Validation(NamedTuple):
@@ -124,7 +122,7 @@ class HeldOut:
         fitted = (shares * effects) @ coordinates + along(problem.mean_y)
         with quietly():
             pull = (rows.own(_responses(rows)).T - fitted) * (leverage / (1 - leverage))
-        return np.where(1 - leverage > _LEAST_ROOM, fitted - pull, np.nan)
+        return np.where(1 - leverage > LEAST_ROOM, fitted - pull, np.nan)
 
 
 def _by_complement(

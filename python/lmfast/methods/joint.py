@@ -74,7 +74,7 @@ def _on_first_root(problem: Problem) -> Moments:
     """Each response gets the coordinates, in the first member's root, that have its products with
     the columns. The length of what is left of it takes one more row."""
     batch, p = problem.moments, problem.moments.predictors
-    real = problem.lengths > problem.rounding_of(batch, problem.lengths)
+    real = problem.varies
     scaled = batch.root / np.where(real, problem.lengths, np.inf)[:, None]
     products = np.einsum("mij,mi->jm", scaled[..., :p], scaled[..., p])
     effects = np.linalg.lstsq(scaled[0, :, :p].T, products, rcond=1e-10)[0]

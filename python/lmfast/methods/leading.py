@@ -12,7 +12,7 @@ from lmfast.core.runtime import check_memory
 from lmfast.methods.svd import Svd, row_triangle
 
 # With fewer rows or columns, in all or to each component, the full SVD is as quick.
-_SMALLEST_ORDER, _ORDER_PER_COMPONENT = 128, 6
+_SMALLEST_ORDER, _ORDER_PER_COMPONENT = 128, 13
 _WIDE = 3  # columns to a row, from which the triangle repays its time and memory
 
 

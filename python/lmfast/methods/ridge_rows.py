@@ -12,7 +12,7 @@ from lmfast.core.runtime import Progress
 from lmfast.data.rows import Rows
 from lmfast.methods.ridge import Ridge
 
-_LEAST_ROOM = 1e-3  # as in the core
+LEAST_ROOM = 1e-3  # as in the core: a smaller 1 - leverage has too few digits to divide by
 MOST_REFITS = 4
 _TABLE, _TILE = 2**21, 2**17  # numbers that are read, and worked on, at a time
 
@@ -68,16 +68,14 @@ def _rooms(ridge: Ridge, z: FloatArray, table: FloatArray) -> FloatArray:
 
 def are_safe(ridge: Ridge, table: FloatArray) -> BoolArray:
     """Whether ``1 - leverage`` keeps enough digits at every penalty."""
-    return np.asarray(
-        _rooms(ridge, centred_rows(ridge, table)[0], table).min(axis=0) >= _LEAST_ROOM
-    )
+    return np.asarray(_rooms(ridge, centred_rows(ridge, table)[0], table).min(axis=0) >= LEAST_ROOM)
 
 
 def safe_sums(ridge: Ridge, table: FloatArray, unit: FloatArray) -> tuple[FloatArray, int]:
     """Each response's sums over the safe rows, and the number of the others."""
     z, y = centred_rows(ridge, table)
     rooms = _rooms(ridge, z, table)
-    safe = rooms.min(axis=0) >= _LEAST_ROOM
+    safe = rooms.min(axis=0) >= LEAST_ROOM
     z, y, rooms = z[safe], y.compress(safe, axis=1) / unit[:, None], rooms[:, safe]
     effects, (weights, repeats) = ridge.effects / unit[:, None], table[safe, -2:].T
     shares = weights * repeats / ridge.problem.moments.weight

@@ -98,7 +98,7 @@ class Spectrum:
 
 def least_real(problem: Problem, scales: FloatArray) -> float:
     """A larger singular value is surely not the columns' rounding."""
-    rounding = problem.moments.x_part(problem.rounding_of(problem.moments, problem.lengths))
+    rounding = problem.moments.x_part(problem.rounding)
     return _SURELY_REAL * float(norm(rounding * scales))
 
 

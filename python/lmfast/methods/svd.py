@@ -28,7 +28,7 @@ WELL_CONDITIONED = 45
 _SURELY_ROUNDING = 16 * EPSILON  # of the length of all the singular values
 
 # From so many columns to a row, and so many values, it pays to reduce A to a triangle first.
-_WIDE, _FEWEST_VALUES = 2, 2**16
+_WIDE, _FEWEST_VALUES = 2, 2**15
 
 
 class Svd(NamedTuple):

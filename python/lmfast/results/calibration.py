@@ -143,7 +143,7 @@ def _give_cv_rmse(
     reported = pick(path.cv_rmse, index)
     found = norm(errors * np.sqrt(weights / weights.sum()))
     moments = problem.moments
-    noise = problem.rounding_of(moments, problem.lengths) + _OF_SPREAD * problem.lengths
+    noise = problem.rounding + _OF_SPREAD * problem.lengths
     # Large slopes that cancel magnify their columns' rounding.
     of_x = (abs(path._models.slopes_at(index)) * moments.x_part(noise)).sum(axis=-1)
     slack = (moments.y_part(noise) + of_x) / moments.weight**0.5

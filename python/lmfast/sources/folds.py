@@ -76,7 +76,7 @@ def _listed(folds: Labelled) -> Labelled:
 
 
 def _merged_alike(earlier: Folded, later: Folded, ours: Labelled, theirs: Labelled) -> Folded:
-    """``ours`` and ``theirs`` are their folds. While the rows are wide, they stay within one root."""
+    """With their folds given apart. While the rows are wide, those stay within one root."""
     stats, rows = earlier.stats + later.stats, earlier.rows + later.rows
     folds = _listed(ours).merged(_listed(theirs))
     parts = [*ours.values, *theirs.values]
