@@ -92,6 +92,7 @@ def test_few_rows(rng, n):
 @pytest.mark.parametrize(("p", "m"), [(40, 2), (3, 40), (1, 2)])
 def test_a_few_responses_or_columns_are_taken_in_turn(monkeypatch, p, m):
     monkeypatch.setattr(pairs, "_VALUES_PER_CALL", 1)
+    monkeypatch.setattr(pairs, "_ROWS_PER_FIT", 0)
     check(*study(2, n=60, p=p, m=m, x_gaps=0.02, y_gaps=0.02))
 
 

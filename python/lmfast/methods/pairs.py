@@ -18,7 +18,8 @@ from lmfast.methods.screening import Screening, Slopes
 # The most that a tile has. The core holds a copy of its responses.
 _TILE_COLUMNS, _TILE_RESPONSES, _TILE_VALUES, _TILE_PAIRS = 2**16, 2**12, 2**24, 2**19
 # So few responses or columns are taken in turn, if each call then has its share of values to read.
-_MOST_REREAD, _VALUES_PER_CALL = 3, 10**5
+# Solving a fit by QR costs as much as reading some hundreds of its rows.
+_MOST_REREAD, _VALUES_PER_CALL, _ROWS_PER_FIT = 3, 10**5, 600
 _FEWEST_TO_SIFT = 64  # pairs; the sieve costs as much for one as for a strip of them
 # In doubles: a value in a strip; a pair in the result; a hit as it is gathered, sorted and named.
 _PER_VALUE, _PER_PAIR, _PER_HIT = 2, 12, 40
@@ -59,7 +60,7 @@ class Pairs(NamedTuple):
 def _is_narrow(screening: Screening) -> bool:
     """Whether it is quicker to read one side again for each of the other, than to scan them."""
     few, many = sorted(screening.shape)
-    values = screening.fixed.count * many
+    values = (screening.fixed.count - _ROWS_PER_FIT) * many
     return screening.shape[0] == 1 or (few <= _MOST_REREAD and values >= few * _VALUES_PER_CALL)
 
 
