@@ -116,6 +116,14 @@ def test_a_batch_is_blind_where_its_members_are(rng, n, m):
     assert (np.isnan(fits.stderr) == (np.arange(7) == 2)).all()
 
 
+def test_responses_are_blind_in_a_cluster_although_the_first_is_exact(rng):
+    g, Y = np.arange(60) % 6, rng.standard_normal((60, 5))
+    X = np.c_[rng.standard_normal(60), g == 2]
+    Y[:, 0] = X[:, 0]
+    fits = lmfast.ols(X, Y, cov="cluster", clusters=g)
+    assert np.isnan(fits.stderr).tolist() == [[False] * 3] + [[False, False, True]] * 4
+
+
 def test_each_member_has_its_own_blind_rows(rng):
     X, y = regression(rng, 40, 2)
     X[:, 1], g = np.isin(np.arange(40), [0, 20, 21]), np.arange(40) // 20

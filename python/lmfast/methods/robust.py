@@ -241,7 +241,7 @@ def _by_sums(
     noisy = moments.for_each(problem.residual > 0) & (scale > 0)
     least = leverage.whole_share(problem).min()
     suspects = {
-        way: _has_gap(problem, parts[way]) & noisy
+        way: _have_gaps(problem, parts[way], noisy)
         for way, sums in enumerate(ways)
         if (sums.leverages > least).any()
     }
@@ -297,10 +297,15 @@ def _lags_over_times(problem: Problem, times: IntArray, lags: int | None) -> Int
     return np.full(len(times), min(lags, 2**62), np.int64)
 
 
-def _has_gap(problem: Problem, meat: FloatArray) -> BoolArray:
-    """Whether the scores all but vanish in some direction, as they do along a blind one."""
-    lengths = np.sqrt(np.maximum(np.linalg.eigvalsh(meat), 0))
+def _have_gaps(problem: Problem, meat: FloatArray, noisy: BoolArray) -> BoolArray:
+    """Whether a ``noisy`` member's scores all but vanish in some direction, as they do along a
+    blind one. A shared design is blind for all its responses or for none, so one of them tells."""
+    for_each, which = problem.moments.for_each, np.flatnonzero(noisy)
+    which = which[:1] if problem.moments.shared else which
+    lengths = np.sqrt(np.maximum(np.linalg.eigvalsh(meat[which]), 0))
     with quietly():
         rounding = problem.geometry.noise_y * problem.df_resid**0.5 / problem.residual
-    gap = 1e-4 * lengths.max(axis=1, initial=1) + rounding
-    return np.asarray((lengths > gap[:, None]).sum(axis=1) != problem.rank + problem.intercept)
+    gap = 1e-4 * lengths.max(axis=1, initial=1) + for_each(rounding)[which]
+    ranks, flags = for_each(problem.rank + problem.intercept)[which], np.zeros(len(meat), bool)
+    flags[which] = (lengths > gap[:, None]).sum(axis=1) != ranks
+    return flags
