@@ -6,6 +6,7 @@ Every build has a process of its own, and they take turns, so that a busy machin
 import argparse
 import functools
 import multiprocessing
+import re
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -62,12 +63,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--turns", type=int, default=20)
+    parser.add_argument("--jobs", default="", help="a regular expression that picks some")
     given = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     builds = [ProcessPoolExecutor(1, context, use, [folder]) for folder in [None, *given.folders]]
     print("| Job | Installed |", *(f"{folder.name} |" for folder in given.folders))
     print("|---|--:|" + "--:|" * len(given.folders))
-    for name, (_, n, p, _) in JOBS.items():
+    for name in filter(re.compile(given.jobs).search, JOBS):
+        _, n, p, _ = JOBS[name]
         turns = [
             [build.submit(best_time, name).result() for build in builds] for _ in range(given.turns)
         ]
