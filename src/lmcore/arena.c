@@ -1,5 +1,5 @@
 #ifdef __linux__
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE /* for madvise; glibc 2.17 does not know _DEFAULT_SOURCE */
 #include <sys/mman.h>
 #endif
 
@@ -11,7 +11,7 @@ enum { ALIGNMENT = LM_PAD * sizeof(double), OVERHEAD = sizeof(void *) + 2 * ALIG
 
 /* Touching a large piece for the first time costs several times less in huge pages. */
 static void prefer_huge_pages(char *start, size_t bytes) {
-#ifdef MADV_HUGEPAGE
+#ifdef __linux__
     const size_t page = 1 << 21, skip = -(uintptr_t)start & (page - 1);
     if (bytes >= 2 * page) madvise(start + skip, (bytes - skip) / page * page, MADV_HUGEPAGE);
 #else
