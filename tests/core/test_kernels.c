@@ -246,7 +246,7 @@ static void centre(int n) {
 
 static void cross(int n) {
     int rows = n == 67 ? 1024 : (int)lm_padded(n), m = n / 2 + 1; /* the longest needs bands */
-    lm_panel a = random_panel(rows, n), b = random_panel(rows, m);
+    lm_panel a = random_panel(rows, n), b = n > 9 ? lm_columns(a, 4, m) : random_panel(rows, m);
     lm_panel out = random_panel(n, m), expected = copy_of(out);
     EACH (j, n)
         EACH (k, m) AT(expected, j, k) -= product(a, j, b, k, rows);

@@ -1,5 +1,6 @@
 /* Compiled once for each instruction set, with LM_TABLE and LM_NAME naming the result. */
 #include "chosen.h"
+#include "columns.h"
 #include "gemm.h"
 #include "levels.h"
 #include "members.h"
