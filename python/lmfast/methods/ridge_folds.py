@@ -75,10 +75,10 @@ def _misses(
 ) -> FloatArray | None:
     """Responses × penalties. The ``outline`` has the training set's means and lengths."""
     moments, threads, scales = outline.moments, outline.threads, column_scales(outline, scale)
-    lengths, held = moments.x_part(outline.lengths) * scales, np.vstack(split.held)
+    lengths = moments.x_part(outline.lengths) * scales
     with quietly():
-        in_range = norm(moments.x_part(held), axis=0) @ scales < 1e100 and lengths.max() < 1e100
-    if not (in_range and lengths.any() and even_lengths(lengths)):
+        held_length = sum(norm(norm(moments.x_part(piece), 0) * scales) for piece in split.held)
+    if not (0 < lengths.max() < 1e100 and held_length < 1e100 and even_lengths(lengths)):
         return None
     training, x = _scaled_rows(split, scales, threads)
     is_long = training.shape[0] > training.shape[1]
@@ -97,5 +97,6 @@ def _misses(
         effects += product(y, left[rows], threads)
         first = rows.stop
     effects[np.atleast_1d(outline.total == 0)] = 0  # a constant's rounding
-    z, y = product(x, right, threads) / singular, held[:, moments.predictors :].T
+    z = product(x, right, threads) / singular
+    y = np.vstack([piece[:, moments.predictors :] for piece in split.held]).T
     return ridge_misses.misses(z, y, effects, singular, filters_of(singular, penalties), threads)
