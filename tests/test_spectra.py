@@ -248,8 +248,8 @@ def test_held_out_allows_for_the_rounding_of_a_column_with_an_offset(rng):
 def test_predictions_are_plotted_against_one_response(rng):
     X, y = regression(rng, 40, 6)
     model = lmfast.pls(X, y).at(2)
-    close(model.plot("predicted", X, y[:, None]).lines[1].get_xdata().sum(), y.sum())
-    with pytest.raises(ValueError, match="one column"):
+    close(model.plot("predicted", X, y).lines[1].get_xdata().sum(), y.sum())
+    with pytest.raises(ValueError, match="one dimension"):
         model.plot("predicted", X, np.column_stack([y, y]))
     plt.close("all")
 
