@@ -2,6 +2,7 @@ import itertools
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -100,7 +101,8 @@ def test_a_heuristic_is_not_exact():
 
 def test_equals_leaps_at_30_columns(rng, tmp_path):
     if not shutil.which("Rscript"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("R, with leaps, is not installed")
+        expected = os.environ.get("CI") and sys.platform == "linux"  # CI has no R for Windows
+        (pytest.fail if expected else pytest.skip)("R, with leaps, is not installed")
     X, y = regression(rng, 200, 30, correlation=0.7, noise=5)
     np.savetxt(tmp_path / "data", np.c_[X, y], "%.17g")
     script = """d <- as.matrix(read.table("data"))
