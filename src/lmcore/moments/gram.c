@@ -196,42 +196,40 @@ static lm_status refine(state *s, const lm_rows *rows, int64_t first, int64_t en
     return LM_OK;
 }
 
-/* A `run` of rows from each of so many equal stretches. The place in each varies, so that periodic
- * data are not sampled in one phase. */
-static lm_rows sample(const lm_rows *rows, int64_t first, int64_t end, int64_t stretches, int run,
+/* `count` rows, one from each of as many equal stretches. The place in each varies, so that
+ * periodic data are not sampled in one phase. */
+static lm_rows sample(const lm_rows *rows, int64_t first, int64_t end, int64_t count,
                       int64_t *index) {
-    double stretch = (double)(end - first) / (double)stretches;
-    lm_rows part = *rows;
-    part.count = 0;
-    part.index = index;
-    for (int64_t i = 0; i < stretches; i++) {
+    double stretch = (double)(end - first) / (double)count;
+    for (int64_t i = 0; i < count; i++) {
         uint64_t hash = (uint64_t)(i * i + 1) * 0x9e3779b97f4a7c15u;
         double place = ((double)i + (double)(hash >> 40) * 0x1p-24) * stretch;
-        int64_t top = lm_min(first + (int64_t)place, end - run);
-        for (int64_t row = top; row < top + run; row++)
-            index[part.count++] = rows->index ? rows->index[row] : row;
+        int64_t row = lm_min(first + (int64_t)place, end - 1);
+        index[i] = rows->index ? rows->index[row] : row;
     }
+    lm_rows part = *rows;
+    part.count = count;
+    part.index = index;
     return part;
 }
 
 static lm_status find_root(state *s, const lm_rows *rows, int64_t first, int64_t end,
                            lm_arena *arena, bool *done, const lm_exec *exec) {
     int64_t n = end - first, m = rows->columns;
-    int64_t least = 2 * m + SHIFT_ROWS, pilot = lm_max(least, lm_min(n / 64, LM_PAD * least));
+    int64_t pilot = lm_max(2 * m + SHIFT_ROWS, lm_min(n / 64, 16 * m + 256));
     int64_t *index = lm_take(arena, pilot, sizeof *index);
     lm_block block = lm_block_new(arena, rows->columns, SHIFT_ROWS);
     if (arena->failed) return LM_NO_MEMORY;
 
-    lm_rows few = sample(rows, first, end, lm_min(n, SHIFT_ROWS), 1, index);
+    lm_rows few = sample(rows, first, end, lm_min(n, SHIFT_ROWS), index);
     LM_TRY(lm_block_load(&block, &few, 0, few.count, NULL, true));
     if (block.counts[LM_WEIGHT] > 0)
         lm_kernel->centre(lm_block_data(&block), block.padded, block.panel.data,
                           block.counts[LM_WEIGHT], s->shift, s->work);
     if (pilot <= n / 4) {
-        int run = (int)(pilot / least); /* neighbouring rows share cache lines */
-        few = sample(rows, first, end, pilot / run, run, index);
+        few = sample(rows, first, end, pilot, index);
         lm_exec quiet = lm_quiet(exec);
-        LM_TRY(refine(s, &few, 0, few.count, PILOT_LIMIT, done, &quiet));
+        LM_TRY(refine(s, &few, 0, pilot, PILOT_LIMIT, done, &quiet));
         LM_TRY(plan(s, false, exec));
     }
     return refine(s, rows, first, end, LM_MOST_MAGNIFICATION, done, exec);
