@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import io
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -70,6 +72,24 @@ def same_fit(actual, expected, rtol=1e-8):
     )
     for name in "coef", "stderr", "pvalues", "rss", "r2", "fvalue", "aic":
         close(getattr(actual, name), getattr(expected, name), rtol, atol=1e-9)
+
+
+def bytes_of(result):
+    result.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def reloaded(result):
+    return lmfast.load(io.BytesIO(bytes_of(result)))
+
+
+def repickled(result):
+    return pickle.loads(pickle.dumps(result))
+
+
+def copies(result):
+    """Itself, and what comes back from a file and from a pickle."""
+    return result, reloaded(result), repickled(result)
 
 
 def run_python(code, **environment):

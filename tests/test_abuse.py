@@ -2,13 +2,12 @@
 the input really has."""
 
 import functools
-import io
 import math
 import re
 
 import numpy as np
 import pytest
-from helpers import close, unwarned
+from helpers import close, reloaded, unwarned
 from test_arrays import LAYOUTS
 
 import lmfast
@@ -118,11 +117,6 @@ def attempt(case, call):
         raise AssertionError(f"The input gives no cause for this refusal: {error}") from error
 
 
-def saved(stats):
-    stats.save(file := io.BytesIO())
-    return lmfast.load(io.BytesIO(file.getvalue()))
-
-
 def calls(case):
     """Each function's name, its arguments, and its options beyond the case's own."""
     rng, X, y, Y, g, cv = case.rng, case.X, case.y, case.Y, case.groups, case.cv
@@ -159,7 +153,7 @@ def uses(case, name, result, y, by):
     if not single and len(result):
         yield lambda: repr(result[-1])
     if name == "accumulate":
-        yield lambda: saved(result + result)
+        yield lambda: reloaded(result + result)
     if name in ("ols", "rolling"):
         yield lambda: result.anova(2)
         yield lambda: result.contrast(np.ones(len(result.names)))

@@ -11,18 +11,13 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import regression
+from helpers import bytes_of, regression
 
 import lmfast
 from lmfast.core import runtime
 
 KINDS = "plain", "formula", "grouped", "responses"
 READ_BUFFER = zipfile.ZipExtFile.MIN_READ_SIZE  # a member that fits in it is checked by any read
-
-
-def bytes_of(stats):
-    stats.save(file := io.BytesIO())
-    return file.getvalue()
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import copies, reloaded, repickled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lmfast
@@ -67,16 +68,6 @@ def batch_of(kind, factors, function=lmfast.ols):
         for r, name in enumerate(responses)
     ]
     return batch, d, y, options["weights"], own
-
-
-def reloaded(result):
-    file = io.BytesIO()
-    result.save(file)
-    return lmfast.load(file)
-
-
-def copies(result):
-    return result, reloaded(result), pickle.loads(pickle.dumps(result))
 
 
 def close(ours, theirs):
@@ -541,7 +532,7 @@ def test_a_new_row_must_keep_the_tie_of_age_period_and_cohort(columns, by):
     file = io.BytesIO()
     fit.predictor().save(file)
     file.seek(0)
-    for model in fit, pickle.loads(pickle.dumps(fit)), lmfast.load(file):
+    for model in fit, repickled(fit), lmfast.load(file):
         assert_allclose(model.predict(d[unseen]), dummies.predict(d[unseen]), 1e-8)
         with pytest.warns(lmfast.RankWarning, match="do not determine"):
             assert np.isnan(model.predict(d[unseen].assign(cohort=-3))).all()

@@ -1,13 +1,10 @@
 """A rolling fit's predictions with a lag, and the groups, times and labels of its rows."""
 
-import io
-import pickle
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import close, unwarned
+from helpers import close, copies, unwarned
 from test_released import unpickled
 
 import lmfast
@@ -87,8 +84,7 @@ def test_saved_fits_and_parts_of_them_forecast(rng):
     frame["t"] = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(frame["t"], "D")
     fits = rolled(frame, half_life="4D")
     expected, wide = fits.predict(frame, lag=1), fits.table(wide=True).to_pandas()
-    fits.save(file := io.BytesIO())
-    for again in lmfast.load(file), pickle.loads(pickle.dumps(fits)):
+    for again in copies(fits):
         np.testing.assert_array_equal(again.predict(frame, lag=1), expected)
         pd.testing.assert_frame_equal(again.table(wide=True).to_pandas(), wide)
 

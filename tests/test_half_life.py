@@ -1,13 +1,12 @@
 """Rolling fits whose weights decay."""
 
 import datetime
-import io
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from helpers import close, regression, unwarned
+from helpers import close, regression, reloaded, unwarned
 
 import lmfast
 
@@ -46,8 +45,7 @@ def test_errors_are_statsmodels_with_the_rescaled_weights_as_frequencies(rng):
     shares *= shares.sum() / (shares**2).sum()
     glm = sm.GLM(y, sm.add_constant(X), freq_weights=shares, var_weights=w).fit(use_t=True)
     fits = lmfast.rolling(X, y, half_life=9, weights=w)
-    fits[-1].save(file := io.BytesIO())
-    for fit in fits[-1], fits[70:][-1], lmfast.load(file):
+    for fit in fits[-1], fits[70:][-1], reloaded(fits[-1]):
         assert fit.nobs == 80
         close([fit.effective_nobs, fit.df_resid], [shares.sum(), glm.df_resid])
         close([fit.coef, fit.stderr, fit.pvalues], [glm.params, glm.bse, glm.pvalues])

@@ -1,12 +1,11 @@
 """Smaller batches, and what large batches and their members print."""
 
 import inspect
-import io
-import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import copies
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lmfast
@@ -44,11 +43,6 @@ def same_tables(ours, theirs):
             assert_allclose(column, theirs[name], rtol=1e-9, atol=1e-12, err_msg=name)
         else:
             assert_array_equal(column, theirs[name], err_msg=name)
-
-
-def copies(result):
-    result.save(file := io.BytesIO())
-    return result, lmfast.load(file), pickle.loads(pickle.dumps(result))
 
 
 @pytest.mark.parametrize("maker", MAKERS)

@@ -1,11 +1,10 @@
 """Moderated tests, against limma 3.54's answers (see against_r/limma.R) and under the null."""
 
-import io
-import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import copies
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -75,8 +74,7 @@ def test_parts_and_copies_keep_the_prior(case):
     for index in 3, slice(None), [9, 2, 30]:
         part = fits[index]
         for result in part, part.contrast("x0"), part.test(["x0"]):
-            result.save(file := io.BytesIO())
-            for copy in lmfast.load(file), pickle.loads(pickle.dumps(result)):
+            for copy in copies(result):
                 assert copy.table() == result.table()
                 assert "moderated" in repr(copy)
         close(part.pvalues, fits.pvalues[index])

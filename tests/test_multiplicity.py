@@ -1,10 +1,8 @@
 """Adjusted p-values, and the strongest of many tests."""
 
-import io
-import pickle
-
 import numpy as np
 import pytest
+from helpers import copies
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
@@ -123,8 +121,7 @@ def test_hits_are_adjusted_for_all_the_tests_and_are_saved():
         response=np.array([2, 0]),
         n_tests=1000,
     )
-    hits.save(file := io.BytesIO())
-    for copy in hits, lmfast.load(file), pickle.loads(pickle.dumps(hits)):
+    for copy in copies(hits):
         assert_allclose(copy.adjusted("bonferroni"), 1000 * hits.pvalues)
         assert list(copy.table()["response"]) == ["w", "u"]
         assert list(copy.top(1)["response"]) == ["u"]

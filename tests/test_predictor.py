@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import close, regression, unwarned
+from helpers import bytes_of, close, regression, unwarned
 
 import lmfast
 
 
 def numbers_in(predictor):
-    predictor.save(file := io.BytesIO())
-    arrays = np.load(io.BytesIO(file.getvalue()))
+    arrays = np.load(io.BytesIO(bytes_of(predictor)))
     return np.concatenate([x.ravel() for x in arrays.values() if x.dtype == float])
 
 

@@ -1,14 +1,11 @@
 """A formula for the predictors alone, with the responses given apart."""
 
-import io
-import pickle
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import close, lstsq
+from helpers import close, copies, lstsq
 
 import lmfast
 from lmfast.data.blocks import read_block
@@ -46,8 +43,7 @@ def test_it_is_the_fit_of_the_whole_formula(data):
     terms, joined = "~ scale(a) + g", frame.join(Y)
     whole = lmfast.ols("p + q + r" + terms, data=joined.drop("sample4"), missing="drop")
     fits = lmfast.ols(terms, Y, data=frame, missing="drop")
-    fits.save(file := io.BytesIO())
-    for ours in fits, lmfast.load(file), pickle.loads(pickle.dumps(fits)):
+    for ours in copies(fits):
         close(ours.coef, whole.coef)
         close(ours.residuals(frame[5:], Y[5:][["r", "q", "p"]]), whole.residuals(joined[5:]))
         close(ours.predictor().predict(frame[5:]), whole.predict(frame[5:]))

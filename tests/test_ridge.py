@@ -1,12 +1,11 @@
 """Ridge for many responses, and on wide data."""
 
 import gc
-import io
-import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
+from helpers import copies, repickled
 from numpy.testing import assert_allclose, assert_array_equal
 from precise import Precise
 
@@ -112,8 +111,7 @@ def test_members_equal_lone_paths_and_survive_a_file(cv, own):
     if own == "gaps":
         Y[[2, 7, 8], [0, 0, 3]] = np.nan
     paths = lmfast.ridge(X, Y, cv=cv, weights=W, missing="drop")
-    paths.save(file := io.BytesIO())
-    for batch in paths, lmfast.load(file), pickle.loads(pickle.dumps(paths)), paths[:]:
+    for batch in *copies(paths), paths[:]:
         for i in range(4):
             options = {"cv": cv, "weights": None if W is None else W[:, i], "missing": "drop"}
             alone = lmfast.ridge(X, Y[:, i], penalties=paths.penalty[0], **options)
@@ -133,8 +131,7 @@ def test_an_empty_slice_of_a_batch_survives_a_file(function, own_designs, cv):
     if own_designs:
         Y[[2, 7], [0, 2]] = np.nan
     empty = function(X, Y, cv=cv, missing="drop")[:0]
-    empty.save(file := io.BytesIO())
-    for other in lmfast.load(file), pickle.loads(pickle.dumps(empty)):
+    for other in copies(empty):
         assert len(other) == 0
         assert repr(other) == repr(empty)
         assert list(other.table()) == list(empty.table())
@@ -220,7 +217,7 @@ def test_a_few_penalties_need_no_decomposition(monkeypatch, n, p, correlation):
             assert_allclose(found.rss[i], rss, rtol=1e-11)
     squares = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0), compute_uv=False) ** 2
     assert_allclose(path.df, [1 + np.sum(squares / (squares + at)) for at in penalties])
-    assert_array_equal(pickle.loads(pickle.dumps(path)).coef, path.coef)
+    assert_array_equal(repickled(path).coef, path.coef)
 
 
 @pytest.mark.parametrize("penalty", [1e-4, 1e-7, 1e-13])

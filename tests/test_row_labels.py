@@ -2,13 +2,12 @@
 
 import datetime
 import decimal
-import io
-import pickle
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import copies, reloaded, repickled
 
 import lmfast
 
@@ -37,17 +36,12 @@ def frame_with(index):
     return pd.DataFrame(np.random.default_rng(1).normal(size=(N, 4)), index, list("abyz"))
 
 
-def reloaded(table):
-    table.save(file := io.BytesIO())
-    return lmfast.load(io.BytesIO(file.getvalue()))
-
-
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
 def test_a_column_goes_back_to_its_frame(index):
     data = frame_with(index)
     table = lmfast.ols("y ~ a + b", data=data).diagnostics(data)
     assert "residual" in repr(table)
-    for copy in table, reloaded(table), pickle.loads(pickle.dumps(table)):
+    for copy in copies(table):
         pd.testing.assert_index_equal(copy.index, index, exact=True, check_order=True)
         data["residual"] = copy.to_pandas()["residual"]
         np.testing.assert_array_equal(data["residual"], table["residual"])
@@ -84,4 +78,4 @@ def test_labels_that_a_file_cannot_hold_are_refused_but_pickle():
     table = lmfast.ols("y ~ a", data=data).diagnostics(data)
     with pytest.raises(TypeError, match="row labels cannot be saved"):
         reloaded(table)
-    assert pickle.loads(pickle.dumps(table)).index.equals(data.index)
+    assert repickled(table).index.equals(data.index)

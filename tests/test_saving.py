@@ -19,7 +19,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import released
-from helpers import close, unwarned
+from helpers import bytes_of, close, reloaded, repickled, unwarned
 from released import X, Y, frame, groups, y
 
 import lmfast
@@ -72,19 +72,6 @@ def result_of(name):
         return CALLS[name]()
 
 
-def bytes_of(result):
-    result.save(file := io.BytesIO())
-    return file.getvalue()
-
-
-def through_file(result):
-    return lmfast.load(io.BytesIO(bytes_of(result)))
-
-
-def through_pickle(result):
-    return pickle.loads(pickle.dumps(result))
-
-
 def everything(result, depth=2):
     """Each public attribute, and what each method gives without arguments or with the rows."""
     found = {"type": type(result), "printout": repr(result)}
@@ -121,7 +108,7 @@ def assert_same(ours, theirs, rtol=1e-12):
             np.testing.assert_equal(ours[key], value, err_msg=str(key))
 
 
-@pytest.mark.parametrize("copy", [through_file, through_pickle])
+@pytest.mark.parametrize("copy", [reloaded, repickled])
 @pytest.mark.parametrize("name", CALLS)
 def test_a_result_opens_whole(name, copy):
     assert_same(copy(result_of(name)), result_of(name))
@@ -139,7 +126,7 @@ def test_a_pickle_of_0_1_0_can_be_saved(name):
     with warnings.catch_warnings(action="ignore"):
         old = pickle.loads(lzma.decompress((SAVED / "release_0.1.0.pickle.xz").read_bytes()))
     for result in old[name]:
-        assert repr(through_file(result)) == repr(through_pickle(result)) == repr(result)
+        assert repr(reloaded(result)) == repr(repickled(result)) == repr(result)
 
 
 def stored_now():
@@ -166,7 +153,7 @@ def test_a_pickle_holds_keys_that_a_file_cannot():
     keys = np.empty(300, object)
     keys[:] = [(int(group), "a") for group in groups]
     fits = lmfast.ols(X, y, by=keys)
-    assert through_pickle(fits).keys.tolist() == [(0, "a"), (1, "a"), (2, "a")]
+    assert repickled(fits).keys.tolist() == [(0, "a"), (1, "a"), (2, "a")]
     with pytest.raises(TypeError, match="tuples"):
         bytes_of(fits)
 
@@ -176,8 +163,8 @@ def test_keys_in_the_hour_that_is_repeated_still_match(convert):
     hours = pd.date_range("2024-10-27", periods=3, freq="h", tz="UTC").tz_convert("Europe/Paris")
     rows = frame.assign(t=hours.repeat(100))
     stats = lmfast.accumulate("y ~ x", data=rows, by="t")
-    loaded = through_file(lmfast.accumulate("y ~ x", data=convert(rows), by="t"))
-    assert through_file(loaded + stats).nobs.tolist() == [200] * 3
+    loaded = reloaded(lmfast.accumulate("y ~ x", data=convert(rows), by="t"))
+    assert reloaded(loaded + stats).nobs.tolist() == [200] * 3
     close(lmfast.ols(loaded).predict(rows), lmfast.ols(stats).predict(rows))
     close([loaded.get(hour).mean_y for hour in hours], stats.mean_y)
 
@@ -188,7 +175,7 @@ def test_a_file_holds_a_formulas_times_and_lists():
     formula = "y ~ I((t - start) / step) + I(x * start.quarter) + I(z > knots[0])"
     fit = lmfast.ols(formula, data=rows)
     plain = np.column_stack([(rows.t - start) / step, rows.x, rows.z > knots[0]])
-    close(through_file(fit).predict(rows), lmfast.ols(plain, y).predict(plain))
+    close(reloaded(fit).predict(rows), lmfast.ols(plain, y).predict(plain))
 
 
 def test_a_pickle_of_a_newer_format_is_refused():
@@ -229,7 +216,7 @@ def test_a_file_cannot_claim_to_be_trusted():
     header["coding"]["trusted"] = True
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(file := io.BytesIO(), **arrays)
-    for fit in lmfast.load(file), through_pickle(lmfast.load(file)):
+    for fit in lmfast.load(file), repickled(lmfast.load(file)):
         with pytest.raises(ValueError, match="came from a file"):
             fit.predict(frame)
 

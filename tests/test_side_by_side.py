@@ -1,13 +1,10 @@
 """compare, given fits."""
 
-import io
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import close
+from helpers import close, copies
 from statsmodels.datasets import grunfeld
 
 import lmfast
@@ -47,8 +44,7 @@ def test_the_layout(table):
 
 
 def test_it_is_saved_in_that_layout(table):
-    table.save(file := io.BytesIO())
-    for copy in lmfast.load(io.BytesIO(file.getvalue())), pickle.loads(pickle.dumps(table)):
+    for copy in copies(table):
         assert (copy, repr(copy), copy.to_latex()) == (table, repr(table), table.to_latex())
 
 

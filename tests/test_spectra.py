@@ -1,14 +1,12 @@
 """Held-out predictions, distances and the plots of a calibration."""
 
-import io
-import pickle
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import close, lstsq, regression, with_ones
+from helpers import close, copies, lstsq, regression, reloaded, with_ones
 from scipy import stats
 
 import lmfast
@@ -32,12 +30,6 @@ def mixtures(rng, p):
         return X, amounts.sum(axis=1) + 0.2 * rng.standard_normal(n)
 
     return draw
-
-
-def copies(result):
-    file = io.BytesIO()
-    result.save(file)
-    return lmfast.load(file), pickle.loads(pickle.dumps(result))
 
 
 @pytest.mark.parametrize("name", ["pcr", "pls"])
@@ -207,7 +199,7 @@ def test_many_responses_are_held_out_as_each_alone(rng, name, cv, gaps):
         {"penalties": [30, 3, 0.3]} if name == "ridge" else {}
     )
     models = getattr(lmfast, name)(X, Y, **options).select()
-    values = copies(models)[0].held_out(X, Y)
+    values = reloaded(models).held_out(X, Y)
     for j, model in enumerate(models):
         alone = getattr(lmfast, name)(X, Y[:, j], **options)[model.index]
         close(values[:, j], alone.held_out(X, Y[:, j]))
@@ -225,7 +217,7 @@ def test_the_distances_of_batches(rng, n, p):
     with pytest.raises(ValueError, match="Take one"):
         models.distances(new)
     joint = lmfast.pls(X, Y, max_size=3, joint=True).at(3)
-    table = copies(joint)[0].distances(new)
+    table = reloaded(joint).distances(new)
     close(table["t2"], (joint[0].transform(new) ** 2 / joint[0].transform(X).var(0, ddof=1)).sum(1))
     assert 0.015 < table["outlier"].mean() < 0.09
     with pytest.raises(ValueError, match="whole batch"):

@@ -11,8 +11,8 @@ from lmfast.data.design import Design, labels
 from lmfast.methods.hypotheses import Hypothesis, added_in_turn, columns_vanish
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import stacked
 from lmfast.results.fit_statistics import FitStatistics
+from lmfast.results.tabulating import stacked
 
 
 def _interactions(design: Design) -> list[list[int]]:

@@ -14,9 +14,9 @@ from lmfast.methods.held_out import HeldOut, Validation
 from lmfast.methods.joint import JointPls
 from lmfast.methods.models import Models
 from lmfast.report.table import Table
-from lmfast.results.base import row_table, stacked
 from lmfast.results.path_components import PathComponents
 from lmfast.results.stats import summary_of
+from lmfast.results.tabulating import row_table, stacked
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.folds import Folds
 from lmfast.sources.passes import Summarise

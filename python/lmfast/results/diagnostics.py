@@ -23,8 +23,8 @@ from lmfast.methods.leverage import examine, most_leverage
 from lmfast.methods.lookup import Placed
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import row_table
 from lmfast.results.own_rows import OwnRows
+from lmfast.results.tabulating import row_table
 from lmfast.sources.passes import Apart
 from lmfast.sources.reduction import moments_of
 

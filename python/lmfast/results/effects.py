@@ -8,8 +8,9 @@ from lmfast.core.problem import blank
 from lmfast.data.cells import ranges
 from lmfast.data.design import labels
 from lmfast.report.table import Table
-from lmfast.results.base import counted, stacked
+from lmfast.results.base import counted
 from lmfast.results.stats import SufficientStats
+from lmfast.results.tabulating import stacked
 from lmfast.sources.effects import LEAST_MISFIT, Effects
 
 

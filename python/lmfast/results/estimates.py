@@ -11,8 +11,8 @@ from lmfast.core.numerics import AnyArray, FloatArray, IntArray, PerMember
 from lmfast.core.signposts import OF_ESTIMATES, Signposted, advises_on_keywords
 from lmfast.data.keys import Keys
 from lmfast.report.table import Table
-from lmfast.results.base import stacked
 from lmfast.results.family import Family, Tests
+from lmfast.results.tabulating import stacked
 
 _OF_EACH_FIT = "df", "nobs", "status"
 

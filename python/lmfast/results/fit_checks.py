@@ -12,11 +12,11 @@ from lmfast.data.request import Data, Missing
 from lmfast.methods.inflation import inflation_factors
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import stacked
 from lmfast.results.diagnostics import Influence
 from lmfast.results.fit_statistics import FitStatistics
 from lmfast.results.own_rows import OwnRows
 from lmfast.results.residual_tests import ResidualTests
+from lmfast.results.tabulating import stacked
 
 
 class FitChecks(FitStatistics):

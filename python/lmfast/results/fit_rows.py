@@ -15,10 +15,10 @@ from lmfast.data.weights import gaps_in, new_weights
 from lmfast.methods.prediction import Application, Regression
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import row_table
 from lmfast.results.effects import effects_table
 from lmfast.results.fit_statistics import FitStatistics
 from lmfast.results.predictor import Predictor, make_predictor
+from lmfast.results.tabulating import row_table
 
 
 class FitRows(FitStatistics):

@@ -15,9 +15,10 @@ from lmfast.methods.multiplicity import strongest
 from lmfast.methods.rank import constant_hint, count_statuses
 from lmfast.report.table import Table
 from lmfast.report.text import pvalues
-from lmfast.results.base import coefficient_table, labelled, stacked
+from lmfast.results.base import labelled
 from lmfast.results.excerpts import SHOWN, is_ranked
 from lmfast.results.fit_statistics import FitStatistics
+from lmfast.results.tabulating import coefficient_table, stacked
 
 _LONGEST_FORMULA = 200  # that is written for a title
 _WITHOUT_TESTS = {

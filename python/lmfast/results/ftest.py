@@ -11,8 +11,9 @@ from lmfast.core.numerics import FloatArray, IntArray, PerMember
 from lmfast.core.signposts import OF_F_TEST, Signposted
 from lmfast.data.keys import Keys
 from lmfast.report.table import Table
-from lmfast.results.base import counted, stacked
+from lmfast.results.base import counted
 from lmfast.results.family import Family, Tests
+from lmfast.results.tabulating import stacked
 
 
 class FTest(Tests, Signposted, ways=OF_F_TEST):

@@ -6,9 +6,9 @@ import numpy as np
 
 from lmfast.core.numerics import along
 from lmfast.report.table import Table
-from lmfast.results.base import coefficient_table, stacked
 from lmfast.results.model_statistics import ModelStatistics
 from lmfast.results.path_tables import title_of
+from lmfast.results.tabulating import coefficient_table, stacked
 
 
 def _note(model: ModelStatistics) -> str:

@@ -10,9 +10,9 @@ from lmfast.data.design import labels
 from lmfast.methods.models import Sweep
 from lmfast.methods.rules import NEED_RESIDUALS
 from lmfast.report.table import Table
-from lmfast.results.base import stacked, widened
 from lmfast.results.choosing import judge
 from lmfast.results.path_statistics import PathStatistics
+from lmfast.results.tabulating import stacked, widened
 
 _MOST_LISTED = 500
 _STATISTICS = (

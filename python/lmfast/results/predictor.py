@@ -25,8 +25,9 @@ from lmfast.data.request import Data, Missing
 from lmfast.methods.lookup import Lookup
 from lmfast.methods.prediction import Application, Regression
 from lmfast.report.table import Table
-from lmfast.results.base import Batchable, Index, Label, design_and_keys, labelled, stacked
+from lmfast.results.base import Batchable, Index, Label, design_and_keys, labelled
 from lmfast.results.stats import SufficientStats
+from lmfast.results.tabulating import stacked
 from lmfast.sources.effects import Absorbed, Effects
 
 _ALLOWANCE = 8  # for the correlations that `Relations.spreads` leaves out

@@ -12,8 +12,8 @@ from lmfast.data.design import labels
 from lmfast.methods.residual_tests import TESTS, Members, Outcome, Residuals
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import stacked
 from lmfast.results.own_rows import OwnRows
+from lmfast.results.tabulating import stacked
 
 # Members are tested about this many rows at a time, which keeps their columns in cache.
 _BLOCK_ROWS = 2**15

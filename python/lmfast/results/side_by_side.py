@@ -10,8 +10,8 @@ from lmfast.core.numerics import FloatArray
 from lmfast.data.design import INTERCEPT, labels
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
-from lmfast.results.base import joined
 from lmfast.results.fit import Fit
+from lmfast.results.tabulating import joined
 
 
 def _merged(orders: Iterable[list[str]]) -> list[str]:

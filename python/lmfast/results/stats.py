@@ -25,16 +25,8 @@ from lmfast.data.design import Design, labels
 from lmfast.data.keys import Keys
 from lmfast.methods.lookup import Lookup
 from lmfast.report.table import Table
-from lmfast.results.base import (
-    Batchable,
-    Index,
-    Label,
-    counted,
-    design_and_keys,
-    labelled,
-    stacked,
-    widened,
-)
+from lmfast.results.base import Batchable, Index, Label, counted, design_and_keys, labelled
+from lmfast.results.tabulating import stacked, widened
 from lmfast.sources.effects import Effects
 from lmfast.sources.summary import Summary
 
