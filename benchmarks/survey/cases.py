@@ -60,8 +60,8 @@ class Case:
         return self.X[:, :20].sum(axis=1) + np.random.default_rng(0).standard_normal(self.n)
 
     def keys(self, size):
-        """A key for each row, which it shares with about `size` others."""
-        return np.random.default_rng([self.seed, size]).integers(2 + self.n // size, size=self.n)
+        """A key for each row, in random order. Each is shared by at least `size`, or by all."""
+        return np.random.default_rng(self.seed).permutation(self.n) % max(self.n // size, 1)
 
     def responses(self, m):
         return self.y[:, None] + np.random.default_rng(1).random((self.n, m))
