@@ -89,10 +89,10 @@ def test_a_long_sum_of_groups_copies_each_a_few_times(rng, calls_to):
 
 
 def test_terms_look_their_columns_up_in_one_index(rng, calls_to):
-    indexes = calls_to(Design, "columns_by_name")
+    searches = calls_to(Design, "_find_among")
     terms = {f"t{j}": [2 * j, 2 * j + 1] for j in range(100)}
     lmfast.accumulate(*regression(rng, 9, 200), terms=terms)
-    assert len(indexes) == 1
+    assert len({id(index) for *_, index in searches}) == 1
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
