@@ -544,3 +544,19 @@ def test_dealt_folds_keep_the_largest_factors_levels_together(panel):
 def test_folds_that_would_part_a_level_are_refused(frame, cv, message):
     with unwarned(), pytest.raises(ValueError, match=message):
         lmfast.ridge("y ~ x + z | firm + year", data=frame, cv=cv)
+
+
+def test_a_training_set_does_not_fit_the_error_of_the_effects(rng):
+    """The second column varies, within the factors' cells, in the first worker's rows alone."""
+    for _ in range(20):
+        worker, firm = np.arange(300) % 9, rng.integers(7, size=300)
+        firm[9] = firm[0]
+        spike = np.zeros(300)
+        spike[[0, 9]] = 1, -1
+        effects = rng.integers(9, size=9)[worker] + rng.integers(9, size=7)[firm]
+        x, y = rng.standard_normal((2, 300))
+        plain, shifted = (
+            lmfast.cp_sweep(np.c_[x, column], y, absorb=[worker, firm], cv=worker % 3).cv_mse
+            for column in (spike, spike + effects)
+        )
+        np.testing.assert_allclose(shifted, plain, rtol=1e-9)

@@ -253,4 +253,6 @@ def test_an_absorbed_path_remembers_the_rows_that_had_no_fold(rng):
     model = lmfast.cp_sweep(X, y, absorb=firm, cv=folds, missing="drop").at(2)
     kept = ~np.isnan(folds)
     expected = lmfast.ols(X[kept, :2], y[kept], absorb=firm[kept], cov="HC1")
-    np.testing.assert_allclose(model.refit(X, y, absorb=firm, cov="HC1").stderr, expected.stderr)
+    for rows in X, X.tolist():
+        refit = model.refit(rows, y, absorb=firm, cov="HC1")
+        np.testing.assert_allclose(refit.stderr, expected.stderr)

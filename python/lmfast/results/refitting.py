@@ -123,7 +123,9 @@ def _with_folds(path: PathStatistics, request: Request) -> Request:
     """A row without the label of its fold was dropped too."""
     labels: Data = path._validation.labels if path._validation and path.n_dropped else None
     if isinstance(labels, np.ndarray):
-        same_length = hasattr(request.data, "shape") and request.data.shape[0] == len(labels)
+        data = request.data
+        shape = (len(data),) if isinstance(data, list) else getattr(data, "shape", ())
+        same_length = shape[:1] == labels.shape
         labels = np.where(labels < 0, np.nan, 0) if same_length and labels.min() < 0 else None
     elif labels is not None and not _may_have(request, labels):
         labels = None

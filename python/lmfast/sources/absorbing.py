@@ -53,8 +53,8 @@ class Absorbing(Source):
     read_again = reduce
 
     def summarise(self) -> Summary:
-        effects, _, within, sizes = self._demeaned
-        within.mark_absorbed(effects.rank(), sizes)
+        effects, within = self._demeaned.effects, self._demeaned.within
+        within.mark_absorbed(effects.rank(), self._demeaned.sizes)
         return dataclasses.replace(self.inner.first, moments=within, effects=effects)
 
     def read_folds(self, folds: Folds) -> Folded:
@@ -92,7 +92,7 @@ class Absorbing(Source):
         self, folded: Folded, factor: Absorbed, levels: IntArray, labels: AnyArray
     ) -> None:
         """A fold has its own levels' share of the rank, and of the rest a share for its rows."""
-        folds, effects = folded.folds, self._demeaned.effects
+        folds, effects, sizes = folded.folds, self._demeaned.effects, self._demeaned.sizes_in_parts
         responses = 1 if folded.alike else effects.responses
         present = np.broadcast_to(factor.nobs[:, levels] > 0, (responses, len(levels)))
         owners = (responses * factor.groups[levels] + np.arange(responses)[:, None])[present]
@@ -103,10 +103,10 @@ class Absorbing(Source):
         per_row = (others / unit_of(for_each(effects.plain.count(NOBS))))[folds.owners]
         if isinstance(folds.values, Moments):
             ranks = own + per_row * folds.values.data[NOBS]
-            folds.values.mark_absorbed(ranks, self._demeaned.sizes[folds.owners])
+            folds.values.mark_absorbed(ranks, sizes[folds.owners])
         else:
             for fold, count, share in zip(folds.values, own, per_row, strict=True):
-                fold.mark_absorbed(count + share * fold.count(NOBS), self._demeaned.sizes)
+                fold.mark_absorbed(count + share * fold.count(NOBS), sizes)
 
 
 @dataclasses.dataclass

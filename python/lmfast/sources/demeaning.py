@@ -35,6 +35,9 @@ class Demeaned(NamedTuple):
     tables: Tables
     within: Moments  # of what they leave
     sizes: FloatArray  # for each member and column, of what is subtracted
+    # Sizes whose rounding also covers the effects' error. In some of the rows, that error may be
+    # all that is left of a column.
+    sizes_in_parts: FloatArray
 
 
 def demean(source: Source, survey: Surveyed) -> Demeaned:
@@ -167,7 +170,8 @@ class _Rounds:
     def run(self, sums: list[FloatArray]) -> Demeaned:
         plain, keys = self.effects.plain, self.survey.keys
         raw = plain.by_member(np.hypot(norm(plain.root, -2), plain.high * along(plain.weight**0.5)))
-        sizes = raw / unit_of(plain.for_each(plain.weight))[:, None] ** 0.5
+        root_weight = unit_of(plain.for_each(plain.weight))[:, None] ** 0.5
+        sizes = raw / root_weight
         # A plain sum's rounding grows with the root of its length, unless its terms cancel.
         longest = max(factor.nobs.max(initial=0) for factor in self.factors)
         scales, noise = raw, EPSILON * (8 + min(longest, 1e8) ** 0.5)
@@ -180,8 +184,9 @@ class _Rounds:
             within = self.source.read_again(Within(Summarise(), keys, tables)).moments
             lengths = within.by_member(norm(within.root, -2))
             needed = np.maximum(lengths, _LEAST_LEFT * raw) if attempt else _pivots(within)
-            if (found.errors * scales <= _TOLERANCE * needed).all():
-                return Demeaned(self._with_sums_of(tables), tables, within, sizes)
+            if ((errors := found.errors * scales) <= _TOLERANCE * needed).all():
+                in_parts = np.maximum(sizes, errors / root_weight / EPSILON)
+                return Demeaned(self._with_sums_of(tables), tables, within, sizes, in_parts)
             if self.solvers:
                 _coarsen(found.tables)
             sums = self.source.read_again(Within(LevelSums(self.survey.alike), keys, tables))
