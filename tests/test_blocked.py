@@ -139,6 +139,14 @@ def test_threads_change_no_bit(rng, n, p):
     assert abs(with_ones(X).T @ (y - with_ones(X) @ one.coef)).max() < 1e-8
 
 
+def test_threads_change_no_bit_where_one_gets_only_a_few_rows(rng):
+    """A close fit is subtracted from y, and the last of 17 threads does that for just 11 rows."""
+    X = rng.standard_normal((2316, 1377))
+    y = X.sum(axis=1) + rng.standard_normal(len(X))
+    one, many = (lmfast.ols(X, y, threads=threads) for threads in (1, 17))
+    assert np.array_equal(one.coef, many.coef)
+
+
 def test_wide_folds_are_stacked_once(rng):
     X, y, labels = 5 + rng.standard_normal((96, 4000)), rng.standard_normal(96), np.arange(96) % 8
     tracemalloc.start()

@@ -499,7 +499,8 @@ typedef struct {
 
 extern const lm_kernels *lm_kernel;
 
-/* Short vectors are not worth a call, nor the stalls of partial stores. */
+/* Short vectors are not worth a call, nor the stalls of partial stores. These loops may round
+ * otherwise than the kernels, so a `count` must not depend on the number of threads. */
 enum { LM_SHORT = 12 };
 
 static inline double lm_dot(const double *x, const double *y, ptrdiff_t count) {

@@ -54,8 +54,10 @@ static lm_status subtract_task(void *context, int64_t task, const lm_exec *self)
     const squat *s = job->squat;
     int p = s->a.columns - 1;
     int64_t top = task * job->height, height = lm_min(job->height, s->rows - top);
+    double *y = lm_column(s->a, p) + top;
+    /* The height depends on the threads, and lm_add_scaled would round a short one differently. */
     for (int j = p - 1; j >= 0; j--)
-        lm_add_scaled(lm_column(s->a, p) + top, -s->work[j], lm_column(s->a, j) + top, height);
+        lm_kernel->add_scaled(y, -s->work[j], lm_column(s->a, j) + top, height);
     return LM_OK;
 }
 
