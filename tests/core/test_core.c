@@ -243,8 +243,95 @@ static lm_status nearly_square(double *out, const lm_exec *exec, bool verify) {
     return status;
 }
 
-static job *const JOBS[] = {nearly_square, tall, small,  wide,  responses, groups,
-                            windows,       fit,  passes, paths, subsets};
+/* The data, recut into a matrix A and then y. */
+enum { DEPTH = 140, WIDTH = 150 };
+
+static lm_scaled recut(double scales[WIDTH]) {
+    const double *a = (const double *)data;
+    for (int j = 0; j < WIDTH; j++) scales[j] = 1;
+    return (lm_scaled){DEPTH, WIDTH, a, scales, a + DEPTH * WIDTH};
+}
+
+static double product_with_column(lm_scaled problem, int j, const double *x) {
+    double sum = 0;
+    for (int i = 0; i < DEPTH; i++) sum += problem.a[j * DEPTH + i] * x[i];
+    return sum;
+}
+
+/* Each left vector u has |A'u| for its singular value. */
+static lm_status svd(double *out, const lm_exec *exec, bool verify) {
+    double scales[WIDTH], *left = out + DEPTH;
+    lm_scaled problem = recut(scales);
+    lm_status status = lm_left_svd(&problem, out, left, exec);
+    if (status == LM_OK) status = lm_orthonormalise(left, DEPTH, DEPTH, exec);
+    double worst = 0;
+    for (int k = 0; verify && k < DEPTH; k++) {
+        double squares = 0;
+        for (int j = 0; j < WIDTH; j++)
+            squares += lm_square(product_with_column(problem, j, left + k * DEPTH));
+        worst += fabs(sqrt(squares) - out[k]);
+    }
+    if (verify) CHECK(worst < 1e-12 * out[0] && out[DEPTH - 1] > 0);
+    return status;
+}
+
+/* The slopes b have A'(y - A b) = penalty b. */
+static lm_status ridge(double *out, const lm_exec *exec, bool verify) {
+    double scales[WIDTH], residual[DEPTH], penalty = 100, worst = 0;
+    lm_scaled problem = recut(scales);
+    bool solved = false;
+    lm_status status =
+        lm_ridge(&problem, &(lm_ridges){1, &penalty, out, out + WIDTH}, &solved, exec);
+    if (!verify) return status;
+    for (int i = 0; i < DEPTH; i++) {
+        residual[i] = problem.y[i];
+        for (int j = 0; j < WIDTH; j++) residual[i] -= problem.a[j * DEPTH + i] * out[j];
+    }
+    for (int j = 0; j < WIDTH; j++)
+        worst += fabs(product_with_column(problem, j, residual) - penalty * out[j]);
+    CHECK(solved && worst < 1e-6);
+    return status;
+}
+
+/* With one lag, and the first column for the design. */
+static lm_status shared_meats(double *out, const lm_exec *exec, bool verify) {
+    static const double zeros[2 * P], matrix[] = {0, 1e-3, 0, 0, 0, 1};
+    double scales[P], most = 1, meat = 0;
+    for (int j = 0; j < P; j++) scales[j] = 1;
+    lm_array array = array_of(M);
+    lm_rows rows = rows_of(&array, N);
+    lm_shared_fits fits = {1, {zeros, matrix, 2, false}, zeros, zeros, scales};
+    lm_sandwich kind = {0, ramp + 1, &most, NULL};
+    bool extreme;
+    lm_status status = lm_shared_meats(&rows, &fits, &kind, NULL, out, &extreme, exec);
+    double before = 0;
+    for (int i = 0; verify && i < N; i++) {
+        double score = 1e-3 * data[i][0] * data[i][P];
+        meat += score * (score + before);
+        before = score;
+    }
+    if (verify) CHECK(!extreme && fabs(out[P - 1] / meat - 1) < 1e-12);
+    return status;
+}
+
+/* The keys go round and round, so group g has rows g, g + DISTINCT, and so on. */
+static lm_status keys(double *out, const lm_exec *exec, bool verify) {
+    enum { COUNT = 5 * N, DISTINCT = 1000 };
+    int64_t *given = (int64_t *)out, *codes = given + COUNT, *firsts = codes + COUNT;
+    int64_t *order = firsts + COUNT, *starts = order + COUNT, distinct = 0;
+    for (int i = 0; i < COUNT; i++) given[i] = -7 * (i % DISTINCT);
+    bool moved = false;
+    lm_status status =
+        lm_number_keys((char *)given, COUNT, sizeof *given, codes, firsts, &distinct);
+    if (status == LM_OK)
+        status = lm_sort_groups(codes, COUNT, distinct, starts, order, &moved, exec);
+    if (verify) CHECK(distinct == DISTINCT && moved && order[starts[9] + 70] == 9 + 70 * DISTINCT);
+    return status;
+}
+
+static job *const JOBS[] = {nearly_square, tall,    small, wide,         responses,
+                            groups,        windows, fit,   passes,       paths,
+                            subsets,       svd,     ridge, shared_meats, keys};
 enum { JOB_COUNT = sizeof JOBS / sizeof *JOBS };
 static double expected[JOB_COUNT][OUT_SIZE];
 
