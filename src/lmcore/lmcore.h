@@ -1,7 +1,7 @@
 /* lmcore: least squares from one pass over the rows.
  *
- * Matrices are column-major. The caller allocates every output. No function writes to its input,
- * and every result has the same bits at any thread count. */
+ * Matrices are column-major. The caller allocates every output. No function writes to its input
+ * unless it says so, and every result has the same bits at any thread count. */
 #ifndef LMCORE_H
 #define LMCORE_H
 
@@ -168,7 +168,7 @@ typedef struct {
     double *data;
 } lm_batch;
 
-/* Below, outputs of this type come zeroed. */
+/* Below, a batch that is an output comes zeroed. */
 
 /* Rows that are fewer than this many times the columns may be copied, to be reduced. */
 enum { LM_SQUAT_ASPECT = 9 };
@@ -205,8 +205,9 @@ typedef struct {
 /* In half-lives, the longest that a window may be. An older row would weigh under 6e-20. */
 enum { LM_HORIZON = 64 };
 
-/* The square moments of rows starts[i] .. ends[i], for each row i, as member index[i]. Neither
- * bound ever decreases. No row is subtracted, so none leaves a trace once it is out.
+/* The square moments of rows starts[i] .. ends[i], for each row i, as member index[i]. No
+ * window is empty, and neither bound ever decreases. No row is subtracted, so none leaves a trace
+ * once it is out.
  *
  * `decay` may be NULL. If not, each repeat of a row counts as a share d of a row, where d halves
  * with age and is scaled so that sum d = sum d^2. That sum, the effective number of rows, is
@@ -595,7 +596,7 @@ lm_status lm_pls(const lm_scaled *problem, int64_t responses, const lm_component
  * (gesdd). There are no more rows than columns. It ignores y. */
 lm_status lm_left_svd(const lm_scaled *problem, double *values, double *left, const lm_exec *exec);
 
-/* Replaces columns that are nearly orthonormal by the Q of their QR. */
+/* Replaces columns that are nearly orthonormal by the Q of their QR, in place. */
 lm_status lm_orthonormalise(double *a, int rows, int columns, const lm_exec *exec);
 
 typedef struct {

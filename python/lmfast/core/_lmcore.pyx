@@ -430,7 +430,7 @@ def project_members(rows, moments, slopes, owners, out):
 def project_cells(cells, maps, int kept, out):
     cdef int64_t members = INT64_MAX if len(maps.matrix) == 1 else len(maps.matrix)
     cdef CellPass call = cell_call("mapping rows", cells, members)
-    cdef lm_map map = maps_of(&call.cells, maps, members)
+    cdef lm_map map = maps_of(call.cells.predictors, maps, members)
     need(0 <= kept <= map.outputs, "kept is out of range")
     cdef double *values = doubles_out(out, min(kept + 1.0, map.outputs) * call.length)
     cdef lm_status status
@@ -442,7 +442,7 @@ def project_cells(cells, maps, int kept, out):
 def meat(cells, maps, kind, meats, extreme):
     cdef int64_t members = len(meats)
     cdef CellPass call = cell_call("summing scores", cells, members)
-    cdef lm_map map = maps_of(&call.cells, maps, members)
+    cdef lm_map map = maps_of(call.cells.predictors, maps, members)
     need(map.outputs > 0, "the map must give the residual")
     cdef Factors units = factors_of(kind.absorbed, cells.rows.length, 0)
     cdef lm_sandwich sandwich = sandwich_of(kind, units, &call.rows, call.cells.predictors, members)
@@ -458,18 +458,17 @@ def meat(cells, maps, kind, meats, extreme):
 def shared_meats(rows, maps, centres, slopes, scales, kind, clusters, meats):
     """Whether a row is extreme."""
     cdef Pass call = row_call("summing scores", rows)
-    cdef lm_cells first
-    first.predictors = len(slopes) - 1
-    cdef double count = call.rows.columns - first.predictors
-    need(call.rows.count > 0 and count > 0 and first.predictors >= 0, "there must be rows and responses")
+    cdef int predictors = len(slopes) - 1
+    cdef double count = call.rows.columns - predictors
+    need(call.rows.count > 0 and count > 0 and predictors >= 0, "there must be rows and responses")
     cdef lm_shared_fits fits = lm_shared_fits(
-        first.predictors, maps_of(&first, maps, 1), doubles(centres, count),
-        doubles(slopes, count * (first.predictors + 1)), doubles(scales, count),
+        predictors, maps_of(predictors, maps, 1), doubles(centres, count),
+        doubles(slopes, count * (predictors + 1)), doubles(scales, count),
     )
     cdef int size = fits.map.outputs - 1
     cdef Factors units = factors_of(kind.absorbed, rows.length, 0)
     cdef Factors levels = factors_of(clusters, rows.length, 0)
-    cdef lm_sandwich sandwich = sandwich_of(kind, units, &call.rows, first.predictors, <int64_t>count)
+    cdef lm_sandwich sandwich = sandwich_of(kind, units, &call.rows, predictors, <int64_t>count)
     need(0 < size < 2**12, "the design's size is wrong")
     need((<double>levels.first.levels + sandwich.lags[0]) * size < 2**30, "there are too many terms")
     need(levels.count == 0 or levels.first.levels > 0, "there must be a cluster")
@@ -538,7 +537,7 @@ def wald(weights, covariances, values, statistics, traces, threads):
 def leave_one_out(cells, maps, bint intercept, filters, effects, weights, sums, refit):
     cdef int64_t members = len(sums)
     cdef CellPass call = cell_call("leaving out rows", cells, members)
-    cdef lm_map map = maps_of(&call.cells, maps, members)
+    cdef lm_map map = maps_of(call.cells.predictors, maps, members)
     need(map.outputs > 0 and sums.ndim == 3, "there must be a response and models")
     cdef int models = sums.shape[2]
     cdef double directions = members * (map.outputs - 1.0)

@@ -301,11 +301,11 @@ cdef lm_map map_of(lm_rows *rows, object centre, object matrix) except *:
     )
 
 
-cdef lm_map maps_of(lm_cells *cells, object maps, int64_t members) except *:
+cdef lm_map maps_of(int predictors, object maps, int64_t members) except *:
     """One map, or one for each member."""
     centre, matrix = maps
     need(matrix.ndim == 3 and len(matrix) in (1, members), "each member needs a map")
-    cdef double count = len(matrix), columns = cells.predictors + 1
+    cdef double count = len(matrix), columns = predictors + 1
     cdef int outputs = matrix.shape[1]
     return lm_map(
         doubles(centre, count * columns), doubles(matrix, count * outputs * (columns + 1)), outputs,

@@ -7,7 +7,7 @@ def sum_levels(cells, maps, factors):
     cdef lm_map *mapping = NULL
     cdef int f, width = call.cells.predictors + 3
     if maps is not None:
-        map, mapping = maps_of(&call.cells, maps, members), &map
+        map, mapping = maps_of(call.cells.predictors, maps, members), &map
         need(map.outputs > 0, "the map must give the residual")
         width = map.outputs + 1
     cdef Factors sums = factors_of(factors, cells.rows.length, PyBUF_WRITABLE)

@@ -86,7 +86,7 @@ static lm_status step(lanczos *self, int j, const double *offset, double multipl
 /* Goes on from `kept` triplets until the bases are full. */
 static lm_status fill(lanczos *self, int kept, double *beta, const lm_exec *exec) {
     int size = self->small.columns;
-    lm_zero(self->small.data, self->small.stride * size);
+    lm_panel_clear_all(self->small);
     lm_zero(self->offset, self->p);
     for (int i = 0; i < kept; i++) {
         lm_column(self->small, i)[i] = self->values[i];
@@ -124,7 +124,7 @@ static bool rotate_pair(lanczos *self, int i, int j) {
 /* Replaces C by its left singular vectors, and fills `turn` and `values`. */
 static lm_status decompose(lanczos *self, const lm_exec *exec) {
     int size = self->small.columns;
-    lm_zero(self->turn.data, self->turn.stride * size);
+    lm_panel_clear_all(self->turn);
     for (int i = 0; i < size; i++) lm_column(self->turn, i)[i] = 1;
     bool moved = true;
     for (int sweep = 0; moved && sweep < MOST_SWEEPS; sweep++) {

@@ -1,4 +1,4 @@
-/* Formulas that take each case alone. It follows shared.h. */
+/* Formulas that take each case alone. */
 #include "vector.h"
 
 INLINE vec load_field(lm_case_field field, int first, int count) {

@@ -30,8 +30,8 @@ static inline double dot(const double *x, const double *y, ptrdiff_t count) {
 
 static void add_exactly(double *hi, double *lo, const double *x, int rows) {
     for (int i = 0; i < rows; i += LANES) {
-        vec before = load(hi + i), term = load(x + i), sum = before + term, part = sum - before;
-        store(lo + i, load(lo + i) + ((before - (sum - part)) + (term - part)));
+        vec before = load(hi + i), term = load(x + i), sum = before + term;
+        store(lo + i, load(lo + i) + lost_in_sum(before, term, sum));
         store(hi + i, sum);
     }
 }

@@ -1,4 +1,4 @@
-/* The covariances of linear combinations, a member to a lane. It follows shared.h. */
+/* The covariances of linear combinations, a member to a lane. */
 #include "vector.h"
 
 /* Entry i, j of `count` members from `first`. */

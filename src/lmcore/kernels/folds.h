@@ -18,10 +18,8 @@ static void merge_lanes(double *record, const double *other, int m, double *scra
         column[m] = scale * gap;
         vec high = choose(lighter, their_hi[j], hi[j]);
         vec low = choose(lighter, their_lo[j] - share * gap, lo[j] + share * gap);
-        /* As lm_add_exactly. */
         hi[j] = high + low;
-        vec part = hi[j] - high;
-        lo[j] = (high - (hi[j] - part)) + (low - part);
+        lo[j] = lost_in_sum(high, low, hi[j]);
     }
     update_qr_lanes(lo + m, m, rows, m + 1, m + 1);
 }

@@ -28,6 +28,16 @@ static inline lm_panel lm_below(lm_panel panel, int64_t row) {
     return (lm_panel){panel.data + row, panel.stride, panel.columns};
 }
 
+/* Zeroes the first `rows` entries of each column. */
+static inline void lm_panel_clear(lm_panel panel, int rows) {
+    for (int j = 0; j < panel.columns; j++) lm_zero(lm_column(panel, j), rows);
+}
+
+/* Zeroes the columns and all that lies between them. */
+static inline void lm_panel_clear_all(lm_panel panel) {
+    lm_zero(panel.data, panel.stride * panel.columns);
+}
+
 static inline int lm_size_of(lm_type type) {
     switch (type) {
     case LM_I8:
@@ -65,7 +75,7 @@ typedef struct {
     int64_t first;
     const int64_t *index;
     int count;
-    int prefetch_end; /* rows up to here are fetched early, as packing goes */
+    int prefetch_end; /* so many rows from the first of these may be fetched early */
 } lm_span;
 
 /* Memory that will be read next, in pieces as long as a column of the block in hand. A product
@@ -96,17 +106,17 @@ typedef struct {
     int gap_start, gap;
 } lm_runs;
 
-/* How many of those are taken at a time. */
+/* The most rows of a run that are taken at a time. */
 enum { LM_LANE_ROWS = 64 };
 
-/* Windows absorb nothing, so while their weights decay, that count is the sum of the squares of the
- * shares that LM_NOBS sums. */
+/* While weights decay, LM_NOBS sums each row's share d of a row, and this count sums d^2. It takes
+ * the place of LM_ABSORBED, for which windows have no use. */
 enum { LM_SQUARED_SHARES = LM_ABSORBED };
 
 /* Columns that share each load of a vector. */
 enum { LM_ABREAST = 4 };
 
-/* It stands for (values - centre) slope. */
+/* The column (values - centre) slope. */
 typedef struct {
     const double *values;
     double centre, slope;

@@ -44,11 +44,9 @@ INLINE void add_terms(const double *terms, int width, const int64_t *levels, int
         if (levels[i] < 0) continue;
         double *high = sums.data + (levels[i] - first) * sums.stride, *low = high + width;
         for (int j = 0; j < width; j += LANES) {
-            vec before = load(high + j), term = load(terms + j);
-            vec after = before + term, part = after - before;
+            vec before = load(high + j), term = load(terms + j), after = before + term;
             store(high + j, after);
-            if (compensated)
-                store(low + j, load(low + j) + ((before - (after - part)) + (term - part)));
+            if (compensated) store(low + j, load(low + j) + lost_in_sum(before, term, after));
         }
     }
 }
@@ -68,10 +66,6 @@ static void add_to_levels(const double *terms, int width, const int64_t *levels,
 /* Effects are summed a patch at a time, row by row, and then turned to be subtracted. */
 enum { PATCH_ROWS = 64, PATCH_WIDTH = 2 * LANES };
 
-INLINE vec load_up_to(const double *from, int count) {
-    return count >= LANES ? load(from) : load_first(from, count);
-}
-
 /* A row with no level has level 0's. */
 INLINE int64_t level_or_first(const lm_factor *factor, lm_span rows, int i) {
     int64_t code = factor->codes[rows.index ? rows.index[i] : rows.first + i];
@@ -86,8 +80,8 @@ INLINE void gather_effects(lm_factor factor, lm_panel table, lm_span rows, int w
     for (int i = 0; i < rows.count; i++) {
         if (i < fetched) fetch_level(table, level_or_first(&factor, rows, i + LEVELS_AHEAD), width);
         const double *from = table.data + level_or_first(&factor, rows, i) * table.stride;
-        vec first = load_up_to(from, width);
-        vec second = width > LANES ? load_up_to(from + LANES, width - LANES) : splat(0);
+        vec first = load_some(from, width);
+        vec second = width > LANES ? load_some(from + LANES, width - LANES) : splat(0);
         sums[2 * i] = add ? sums[2 * i] + first : first;
         sums[2 * i + 1] = add ? sums[2 * i + 1] + second : second;
     }

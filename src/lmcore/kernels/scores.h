@@ -1,4 +1,4 @@
-/* Many responses' scores, a lane each. It follows slabs.h. */
+/* Many responses' scores, a lane each. */
 #include "vector.h"
 
 /* `height` vectors from `row`, of `width` columns from `first`. */

@@ -1,9 +1,5 @@
-/* Solves the responses of one design, a lane each. It follows members.h. */
+/* Solves the responses of one design, a lane each. */
 #include "vector.h"
-
-INLINE vec load_some(const double *from, int count) {
-    return count >= LANES ? load(from) : load_first(from, count);
-}
 
 INLINE void store_some(double *to, vec value, int count) {
     if (count == LANES)

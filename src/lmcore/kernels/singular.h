@@ -83,9 +83,7 @@ static void reflect_twice(const lm_reflections *step) {
 /* The first `count` values, or a whole vector; then `rest`. */
 INLINE vec load_or(const double *from, int count, double rest) {
     if (count >= LANES) return load(from);
-    vec places;
-    UNROLL for (int l = 0; l < LANES; l++) places[l] = l;
-    return choose((mask)(places < (double)count), load_first(from, count), splat(rest));
+    return choose(lane_places() < count, load_first(from, count), splat(rest));
 }
 
 /* poles^2 - root^2, with no cancellation. */

@@ -1,4 +1,5 @@
-/* Compiled once for each instruction set, with LM_TABLE and LM_NAME naming the result. */
+/* Compiled once for each instruction set, with LM_TABLE and LM_NAME naming the result. The
+ * headers are parts of this file, and later ones use the helpers of earlier ones. */
 #include "chosen.h"
 #include "columns.h"
 #include "gemm.h"

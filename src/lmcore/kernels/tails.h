@@ -75,7 +75,7 @@ static void tails(const lm_tests *tests, double *pvalues) {
         }
         vec odds_per_f = tests->df_num * 0.5 / table[LM_TAIL_HALF_DF];
         for (int64_t i = first; i < tests->members * tests->each; i += tests->members) {
-            vec x = count < LANES ? load_first(tests->values + i, count) : load(tests->values + i);
+            vec x = load_some(tests->values + i, count);
             vec tail = tests->are_t ? tail_of(x * x, 1, table, odds_per_f)
                                     : tail_of(x, tests->df_num, table, odds_per_f);
             if (count < LANES)

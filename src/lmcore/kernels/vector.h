@@ -170,4 +170,15 @@ INLINE void store_first(double *to, vec v, int count) {
 #endif
 }
 
+/* As load_first, for any `count`. */
+INLINE vec load_some(const double *from, int count) {
+    return count >= LANES ? load(from) : load_first(from, count);
+}
+
+/* What rounding took from `sum`, which is a + b (Knuth's two-sum). */
+INLINE vec lost_in_sum(vec a, vec b, vec sum) {
+    vec part = sum - a;
+    return (a - (sum - part)) + (b - part);
+}
+
 #endif

@@ -15,13 +15,11 @@ static void choose_sample(lm_basis *basis, const double *roots, int n) {
 
 static void find_shares(lm_panel shares, const lm_block *design, const lm_rows *rows) {
     for (int i = 0; i < design->count; i++) {
-        double weight = design->weighted ? design->weights[i] : 1;
-        double repeats = weight == 0 ? 0 : rows->freq ? design->freq[i] : 1;
-        lm_column(shares, LM_NOBS)[i] = repeats;
+        lm_row_counts row = lm_counts_of_row(design, rows, i);
+        lm_column(shares, LM_NOBS)[i] = row.repeats;
         lm_column(shares, LM_DROPPED)[i] = !design->dropped[i];
-        lm_column(shares, LM_WEIGHT)[i] = weight;
-        lm_column(shares, LM_LOG_WEIGHT)[i] =
-            weight == repeats ? 0 : repeats * log(weight / repeats);
+        lm_column(shares, LM_WEIGHT)[i] = row.weight;
+        lm_column(shares, LM_LOG_WEIGHT)[i] = row.log_weight;
     }
 }
 

@@ -96,7 +96,7 @@ static lm_status add_contrasts(state *s, const lm_exec *exec) {
     for (int64_t start = width; start < levels->count; start += CONTRAST_BAND) {
         LM_TRY(lm_check(exec));
         int count = (int)lm_min(CONTRAST_BAND, levels->count - start), rows = (int)lm_padded(count);
-        for (int j = 0; j < s->block.columns; j++) lm_zero(lm_column(s->block, j), rows);
+        lm_panel_clear(s->block, rows);
         for (int i = 0; i < count; i++) {
             lm_copy(s->hi + levels->first, levels->contrasts + (start + i - width) * width, width);
             merge_level(s, start + i, lm_below(s->block, i));

@@ -51,8 +51,4 @@ static inline int lm_height(const double *column, int rows, int least) {
     return rows;
 }
 
-static inline void lm_panel_clear(lm_panel panel, int rows) {
-    for (int j = 0; j < panel.columns; j++) lm_zero(lm_column(panel, j), rows);
-}
-
 #endif

@@ -33,6 +33,13 @@ lm_status lm_cholesky(lm_panel gram, double *lost, const lm_exec *exec) {
     return LM_OK;
 }
 
+void lm_solve_forward(lm_panel root, int known, double *x) {
+    for (int i = known; i < root.columns; i++) {
+        const double *column = lm_column(root, i);
+        x[i] = (x[i] - lm_dot(column, x, i)) / column[i];
+    }
+}
+
 void lm_back_substitute(lm_panel root, int count, double *x) {
     /* Within a band each unknown waits only for the one before it. The rows above go by vectors. */
     enum { BAND = 16 };

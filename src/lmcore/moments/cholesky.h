@@ -14,6 +14,9 @@
  * the others `lost` is 0. Otherwise as LAPACK's potrf. */
 lm_status lm_cholesky(lm_panel gram, double *lost, const lm_exec *exec);
 
+/* Solves root' x = x, where the first `known` entries are solved already (trsv). */
+void lm_solve_forward(lm_panel root, int known, double *x);
+
 /* Solves root[:count, :count] x = x, taking as 0 the unknowns whose pivot is 0 (trsv). */
 void lm_back_substitute(lm_panel root, int count, double *x);
 

@@ -11,11 +11,6 @@ typedef struct {
     bool *unlikely;      /* likewise: whether an earlier guess has shown it to be aliased */
 } job;
 
-static void measure_column(void *context, int j) {
-    const job *job = context;
-    job->lengths[j] = lm_lengths_of(job->guess.moments, j, job->guess.problem->roundoff[j]);
-}
-
 static void scale_kept(void *context, int k) {
     const lm_guess *guess = context;
     const lm_qr *qr = guess->qr;
@@ -87,8 +82,7 @@ static lm_status try_guess(job *job, bool *again, const lm_exec *exec) {
 
 static lm_status guess_twice(job *job, const lm_exec *exec) {
     bool again;
-    int p = job->guess.problem->predictors;
-    LM_TRY(lm_each_column(p, job->guess.qr->depth, measure_column, job, exec));
+    LM_TRY(lm_measure_predictors(job->guess.problem, job->guess.moments, job->lengths, exec));
     LM_TRY(try_guess(job, &again, exec));
     return again ? try_guess(job, &again, exec) : LM_OK;
 }

@@ -87,7 +87,7 @@ void lm_moments_add_block(lm_moments self, lm_workspace *space) {
     lm_kernel->centre(data, block->padded, block->panel.data, weight, space->hi, space->lo);
     int padded = block->padded;
     if (block->count == padded && self.counts[LM_WEIGHT] > 0) {
-        for (int j = 0; j < data.columns; j++) lm_zero(lm_column(data, j) + padded, LM_PAD);
+        lm_panel_clear(lm_below(data, padded), LM_PAD);
         padded += LM_PAD;
     }
     lm_merge_means(self, block->counts, space->hi, space->lo, lm_below(data, block->count));

@@ -225,7 +225,7 @@ static bool settle_first_pass(lm_projection *self) {
 
 static void plan_second_pass(lm_projection *self) {
     int p = self->root.columns - 1, lanes = self->y.padded;
-    lm_zero(self->removed.data, self->removed.stride * (p + 1));
+    lm_panel_clear_all(self->removed);
     lm_add_scaled(lm_column(self->removed, 1), -1, self->root.data, self->root.stride * p);
     for (int j = 0; j < self->y.count; j++) {
         self->removed.data[j] = -self->lo[j] / self->mean_units[j];

@@ -14,6 +14,23 @@ lm_lengths lm_lengths_of(lm_moments moments, int j, double roundoff) {
     return (lm_lengths){scale, centred, uncentred, roundoff};
 }
 
+typedef struct {
+    lm_moments moments;
+    const double *roundoff;
+    lm_lengths *lengths;
+} measuring;
+
+static void measure_column(void *context, int j) {
+    const measuring *job = context;
+    job->lengths[j] = lm_lengths_of(job->moments, j, job->roundoff[j]);
+}
+
+lm_status lm_measure_predictors(const lm_problem *problem, lm_moments moments, lm_lengths *lengths,
+                                const lm_exec *exec) {
+    measuring job = {moments, problem->roundoff, lengths};
+    return lm_each_column(problem->predictors, moments.root.stride, measure_column, &job, exec);
+}
+
 lm_qr lm_qr_new(lm_arena *arena, int depth, int capacity) {
     int64_t most = lm_min(depth, capacity);
     double *data = lm_doubles(arena, most * (depth + 2));
@@ -119,7 +136,7 @@ lm_status lm_qr_push_leading(lm_qr *qr, int count, bool is_triangle, double *noi
     for (int k = 0; k < count; k = ++qr->rank) {
         double pivot = lm_column(columns, k)[k];
         lm_lengths x = qr->lengths[k];
-        if (noise || !(fabs(pivot) > lm_greater(lm_most_noise(x), qr->tol * x.centred))) {
+        if (noise || !(fabs(pivot) > lm_sure_length(x, qr->tol))) {
             for (int i = 0; i < k; i++) qr->coef[i] = -pivot * lm_column(qr->inverse, k)[i];
             qr->noise = threshold(qr, x);
             if (noise) noise[k] = qr->noise;

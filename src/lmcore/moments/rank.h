@@ -11,6 +11,10 @@
 
 lm_lengths lm_lengths_of(lm_moments moments, int j, double roundoff);
 
+/* Those of each of a problem's predictors, on all the threads. */
+lm_status lm_measure_predictors(const lm_problem *problem, lm_moments moments, lm_lengths *lengths,
+                                const lm_exec *exec);
+
 /* Writes column j of the root, scaled, to `out`. */
 static inline void lm_scale_column(lm_moments moments, int j, lm_lengths lengths, double *out) {
     const double *column = lm_column(moments.root, j);
@@ -31,6 +35,11 @@ static inline double lm_least_noise(lm_lengths x) {
 /* A length over which it is kept, whatever they are. */
 static inline double lm_most_noise(lm_lengths x) {
     return LM_STORED_MARGIN * x.roundoff * x.uncentred + LM_ALIAS_CAP * x.centred;
+}
+
+/* Likewise, if it must also keep a share `tol` of its length. */
+static inline double lm_sure_length(lm_lengths x, double tol) {
+    return lm_greater(lm_most_noise(x), tol * x.centred);
 }
 
 typedef struct {

@@ -105,7 +105,7 @@ static lm_status push_likely(const job *job, solve_scratch *scratch, int64_t mem
     return LM_OK;
 }
 
-/* It is the inverse turned over, so a few columns are read together. */
+/* The whitener is the inverse's transpose, so a few columns are read together. */
 static void write_whitener(const job *job, const solve_scratch *scratch, int64_t member) {
     const lm_qr *qr = &scratch->qr;
     double *whitener = job->geometry->whitener + member * job->problem->predictors * qr->capacity;

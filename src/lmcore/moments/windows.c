@@ -49,7 +49,7 @@ typedef struct {
     int starts[BUNCH], ends[BUNCH];
     lm_moments core;
     lm_panel fringe, counts; /* the latter has no data if every row counts once */
-    double *records;         /* a vector of them for each time that it is cut */
+    double *records;         /* a vector of records for each round of cuts */
     double *lane_rows;
 } state;
 
@@ -72,7 +72,7 @@ static int64_t first_far_window(const job *job, int64_t origin, lm_interval wind
     return i;
 }
 
-/* It may be empty. */
+/* The rows that all of these windows hold. There may be none. */
 static lm_interval core_of(const job *job, lm_interval windows) {
     int64_t start = job->starts[windows.end - 1];
     return (lm_interval){start, lm_max(start, job->ends[windows.start])};
@@ -98,17 +98,15 @@ static void count_rows(state *s, int64_t first, lm_panel counts) {
     const lm_decay *decay = s->job->decay;
     lm_block *block = &s->space.block;
     for (int i = 0; i < block->count; i++) {
-        double weight = block->weighted ? block->weights[i] : 1;
-        double nobs = weight == 0 ? 0 : s->job->rows->freq ? block->freq[i] : 1;
-        double logs = weight == nobs ? 0 : nobs * log(weight / nobs);
+        lm_row_counts row = lm_counts_of_row(block, s->job->rows, i);
         double root = decay ? exp2(half_lives(decay, s->origin, first + i) / 2) : 1;
         double share = root * root;
         block->panel.data[i] *= root;
-        lm_column(counts, LM_NOBS)[i] = nobs * share;
+        lm_column(counts, LM_NOBS)[i] = row.repeats * share;
         lm_column(counts, LM_DROPPED)[i] = block->dropped[i];
-        lm_column(counts, LM_WEIGHT)[i] = weight * share;
-        lm_column(counts, LM_LOG_WEIGHT)[i] = logs * share;
-        lm_column(counts, LM_SQUARED_SHARES)[i] = decay ? nobs * share * share : 0;
+        lm_column(counts, LM_WEIGHT)[i] = row.weight * share;
+        lm_column(counts, LM_LOG_WEIGHT)[i] = row.log_weight * share;
+        lm_column(counts, LM_SQUARED_SHARES)[i] = decay ? row.repeats * share * share : 0;
     }
 }
 
@@ -262,7 +260,7 @@ static lm_status reduce_stretch(void *context, int64_t task, const lm_exec *self
     return LM_OK;
 }
 
-/* As lm_runs needs it. */
+/* With the spare rows and column that lm_runs asks for. */
 static lm_panel new_fringe(lm_arena *arena, int columns) {
     ptrdiff_t stride = MOST_FRINGE + LM_PAD;
     return (lm_panel){lm_zeros(arena, stride * (columns + 1)), stride, columns};

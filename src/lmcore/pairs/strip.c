@@ -10,10 +10,6 @@ static lm_panel new_panel(lm_arena *arena, int rows, int columns) {
     return (lm_panel){lm_doubles(arena, stride * columns), stride, columns};
 }
 
-static void clear(lm_panel panel) {
-    lm_zero(panel.data, panel.stride * panel.columns);
-}
-
 static lm_panel basis_of(const lm_scan *scan) {
     return (lm_panel){(double *)scan->basis, lm_padded(scan->rows->count), scan->rank};
 }
@@ -43,12 +39,12 @@ static double eigenvalue_bound(lm_downdate *work, lm_panel upper) {
     lm_panel whole = work->powers[0], square = work->powers[1];
     double bound = symmetric_norm(upper);
     for (int power = 2; power <= 16 && bound > SMALL; power *= 2, upper = square) {
-        clear(whole);
+        lm_panel_clear_all(whole);
         for (int j = 0; j < whole.columns; j++) {
             for (int i = 0; i <= j; i++)
                 lm_column(whole, j)[i] = lm_column(whole, i)[j] = lm_column(upper, j)[i];
         }
-        clear(square);
+        lm_panel_clear_all(square);
         lm_kernel->cross(whole, whole, (int)whole.stride, 1, square, (lm_ahead){0});
         bound = pow(symmetric_norm(square), 1.0 / power);
     }
@@ -58,7 +54,7 @@ static double eigenvalue_bound(lm_downdate *work, lm_panel upper) {
 double lm_cross_rows(lm_downdate *work, const lm_scan *scan, const double *const *extra, int extras,
                      const int32_t *rows, int count) {
     lm_panel basis = basis_of(scan), part = lm_columns(work->gathered, 0, scan->rank + extras);
-    clear(work->gram);
+    lm_panel_clear_all(work->gram);
     for (int done = 0; done < count; done += GATHERED_ROWS) {
         int height = (int)lm_min(GATHERED_ROWS, count - done), padded = (int)lm_padded(height);
         for (int j = 0; j < part.columns; j++) {
@@ -118,8 +114,7 @@ static lm_status allow_for_gaps(lm_strip *strip, const lm_scan *scan, int j, lm_
     double *coef = lm_column(work->effects, j);
     for (int i = 0; i < scan->rank; i++) lm_column(root, i)[i] += 1;
     LM_TRY(lm_cholesky(root, work->lost, exec));
-    for (int i = 0; i < scan->rank; i++)
-        coef[i] = (coef[i] - lm_dot(lm_column(root, i), coef, i)) / lm_column(root, i)[i];
+    lm_solve_forward(root, 0, coef);
     lm_back_substitute(root, scan->rank, coef);
     return LM_OK;
 }
@@ -167,7 +162,7 @@ lm_status lm_strip_load(lm_strip *strip, const lm_scan *scan, int first, int cou
         before[j] = lm_norm(lm_column(data, j), rows);
         if (!isfinite(before[j])) return LM_BAD_VALUE;
     }
-    clear(effects);
+    lm_panel_clear_all(effects);
     lm_kernel->cross(basis_of(scan), data, rows, -1, effects, (lm_ahead){0});
     LM_TRY(lm_check(exec));
     for (int j = 0; j < count; j++) {

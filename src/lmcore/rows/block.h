@@ -40,6 +40,18 @@ static inline lm_panel lm_block_data(const lm_block *block) {
     return lm_columns(block->panel, 1, block->panel.columns - 1);
 }
 
+typedef struct {
+    double weight, repeats, log_weight;
+} lm_row_counts;
+
+/* What row i of a block of these rows adds to LM_WEIGHT, LM_NOBS and LM_LOG_WEIGHT. */
+static inline lm_row_counts lm_counts_of_row(const lm_block *block, const lm_rows *rows, int i) {
+    double weight = block->weighted ? block->weights[i] : 1;
+    double repeats = weight == 0 ? 0 : rows->freq ? block->freq[i] : 1;
+    return (lm_row_counts){weight, repeats,
+                           weight == repeats ? 0 : repeats * log(weight / repeats)};
+}
+
 /* Multiplies the data by column 0. */
 void lm_block_weigh(lm_block *block);
 

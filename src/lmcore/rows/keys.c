@@ -116,7 +116,7 @@ typedef struct {
     int64_t *cursors, *order;
 } sorting;
 
-/* They follow a spare one, for the code -1. */
+/* A part's cursors follow a spare one, for the code -1. */
 static int64_t *cursors_of(const sorting *job, int64_t part) {
     return job->cursors + part * lm_padded(job->groups + LM_PAD) + 1;
 }
@@ -143,7 +143,7 @@ static lm_status place_part(void *context, int64_t part, const lm_exec *self) {
     return LM_OK;
 }
 
-/* Sets `starts` if they are. */
+/* Whether the codes never fall, and none is -1. If so, `starts` is complete. */
 static bool are_sorted(const int64_t *codes, int64_t count, int64_t groups, int64_t *starts) {
     memset(starts, 0, (size_t)(groups + 1) * sizeof *starts);
     for (int64_t i = 0, code = 0; i < count; i++) {

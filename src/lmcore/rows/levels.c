@@ -35,7 +35,8 @@ static int width_of(const job *job) {
     return (int)lm_padded((job->maps ? job->maps->outputs - 1 : job->shape.columns) + 2);
 }
 
-/* Each of these leaves a block's terms but the last, and returns them with room for that. */
+/* This and find_scores return a column for each of a row's terms. They fill all but the last, which
+ * is for count_rows. */
 
 static lm_panel weigh_columns(lm_block *block) {
     lm_panel data = lm_block_data(block);

@@ -108,7 +108,7 @@ static lm_status sum_runs(const job *job, meat_scratch *scratch, int64_t first, 
     for (int64_t row = oldest, count; row < end; row += count) {
         if (row > oldest) LM_TRY(lm_check(exec));
         count = lm_min(scratch->mapped.block.capacity, (row < first ? first : end) - row);
-        for (int j = 0; j < scratch->sums.columns; j++) lm_zero(lm_column(scratch->sums, j), count);
+        lm_panel_clear(scratch->sums, (int)count);
         LM_TRY(add_scores(job, scratch, row, (int)count, oldest, 1));
         LM_TRY(add_scores(job, scratch, row - job->lags - 1, (int)count, oldest, -1));
         for (int j = 0; j < scratch->meat.columns; j++) {
@@ -125,7 +125,7 @@ static lm_status sum_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
     meat_scratch *scratch = self->scratch;
     lm_mapped_use(&scratch->mapped, job->maps, job->cell->owner);
-    lm_zero(scratch->meat.data, scratch->meat.stride * scratch->meat.columns);
+    lm_panel_clear_all(scratch->meat);
     scratch->extreme = 0;
     int64_t first = job->cell->first + task * job->cut.step;
     int64_t end = job->cell->first + lm_task_end(job->cut, task);

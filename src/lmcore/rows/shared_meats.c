@@ -6,7 +6,7 @@
 #include "sandwich.h"
 #include "slab.h"
 
-/* Of the design. If that is all the rows, a worker maps them only once. */
+/* The rows of the design that are mapped at a time. If those are all, a worker maps them once. */
 enum { BLOCK_ROWS = 512 };
 
 typedef struct {
@@ -41,10 +41,6 @@ static bool has_terms(const job *job) {
     return job->clusters || job->lags;
 }
 
-static void clear(lm_panel panel) {
-    lm_zero(panel.data, panel.stride * panel.columns);
-}
-
 static void select_slab(const job *job, slab_scratch *scratch, int first, int count) {
     const lm_shared_fits *fits = job->fits;
     lm_slab_select(&scratch->y, fits->predictors + first, count);
@@ -54,13 +50,13 @@ static void select_slab(const job *job, slab_scratch *scratch, int first, int co
     for (int j = 0; j <= fits->predictors; j++)
         lm_copy(lm_column(scratch->slopes, j), fits->slopes + (int64_t)j * job->slabs.count + first,
                 count);
-    clear(scratch->sums);
-    clear(scratch->running);
-    if (job->clusters) clear(scratch->terms);
+    lm_panel_clear_all(scratch->sums);
+    lm_panel_clear_all(scratch->running);
+    if (job->clusters) lm_panel_clear_all(scratch->terms);
 }
 
-/* Has the block hold `row`. Its coordinates then carry what each residual is to be multiplied by.
- */
+/* Maps the design's rows from `row`, unless the block has that one already. Without clusters, the
+ * coordinates are then multiplied by their residuals' adjustment for leverage and repeats. */
 static lm_status map_design(job *job, slab_scratch *scratch, int64_t row, int64_t end) {
     lm_mapped *design = &scratch->design;
     if (row >= scratch->first && row < scratch->first + design->block.count) return LM_OK;
@@ -75,7 +71,7 @@ static lm_status map_design(job *job, slab_scratch *scratch, int64_t row, int64_
     return LM_OK;
 }
 
-/* Of a tile from `row`, within the block; or their squares, if there are no terms. */
+/* The residuals of a tile from `row`, within the block; or their squares if there are no terms. */
 static lm_panel find_residuals(const job *job, slab_scratch *scratch, int64_t row) {
     const lm_block *block = &scratch->design.block;
     lm_panel design = lm_below(block->panel, row - scratch->first);
@@ -90,7 +86,7 @@ static lm_panel find_residuals(const job *job, slab_scratch *scratch, int64_t ro
                                               .design = design,
                                               .squared = !has_terms(job)});
     for (int i = 0; block->weighted && i < y.columns; i++) {
-        if (design.data[i] == 0) lm_zero(lm_column(out, i), scratch->y.padded); /* y may be wild */
+        if (design.data[i] == 0) lm_zero(lm_column(out, i), scratch->y.padded); /* y may be NaN */
     }
     return out;
 }
@@ -128,7 +124,8 @@ static void place_rows(const job *job, slab_scratch *scratch, int64_t first, int
             scratch->places[i] = lm_level_of(job->clusters, index ? index[row] : row);
         } else {
             scratch->places[i] = row % job->terms;
-            clear(lm_columns(scratch->terms, (int)scratch->places[i] * job->size, job->size));
+            lm_panel_clear_all(
+                lm_columns(scratch->terms, (int)scratch->places[i] * job->size, job->size));
         }
     }
 }
@@ -201,7 +198,7 @@ static lm_status add_task(void *context, int64_t task, const lm_exec *self) {
     const job *job = context;
     const slab_scratch *scratch = self->scratch;
     int64_t slab = task / job->runs.tasks, run = task % job->runs.tasks;
-    if (run == 0) clear(job->total);
+    if (run == 0) lm_panel_clear_all(job->total);
     lm_add_scaled(job->total.data, 1, scratch->sums.data, job->total.stride * job->total.columns);
     if (run == job->runs.tasks - 1)
         lm_kernel->unfold_pairs(job->total, job->size, scratch->y.count,

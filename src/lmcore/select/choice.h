@@ -23,11 +23,6 @@ static inline int lm_term_width(const lm_choice *choice, int t) {
     return (int)(choice->term_starts[t + 1] - choice->term_starts[t]);
 }
 
-/* A length over which a column is kept, whatever the others are, and whatever `tol` is. */
-static inline double lm_sure_length(const lm_problem *problem, lm_lengths x) {
-    return lm_greater(lm_most_noise(x), problem->tol * x.centred);
-}
-
 /* Whether any term needs another. */
 static inline bool lm_has_interactions(const lm_choice *choice) {
     return choice->parent_starts[choice->terms] > 0;

@@ -62,7 +62,7 @@ static lm_status multiply_some(void *context, int64_t task, const lm_exec *self)
     const int *columns = job->columns + first;
     lm_panel sums = {self->scratch, lm_ceil_div(job->width, LM_ACROSS) * LM_ACROSS,
                      (int)lm_min(TASK, job->count - first)};
-    lm_zero(sums.data, sums.stride * sums.columns);
+    lm_panel_clear_all(sums);
     for (int i = 0, row = 0; row < job->height; row += net->rows[i++].depth) {
         int rows = (int)lm_min(net->rows[i].depth, job->height - row);
         lm_panel turned = lm_below(job->solver->turned, (int64_t)row * LM_ACROSS);
@@ -297,7 +297,7 @@ static lm_status solve(lm_net *net, const lm_exec *exec) {
     s.y = lm_doubles(&arena, lm_padded(s.all_rows));
     s.tile = lm_panel_new(&arena, s.all_rows, TILE);
     s.group = lm_panel_new(&arena, s.depth, (int)lm_min(p, GROUP));
-    s.turned = lm_panel_new(&arena, s.depth * LM_ACROSS, GROUP / LM_ACROSS);
+    s.turned = lm_panel_new(&arena, (int64_t)s.depth * LM_ACROSS, GROUP / LM_ACROSS);
     s.slopes = lm_panel_new(&arena, p, RUN);
     s.residuals = lm_panel_new(&arena, s.all_rows, RUN);
     s.pulls = lm_panel_new(&arena, p, RUN);

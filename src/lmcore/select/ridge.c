@@ -5,16 +5,13 @@
 #include "moments/blocked.h"
 #include "moments/cholesky.h"
 #include "parallel.h"
-#include "triangle.h"
 
 enum { BLOCK = LM_GEMM_INNER, MOST_REFINEMENTS = 4 };
 
 /* A bound on |A A'| / penalty. Below it each refinement gains several digits, so that the size of a
  * correction measures the error. */
 static const double WORST_CONDITION = 1e11, SETTLED = 1e-12;
-/* A bound on |A| |x| / |b|. Refinement cannot see the rounding in A'x, which is that many
- * roundoffs.
- */
+/* A bound on |A| |x| / |b|. A'x errs by that many roundoffs, which refinement cannot see. */
 static const double MOST_CANCELLATION = 4e3;
 
 typedef struct {

@@ -162,7 +162,7 @@ static lm_status seed(lm_search *search, lm_fitter *fitter, const lm_best *best,
 static bool is_plain_triangle(const lm_scaled_choice *scaled) {
     for (int j = 0; j <= scaled->p; j++) {
         const double *pivot = lm_column(scaled->columns, j) + j;
-        if (fabs(*pivot) <= lm_sure_length(&scaled->choice->problem, scaled->lengths[j]) ||
+        if (fabs(*pivot) <= lm_sure_length(scaled->lengths[j], scaled->choice->problem.tol) ||
             lm_dot(pivot + 1, pivot + 1, scaled->depth - j - 1) > 0)
             return false;
     }

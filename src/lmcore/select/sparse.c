@@ -257,7 +257,7 @@ static lm_status prepare(tree *self, lm_arena *arena, double *units) {
         lm_lengths lengths = scaled->lengths[lm_term_first(scaled->choice, given->terms[j])];
         units[j] = 1 / lm_norm(lm_column(given->columns, j), given->rows);
         /* Any subset leaves sqrt(lambda) of a column, which the rank rule must be sure to keep. */
-        double share = lm_sure_length(&scaled->choice->problem, lengths) * units[j];
+        double share = lm_sure_length(lengths, scaled->choice->problem.tol) * units[j];
         if (!(share < 1)) return LM_OK;
         least = lm_greater(least, lm_square(share));
         largest_unit = lm_greater(largest_unit, units[j]);

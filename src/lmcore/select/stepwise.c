@@ -2,7 +2,6 @@
  * what lies under it is what the model leaves of each of the others. Going forward among many
  * columns, a term becomes a candidate only once a bound on its gain says that it might enter. */
 #include "choice.h"
-#include "moments/blocked.h"
 #include "outlook.h"
 #include "parallel.h"
 
@@ -166,7 +165,7 @@ static move estimate_adding(search *s, int t) {
     double rss = s->rss - lm_square(lm_dot(x, response(s) + k, s->depth - k) / left);
     if (rss <= LEAST_SHARE_LEFT * s->rss && s->rss > 0) return try_adding(s, t);
     move made = move_to(s, t, k + 1, lm_greater(rss, 0));
-    made.is_doubtful = left <= lm_sure_length(&s->choice->problem, s->lengths[j]);
+    made.is_doubtful = left <= lm_sure_length(s->lengths[j], s->choice->problem.tol);
     return made;
 }
 
@@ -293,20 +292,15 @@ static lm_status best_removal(search *s, move *best) {
     return LM_OK;
 }
 
-static void measure_column(void *context, int j) {
-    const search *s = context;
-    s->lengths[j] = lm_lengths_of(s->moments, j, s->choice->problem.roundoff[j]);
-}
-
 /* Finds the columns' lengths, and scales the response. */
 static lm_status measure(search *s) {
     lm_lengths y = s->lengths[s->p] = lm_scaled_column(s->moments, s->p, LM_EPSILON, response(s));
     s->unit = y.centred > 0 ? 1 / lm_square(y.centred) : 0;
     s->most_noise = LM_STORED_MARGIN * y.roundoff * y.uncentred + LM_EXACT_CAP * y.centred;
-    return lm_each_column(s->p, s->depth, measure_column, s, s->exec);
+    return lm_measure_predictors(&s->choice->problem, s->moments, s->lengths, s->exec);
 }
 
-/* From the first model, for the progress bar; 0 if there is no telling. */
+/* How many moves can follow the first model, for the progress bar; 0 if that is unknown. */
 static int64_t most_moves(const search *s, lm_direction direction) {
     if (direction == LM_BOTH) return 0;
     if (direction == LM_BACKWARD) return s->count;

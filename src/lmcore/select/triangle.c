@@ -15,13 +15,6 @@ void lm_forward_substitute(lm_panel root, lm_panel x) {
     }
 }
 
-void lm_solve_forward(lm_panel root, int known, double *x) {
-    for (int i = known; i < root.columns; i++) {
-        const double *column = lm_column(root, i);
-        x[i] = (x[i] - lm_dot(column, x, i)) / column[i];
-    }
-}
-
 /* Applies rotation i, of rows i and i + 1, for i from `first` to `end`. */
 static void rotate_down(lm_panel x, const double *rotations, int first, int end) {
     if (first < end) lm_kernel->rotate_down(lm_below(x, first), rotations + 2 * first, end - first);

@@ -7,9 +7,6 @@
 /* Solves root' x = x for each column of x, which lies outside `root` (trsm). */
 void lm_forward_substitute(lm_panel root, lm_panel x);
 
-/* Likewise for one vector, whose first `known` entries are solved already (trsv). */
-void lm_solve_forward(lm_panel root, int known, double *x);
-
 /* Deletes a column of the upper triangle, and restores its shape by rotations, which `effects`
  * undergoes too. Scratch: two doubles for each column. */
 void lm_delete_column(lm_panel root, int column, double *effects, double *scratch);
