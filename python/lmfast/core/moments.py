@@ -84,6 +84,11 @@ class Moments:
         return self.data[COUNTS + self.columns : COUNTS + 2 * self.columns].T
 
     @property
+    def head(self) -> FloatArray:
+        """The counts and the means: all of the record that comes before the root."""
+        return self.data[: COUNTS + 2 * self.columns]
+
+    @property
     def root(self) -> FloatArray:
         """Shape (..., depth, columns)."""
         entries = self.data[COUNTS + 2 * self.columns :]
@@ -106,6 +111,14 @@ class Moments:
         table = np.empty((self.size, self.predictors + 1))
         table[:, :-1], table[:, -1] = self.x_part(by_column), self.y_part(by_column)
         return table
+
+    def of_design(self, by_member: FloatArray) -> FloatArray:
+        """Of values that depend on the design alone: one copy, if the members share that."""
+        return by_member[0] if self.shared else by_member
+
+    def gaps_from(self, other: "Moments") -> FloatArray:
+        """These means less the other's, with the digits that both parts hold."""
+        return (self.high - other.high) + (self.low - other.low)
 
     def mark_absorbed(self, rank: PerMember, sizes: FloatArray) -> None:
         """Records the rank of the effects that were subtracted and, in place of the means, which
@@ -130,8 +143,7 @@ class Moments:
         """Of a shared design, with a triangle for it, and a row for the residuals' lengths."""
         p = self.predictors
         shallow = Moments(p, p + 1, None, self.responses, self.threads)
-        means_end = COUNTS + 2 * self.columns
-        shallow.data[:means_end] = self.data[:means_end]
+        shallow.head[:] = self.head
         rotation, triangle = np.linalg.qr(self.x_part(self.root), mode="complete")
         responses = self.y_part(self.root) @ rotation
         shallow.root[:p, :p], shallow.root[:p, p:] = triangle[:p], responses[:, :p].T
@@ -193,7 +205,7 @@ class Moments:
 
     def empty(self, members: IntArray) -> None:
         """Takes all the rows out of these members, but keeps their counts of dropped rows."""
-        root = COUNTS + 2 * self.columns
+        root = len(self.head)
         upper = root + np.flatnonzero(np.tri(self.columns, dtype=bool))
         for entry in NOBS, *range(WEIGHT, root), *upper.tolist():  # faster than indexing both axes
             self.data[entry][members] = 0

@@ -40,6 +40,11 @@ def hypot(a: Any, b: Any) -> Any:
     return np.hypot(a, b)
 
 
+def other_side(hypotenuse: Any, side: Any) -> Any:
+    """The root of the difference of their squares, or 0 if that is negative."""
+    return np.sqrt(np.maximum(hypotenuse - side, 0)) * np.sqrt(hypotenuse + side)
+
+
 def where(condition: Any, yes: Any, no: Any) -> Any:
     """``numpy.where``, giving a scalar for scalars."""
     return np.where(condition, yes, no)[()]
@@ -94,6 +99,11 @@ def prepend(first: Any, rest: FloatArray) -> FloatArray:
     return joined
 
 
+def under_zeros(matrix: FloatArray) -> FloatArray:
+    """Each member's matrix, with a row of zeros on top."""
+    return transposed(prepend(0, transposed(matrix)))
+
+
 def scattered(values: FloatArray, places: IntArray, size: int) -> FloatArray:
     """Zeros, with the values at these places along the last axis."""
     whole = np.zeros((*values.shape[:-1], size))
@@ -109,6 +119,12 @@ def pick(values: Any, index: PerMember) -> PerMember:
     places = np.broadcast_to(index, shape)[..., None]
     values = np.broadcast_to(values, (*shape, values.shape[-1]))
     return np.take_along_axis(values, places, -1)[..., 0][()]
+
+
+def pick_row(values: FloatArray, index: PerMember) -> FloatArray:
+    """Each member's row ``index``, of a matrix that they share or of a batch of matrices."""
+    rows: FloatArray = values[index] if values.ndim == 2 else values[range(len(values)), index]
+    return rows
 
 
 def _for_the_core(values: Any, dtype: type) -> AnyArray:

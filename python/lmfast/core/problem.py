@@ -88,6 +88,10 @@ class Problem:
         """What the intercept or the absorbed effects spend, in every model."""
         return self.centred.data[ABSORBED] if self.absorbs else int(self.intercept)
 
+    @property
+    def absorbed_df(self) -> PerMember:
+        return self.fixed_df if self.absorbs else 0
+
     def on(self, centred: Moments) -> "Problem":
         """The same columns and options, for other rows."""
         return Problem(centred, self.roundoff, self.intercept, self.tol, self.threads)
@@ -145,6 +149,11 @@ class Problem:
         return self._solution.rank
 
     @property
+    def running_ranks(self) -> IntArray:
+        """(..., 1 + p): the rank of none of the predictors, of the first, of the first two, ..."""
+        return prepend(0, np.cumsum(~np.isnan(self.slopes), axis=-1)).astype(np.int64)
+
+    @property
     def effective_nobs(self) -> PerMember:
         """What the rows count for in errors and tests: less than their number if weights decay."""
         effective = self.centred.effective
@@ -193,6 +202,11 @@ class Problem:
         lengths = np.empty(self.moments.columns)
         _lmcore.column_lengths(doubles(root.T), lengths, self.threads)
         return lengths
+
+    @property
+    def whole_lengths(self) -> FloatArray:
+        """Those before any effects were subtracted. The effects' rounding is in proportion."""
+        return self.centred.high * along(self.moments.weight**0.5) if self.absorbs else self.lengths
 
     def rounding_of(self, moments: Moments, lengths: FloatArray) -> FloatArray:
         """The length that storing each column can have added to it."""
@@ -326,7 +340,7 @@ class Problem:
         """A bound on the relative rounding in a row's coordinates."""
         moments = self.moments
         lengths = norm(moments.x_part(moments.root), axis=-2)
-        spreads = self.spreads[0] if moments.shared else self.spreads
+        spreads = moments.of_design(self.spreads)
         return 64 * EPSILON * norm(np.fmax(lengths * spreads[..., int(self.intercept) :], 0))
 
     @lazy
@@ -392,13 +406,12 @@ class Problem:
         A centred combination that is orthogonal to it is, all but surely, orthogonal to each.
         """
         geometry = self.geometry
-        aliased = np.isnan(self.slopes[0] if self.moments.shared else self.slopes)
+        aliased = np.isnan(self.moments.of_design(self.slopes))
         generic = np.random.default_rng(0).uniform(1, 2, self.moments.predictors)
         mix = aliased * generic / np.maximum(geometry.noise_x, 1e-300)
         mix /= along(unit_of(aliased.sum(-1)) ** 0.5)
-        for _ in range(
-            2
-        ):  # a product with an inverse leaves rounding that grows with the condition
+        # Twice, since a product with an inverse leaves rounding that grows with the condition.
+        for _ in range(2):
             mix = mix - times(geometry.whitener, times(geometry.reduced, mix))
         return prepend(0, mix)
 

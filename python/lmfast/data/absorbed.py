@@ -10,7 +10,7 @@ from lmfast.data.design import check_distinct
 from lmfast.data.frames import as_frame
 from lmfast.data.keys import Keys
 from lmfast.data.levels import Levels, combine
-from lmfast.data.rows import could_name_columns
+from lmfast.data.rows import could_name_columns, name_of
 
 # A factor's name, and the keys that it crosses. Each names a column, or has an entry for each row.
 Crossed = tuple[str, Sequence[Any]]
@@ -49,9 +49,7 @@ def listed_factors(absorb: Any, is_column: Callable[[str], bool]) -> list[Crosse
     )
     factors, listing = list[Crossed](), list(absorb) if several else [absorb]
     for i, keys in enumerate(listing):
-        name = keys if isinstance(keys, str) else getattr(keys, "name", None)
-        if not isinstance(name, str) or not name:
-            name = "factor" if len(listing) == 1 else f"factor{i}"
+        name = name_of(keys, "factor" if len(listing) == 1 else f"factor{i}")
         is_crossed = isinstance(keys, str) and ":" in keys and not is_column(keys)
         factors.append((name, keys.split(":") if is_crossed else [keys]))
     return factors

@@ -61,6 +61,11 @@ class Cells(NamedTuple):
         owners = np.arange(count, dtype=np.int64)
         return cls(rows, bounds[:-1], bounds[1:], np.zeros(count, np.int64), owners)
 
+    @classmethod
+    def of_all(cls, rows: Rows) -> "Cells":
+        """One cell, with the first response."""
+        return cls.of_runs(rows, integers([0, rows.count]))
+
     @property
     def predictors(self) -> int:
         return len(self.rows.design.names)
@@ -139,9 +144,8 @@ class Cells(NamedTuple):
         else:
             order = np.arange(bounds[-1]) if order is None else order
             cell = np.arange(len(self.starts)).repeat(self.lengths)
-            if (
-                within := sort_runs(cell[order], len(self.starts), self.rows.threads).order
-            ) is not None:
+            within = sort_runs(cell[order], len(self.starts), self.rows.threads).order
+            if within is not None:
                 order = order[within]
             cell, codes = cell[order], codes[order]
             firsts = np.flatnonzero(np.diff(cell, prepend=-1) | np.diff(codes, prepend=-1))

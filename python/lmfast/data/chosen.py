@@ -24,8 +24,8 @@ def read_chosen(request: Request, chosen: Chosen) -> Rows:
     if chosen.has_gaps and rows.x_arrays and (gaps := ~rows.predictors().counts()).any():
         rows = rows.without(gaps)
     places = _places(rows.design, whole)
-    x = columns_at(rows.arrays[: rows.x_arrays], [places[j] for j in chosen.columns])
-    return rows.but(arrays=x + rows.arrays[rows.x_arrays :], x_arrays=len(x), design=chosen.design)
+    x = columns_at(rows.x, [places[j] for j in chosen.columns])
+    return rows.but(arrays=x + rows.y, x_arrays=len(x), design=chosen.design)
 
 
 def _own_response(rows: Rows, design: Design) -> Rows:

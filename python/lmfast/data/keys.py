@@ -314,6 +314,11 @@ def response_keys(names: Sequence[str] | None, count: int) -> Keys:
     return Keys("response", ("response",), (np.array(names, object),))
 
 
+def count_responses(responses: Keys | None) -> int:
+    """A lone response has no keys."""
+    return len(responses) if responses else 1
+
+
 def are_named(responses: Keys) -> bool:
     """Whether their names are the user's, to match frames by."""
     return not np.array_equal(responses.labels, _numbered_responses(len(responses)).labels)

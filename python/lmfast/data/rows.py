@@ -31,6 +31,12 @@ def could_name_columns(values: object) -> bool:
     )
 
 
+def name_of(values: object, fallback: str) -> str:
+    """Of an argument that names a column, or that may be a series with a name."""
+    name = values if isinstance(values, str) else getattr(values, "name", None)
+    return name if isinstance(name, str) and name else fallback
+
+
 def check_length(values: Any, argument: str, count: int, whose: str) -> None:
     if len(values) != count:
         is_transposed = getattr(values, "shape", ())[1:] == (count,)
@@ -77,6 +83,21 @@ class Rows:
         return values if self.index is None else values[self.index]
 
     @property
+    def x(self) -> list[Columns]:
+        """The arrays that hold the predictors, in a new list."""
+        return self.arrays[: self.x_arrays]
+
+    @property
+    def y(self) -> list[Columns]:
+        """Likewise, the responses."""
+        return self.arrays[self.x_arrays :]
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether some rows may not count, for a gap or for a weight of 0."""
+        return self.drop or bool(self.weighting)
+
+    @property
     def own_weights(self) -> AnyArray | None:
         """The matrix, if each response has weights of its own."""
         weights = self.weights
@@ -86,9 +107,7 @@ class Rows:
         """The predictors alone, unweighted."""
         if len(self.arrays) == self.x_arrays and self.weights is self.freq is None:
             return self
-        return self.but(
-            arrays=self.arrays[: self.x_arrays], weights=None, freq=None, responses=None
-        )
+        return self.but(arrays=self.x, weights=None, freq=None, responses=None)
 
     def response(self, which: int) -> "Rows":
         """With only one of several responses."""
@@ -98,17 +117,16 @@ class Rows:
             (codes, table[which][None] if len(table) > 1 else table.take([*range(p), p + which], 2))
             for codes, table in self.effects
         )
-        for source in self.arrays[self.x_arrays :]:
+        for source in self.y:
             if which < width_of(source):
                 break
             which -= width_of(source)
         column = source[:, which] if isinstance(source, np.ndarray) and source.ndim == 2 else source
-        arrays = [*self.arrays[: self.x_arrays], column]
-        return self.but(arrays=arrays, weights=weights, responses=None, effects=effects)
+        return self.but(arrays=[*self.x, column], weights=weights, responses=None, effects=effects)
 
     def with_responses_of(self, other: "Rows") -> "Rows":
         return self.but(
-            arrays=self.arrays[: self.x_arrays] + other.arrays[other.x_arrays :],
+            arrays=self.x + other.y,
             design=self.design._replace(y_name=other.design.y_name),
             responses=other.responses,
             labels=other.labels,
@@ -127,8 +145,7 @@ class Rows:
         return self.own(as_floats(source))
 
     def y_values(self) -> FloatArray:
-        sources = self.arrays[self.x_arrays :]
-        values = as_floats(sources[0] if self.responses is None else as_matrix(sources))
+        values = as_floats(self.y[0] if self.responses is None else as_matrix(self.y))
         if not np.isfinite(values).all():
             _lmcore.check(self)
         return values
@@ -140,7 +157,7 @@ class Rows:
 
     def usable(self) -> IntArray | None:
         """The rows that count, or None if all do."""
-        if not self.drop and not self.weighting:
+        if not self.may_skip:
             return None
         counts = self.counts()
         return None if counts.all() else np.flatnonzero(counts)
@@ -171,7 +188,7 @@ class Rows:
         ``weightless``, by a weight of 0."""
 
         def lost_to_all(rows: Rows) -> BoolArray:
-            lost = np.isnan(as_matrix([*map(rows._floats, rows.arrays[rows.x_arrays :])])).T
+            lost = np.isnan(as_matrix([*map(rows._floats, rows.y)])).T
             if rows.weights is not None:
                 weights = rows._floats(rows.weights).T
                 lost |= np.isnan(weights) | (weightless & (weights == 0))
@@ -298,11 +315,7 @@ class Rows:
         if not parts:
             raise ValueError("by is empty. Give it at least one key.")
         fallbacks = ["key"] if len(parts) == 1 else [f"key{i}" for i in range(len(parts))]
-        given = [part if isinstance(part, str) else getattr(part, "name", None) for part in parts]
-        names = tuple(
-            name if isinstance(name, str) and name else fallback
-            for name, fallback in zip(given, fallbacks, strict=True)
-        )
+        names = tuple(map(name_of, parts, fallbacks))
         check_distinct(names, "by")
         codes, columns = combine([self.side_levels(part, "by") for part in parts])
         return codes, Keys("key", names, columns)

@@ -60,9 +60,14 @@ def weigh(rows: Rows, weights: Any, freq: Any) -> None:
         rows.weights = read_weights(rows, weights)
     if freq is not None:
         rows.freq = rows.side_numbers(freq, "freq")
-    rows.weighting = " and ".join(
-        name for name, value in (("weights", weights), ("freq", freq)) if value is not None
-    )
+    rows.weighting = weighting_of(weights, freq)
+
+
+def weighting_of(weights: Any, freq: Any) -> str:
+    """Which of them are given, in words."""
+    if weights is None:
+        return "" if freq is None else "freq"
+    return "weights" if freq is None else "weights and freq"
 
 
 def new_weights(rows: Rows, responses: Keys | None, values: Any) -> FloatArray:

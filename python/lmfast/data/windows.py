@@ -12,7 +12,7 @@ from lmfast.data.columns import as_floats
 from lmfast.data.keys import Keys
 from lmfast.data.levels import find_levels, recode, sort_runs
 from lmfast.data.request import Data
-from lmfast.data.rows import Rows
+from lmfast.data.rows import Rows, name_of
 from lmfast.data.timeline import Timeline
 from lmfast.data.times import Span, as_clock, read_length, read_times
 
@@ -37,22 +37,20 @@ def read_timeline(rows: Rows, times: Data, by: Data) -> Timeline:
     timeline = Timeline(rows.count)
     if times is not None:
         values, untimed = read_times(rows, times)
-        name = times if isinstance(times, str) else getattr(times, "name", None)
         timeline = timeline._replace(
-            time_name=name if isinstance(name, str) and name else "time",
+            time_name=name_of(times, "time"),
             times=values.copy(),
             untimed=untimed,
-            named=("times",) * isinstance(times, str),
+            named=("times",) if isinstance(times, str) else (),
         )
     if by is not None:
         codes, keys = rows.key_codes(by)
         parts = by if isinstance(by, tuple | list) and len(by) == len(keys.names) else [by]
         timeline = timeline._replace(
-            key_names=keys.names,
-            key_columns=keys.columns,
-            groups=np.array(codes, np.int64),
-            named=timeline.named + ("by",) * all(isinstance(part, str) for part in parts),
+            key_names=keys.names, key_columns=keys.columns, groups=np.array(codes, np.int64)
         )
+        if all(isinstance(part, str) for part in parts):
+            timeline = timeline._replace(named=(*timeline.named, "by"))
     return timeline._replace(labels=None if rows.labels is None else rows.labels.view())
 
 
@@ -130,7 +128,7 @@ def within_horizon(
     places, ends = np.arange(rows.count, dtype=np.int64), windows.ends
     clock, horizon = places if decay.clock is None else decay.clock, HORIZON * decay.half_life
     repeats = None
-    if rows.drop or rows.weighting:
+    if rows.may_skip:
         counts = rows.counts()
         clock = clock[np.maximum.accumulate(np.where(counts, places, decay.firsts))]
         freq = 1 if rows.freq is None else rows.own(as_floats(rows.freq))

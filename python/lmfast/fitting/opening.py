@@ -56,8 +56,8 @@ def source_of(request: Request) -> Source:
     return open_source(_unwrapped(request))
 
 
-def rows_in_memory(request: Request, need: str, each_alone: bool = False) -> Rows:
-    return read_in_memory(_unwrapped(request), need, each_alone)
+def rows_in_memory(request: Request, need: str) -> Rows:
+    return read_in_memory(_unwrapped(request), need)
 
 
 def pose(stats: Summary, options: Mapping[str, Any], tol: float = 0) -> Problem:

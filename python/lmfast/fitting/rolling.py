@@ -11,7 +11,7 @@ from lmfast.core.moments import NOBS, Moments
 from lmfast.core.numerics import FloatArray
 from lmfast.core.problem import Problem
 from lmfast.data.columns import as_floats
-from lmfast.data.keys import Keys
+from lmfast.data.keys import Keys, count_responses
 from lmfast.data.request import Data, DataOptions, Reading, make_request
 from lmfast.data.rows import Rows
 from lmfast.data.times import Span
@@ -95,7 +95,7 @@ def rolling(
     timeline = read_timeline(rows, times, by)
     windows = find_windows(timeline, window, span, half_life)
     moments = _moments(rows, windows)
-    short = moments.data[NOBS].reshape(rows.count, len(rows.responses or (None,))) < least
+    short = moments.data[NOBS].reshape(rows.count, count_responses(rows.responses)) < least
     if windows.cut_short is not None and min_obs is None:
         short[slice(None) if windows.order is None else windows.order] |= windows.cut_short[:, None]
     moments.empty(np.flatnonzero(short))

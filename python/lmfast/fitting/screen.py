@@ -90,8 +90,8 @@ def screen(
         raise ValueError(f"max_pvalue must be at most 1, not {max_pvalue}.")
     if missing_value is not None and isinstance(X, str):
         request = _with_blanks(request, missing_value)
-    request = request._replace(labels={name: name for name in named or ()})
-    rows = rows_in_memory(request, "screen", each_alone=True)
+    request = request._replace(labels={name: name for name in named or ()}, each_alone=True)
+    rows = rows_in_memory(request, "screen")
     if rows.weights is not None and width_of(rows.weights) > 1:
         raise ValueError(
             "screen takes one weight for each row, not a matrix of them. "
@@ -99,7 +99,7 @@ def screen(
         )
     if not rows.count:
         raise ValueError("The data have no rows.")
-    tested, responses = rows.arrays[: rows.x_arrays], rows.arrays[rows.x_arrays :]
+    tested, responses = rows.x, rows.y
     fixed, fixed_design = _read_covariates(
         rows, covariates, named, missing_value if named else None
     )

@@ -131,7 +131,7 @@ def _against(held: Moments, centre: Moments) -> Iterator[tuple[FloatArray, Float
     """The held predictors' root and the gap between the means; and then the response's."""
     if held.shared != centre.shared:
         held, centre = held.expanded(), centre.expanded()
-    gaps = (held.high - centre.high) + (held.low - centre.low)
+    gaps = held.gaps_from(centre)
     yield held.x_part(held.root), held.x_part(gaps)
     yield held.y_part(held.root)[..., None], np.asarray(held.y_part(gaps))[..., None]
 

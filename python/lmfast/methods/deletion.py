@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmfast.core.moments import ABSORBED
-from lmfast.core.numerics import FloatArray, IntArray, integers, norm, unit_of
+from lmfast.core.numerics import FloatArray, IntArray, norm, unit_of
 from lmfast.core.problem import Problem
 from lmfast.data.cells import Cells
 from lmfast.data.design import plain_design
@@ -26,7 +26,7 @@ class Deletion:
 
     def __init__(self, problem: Problem, rows: Rows, row: int) -> None:
         levels = rows.own(rows.effects[0][0])
-        table = Cells.of_runs(rows, integers([0, rows.count])).table()
+        table = Cells.of_all(rows).table()
         values, weights, freq = table[:, :-2], table[:, -2], table[:, -1]
         self.weight, weights[row] = weights[row], 0
         mates = np.flatnonzero(levels == levels[row])

@@ -16,9 +16,9 @@ from lmfast.core.numerics import (
     IntArray,
     PerMember,
     along,
-    prepend,
+    pick_row,
     quietly,
-    transposed,
+    under_zeros,
 )
 from lmfast.core.runtime import Progress, check_memory
 from lmfast.data.cells import bounds_of
@@ -105,7 +105,7 @@ class HeldOut:
         x = table[:, : centre.predictors] - centre.x_part(centre.high) - centre.x_part(centre.low)
         level = training.y_part(training.high) * (not whole.intercept and whole.spans_constant)
         held = Held(x * roots[:, None], weights.sum(), along(level) * roots, whole)
-        own = _own(refitted.predictions(held), refitted.matching(self.models)[index])
+        own = pick_row(refitted.predictions(held), refitted.matching(self.models)[index])
         values: FloatArray = own / roots + along(refitted.problem.mean_y)
         return values
 
@@ -113,7 +113,7 @@ class HeldOut:
         """NaN where a row's leverage is too near 1."""
         problem, rows = self.models.problem, self.rows
         moments, (basis, effects, filters) = problem.moments, smoother
-        shares, matrix = _own(filters, index), transposed(prepend(0, transposed(basis)))
+        shares, matrix = pick_row(filters, index), under_zeros(basis)
         matrix[0] = -moments.x_part(moments.low) @ basis
         check_memory(2 * rows.count * (basis.shape[-1] + moments.size), "Leaving out rows")
         coordinates = rows.predictors().project(moments.x_part(moments.high), matrix)
@@ -133,12 +133,6 @@ def _by_complement(
     errors = [own[i] for own, i in zip(each_response, moments.for_each(index), strict=True)]
     values: FloatArray = moments.y_part(table[:, :-2]) - np.reshape(errors, (*moments.shape, -1))
     return values
-
-
-def _own(values: FloatArray, index: PerMember) -> FloatArray:
-    """Each member's row, of a matrix that has one for each model, or of a batch of those."""
-    own: FloatArray = values[index] if values.ndim == 2 else values[range(len(values)), index]
-    return own
 
 
 def _responses(rows: Rows) -> FloatArray:

@@ -18,6 +18,7 @@ from lmfast.core.numerics import (
     quietly,
     times,
     transposed,
+    under_zeros,
     unit_of,
     where,
 )
@@ -45,13 +46,11 @@ def added_in_turn(
     """For each group of columns, that it adds nothing to ``first`` and the groups before it."""
     order = integers([*first, *(j for step in steps for j in step)])
     part = problem.subset(order)
-    ranks = prepend(0, np.cumsum(~np.isnan(part.slopes), axis=-1)).astype(np.int64)
+    ranks = part.running_ranks
 
     @functools.cache
     def directions() -> FloatArray:
-        return transposed(
-            prepend(0, transposed(problem.geometry.reduced[..., order] @ part.geometry.whitener))
-        )
+        return under_zeros(problem.geometry.reduced[..., order] @ part.geometry.whitener)
 
     start = len(first)
     for step in steps:

@@ -43,7 +43,7 @@ def _of_columns(problem: Problem) -> tuple[BoolArray, FloatArray]:
 def _of_term(problem: Problem, columns: IntArray) -> tuple[PerMember, PerMember]:
     """Its rank and its factor."""
     moments, geometry = problem.moments, problem.geometry
-    kept = ~np.isnan(problem.slopes[0] if moments.shared else problem.slopes)[..., columns]
+    kept = ~np.isnan(moments.of_design(problem.slopes))[..., columns]
     lengths = unit_of(problem.lengths[..., None, columns])
     factor = np.exp(
         _log_determinant(geometry.reduced[..., columns] / lengths, kept)

@@ -15,9 +15,8 @@ from lmfast.core.numerics import (
     along,
     doubles,
     integers,
-    prepend,
     quietly,
-    transposed,
+    under_zeros,
     unit_of,
 )
 from lmfast.core.runtime import Progress, check_memory
@@ -236,7 +235,7 @@ class _ClosedForm:
         if smoother is not None:
             (basis, effects, filters), unit = smoother, error_unit(models.problem)
             check_memory(moments.size * len(models.size) * effects.shape[-1], "Leaving out rows")
-            basis = transposed(prepend(0, transposed(basis)))
+            basis = under_zeros(basis)
             self.maps = centred_maps(moments, basis, 1 / unit)
             self.fits = (
                 models.problem.intercept,

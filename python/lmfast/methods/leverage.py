@@ -18,7 +18,7 @@ from lmfast.core.problem import Problem
 from lmfast.data.cells import Cells
 from lmfast.data.keys import Keys
 from lmfast.methods.cluster_sums import Sums
-from lmfast.methods.maps import score_maps
+from lmfast.methods.maps import oriented_coordinates, score_maps
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.labelled import ByLabel, Labelled, moments_by_label
 from lmfast.sources.levels import among
@@ -137,7 +137,7 @@ def blind_in_clusters(
 
     asked = np.unique(heavy.columns[0])
     own = () if alike else asked
-    coordinates = (problem.coordinates * problem.orientation[..., None, :])[own]
+    coordinates = oriented_coordinates(problem)[own]
     high, low = whole.x_part(whole.high)[own], whole.x_part(whole.low)[own]
     clusters = source.read_again(_MomentsOfClusters(way, sums.keys, heavy, alike))
     for cluster in clusters.in_turn(asked):

@@ -37,14 +37,14 @@ def centred_maps(
     return Maps(moments.by_member(moments.high), matrix)
 
 
-def _oriented(problem: Problem) -> FloatArray:
+def oriented_coordinates(problem: Problem) -> FloatArray:
     return problem.coordinates * problem.orientation[..., None, :]
 
 
 def score_maps(problem: Problem, scale: PerMember) -> Maps:
     """To a row's oriented coordinates, and then ``scale`` times its residual."""
     slopes = np.where(np.isnan(problem.slopes), 0, problem.slopes)
-    maps = centred_maps(problem.moments, _oriented(problem), scale, slopes)
+    maps = centred_maps(problem.moments, oriented_coordinates(problem), scale, slopes)
     check_range(maps.matrix[:, -1])
     return maps
 
@@ -53,7 +53,7 @@ def shared_map(problem: Problem) -> Maps:
     """As ``score_maps`` with a scale of 0, but one for all the responses of a design."""
     moments = problem.moments
     with quietly():
-        coordinates = _about_high(moments, _oriented(problem))
+        coordinates = _about_high(moments, oriented_coordinates(problem))
     matrix = np.zeros((1, len(coordinates) + 1, moments.predictors + 2))
     matrix[0, :-1, :-1] = coordinates
     return Maps(moments.high[None, : moments.predictors + 1], matrix)

@@ -17,6 +17,7 @@ from lmfast.core.numerics import (
     for_any,
     norm,
     pick,
+    pick_row,
     prepend,
     quietly,
     scattered,
@@ -112,9 +113,7 @@ class Models:
 
     def slopes_at(self, index: PerMember) -> FloatArray:
         """Each member's slopes in its own model."""
-        slopes = self.slopes
-        own: FloatArray = slopes[index] if slopes.ndim == 2 else slopes[range(len(slopes)), index]
-        return own
+        return pick_row(self.slopes, index)
 
     def average_slopes(self, weights: FloatArray) -> FloatArray:
         return times(transposed(self.slopes), weights)
@@ -244,8 +243,7 @@ class Sweep(Models):
         geometry = lead.geometry
         residual = tail_norms(geometry.effects, lead.residual)
         if lead.any_aliased or lead is not self.part:
-            ranks = prepend(0, np.cumsum(~np.isnan(lead.slopes), axis=-1)).astype(np.int64)
-            self.ranks = ranks[..., np.minimum(size, lead.moments.predictors)]
+            self.ranks = lead.running_ranks[..., np.minimum(size, lead.moments.predictors)]
         else:
             self.ranks = size + np.zeros((*problem.moments.shape, 1), np.int64)
         residual = self._at_ranks(residual[..., None])[..., 0]

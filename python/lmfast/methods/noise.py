@@ -60,7 +60,7 @@ def find_noise(models: Models, sigma2: float | None, sigma2_at: int | None) -> N
     saturated = np.equal(noise.df, 0)
     if not models.stands_in or not for_any(saturated):
         return noise
-    absorbed = problem.fixed_df * problem.absorbs
+    absorbed = problem.absorbed_df
     most_df = absorbed + _FALLBACK_SHARE * (problem.df - absorbed)
     index = (models.effective_df <= along(most_df)).sum(axis=-1) - 1
     fallback, other = saturated & (index >= 0), _noise_of(models, index)

@@ -26,7 +26,7 @@ from lmfast.core.numerics import (
 from lmfast.core.problem import Problem, blank, is_estimable
 from lmfast.core.runtime import check_memory
 from lmfast.data.cells import Cases, Cells
-from lmfast.data.keys import Keys
+from lmfast.data.keys import Keys, count_responses
 from lmfast.data.levels import Levels, Runs, recode, sort_runs
 from lmfast.data.request import Data, Missing
 from lmfast.data.rows import Rows
@@ -270,7 +270,7 @@ class Application:
         check_memory((2 * outputs + 3) * size, "The result", "Pass fewer rows at a time.")
 
         responses = self.responses if self._has_layers else None  # which pick the layers
-        blanks = np.broadcast_to(0.0, (rows.length, len(responses or (None,))))
+        blanks = np.broadcast_to(0.0, (rows.length, count_responses(responses)))
         cells, places = self.cells(rows.but(arrays=[*rows.arrays, blanks], responses=responses))
         mapped = cells.project(centred_maps(self.problem.moments, matrix), kept)
         if self.runs.order is None and len(places) == size:
@@ -295,7 +295,7 @@ class Application:
         """Each member's places among all the rows for each response in turn."""
         if self.owners is not None:
             return sort_runs(self.owners.T.ravel(), self.problem.moments.members)
-        count = len(self.responses or (None,))
+        count = count_responses(self.responses)
         return Runs(self.rows.count * np.arange(count + 1), None, np.arange(count))
 
     def columns(self) -> FloatArray:
@@ -344,7 +344,7 @@ class Application:
             return values
         values[self.levels.unknown] = np.nan
         if (lost := self.levels.undetermined).any():
-            if len(self.rows.arrays) > self.rows.x_arrays:  # a gap in y needs no warning
+            if self.rows.y:  # a gap in y needs no warning
                 values[np.isnan(self.rows.y_values())] = np.nan
             cause = "the fitted rows do not determine the effects of their absorbed levels"
             blank(values, lost.T if values.ndim == 2 else lost[0], what, cause)
@@ -375,9 +375,9 @@ class Application:
         values = doubles(self.problem.moments.for_each(value))
         if self.owners is not None:
             return values
-        return values.reshape(len(self.responses or (None,)), -1)
+        return values.reshape(count_responses(self.responses), -1)
 
     def cases(self, *fields: FloatArray) -> Cases:
         owners = None if self.owners is None else integers(self.owners.T)
-        responses, members = len(self.responses or (None,)), self.problem.moments.size
+        responses, members = count_responses(self.responses), self.problem.moments.size
         return Cases(responses, self.rows.count, [*fields], owners, members)

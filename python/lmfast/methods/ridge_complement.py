@@ -42,7 +42,7 @@ class Turned(NamedTuple):
         own = cls(roots, z * roots[:, None], y.T * roots[:, None], weights, repeats)
         if others is None or not others.data[NOBS]:
             return own
-        gaps = (others.high - moments.high) + (others.low - moments.low)
+        gaps = others.gaps_from(moments)
         roots = np.append(np.zeros(others.depth), others.weight**0.5)
         rest, none = np.vstack([others.root, gaps * roots[-1]]), np.empty(0)
         z, y = ridge.coordinates(moments.x_part(rest)), rest[:, moments.predictors :]
@@ -72,7 +72,7 @@ class AllRows(NamedTuple):
     def _from_root(self, rows: Rows, left: FloatArray) -> Turned:
         """It is these very rows, reflected, so they need not be read again."""
         moments, ones = self.ridge.problem.moments, np.ones(rows.count)
-        totals = rows.total_weights() if rows.drop or rows.weighting else ones
+        totals = rows.total_weights() if rows.may_skip else ones
         repeats = ones if rows.freq is None else rows.own(as_floats(rows.freq))
         roots, counted = np.sqrt(totals), slice(None) if totals.all() else totals > 0
         z, y = (on_rows(v, roots)[counted] for v in (left, moments.root[:, moments.predictors :]))

@@ -188,8 +188,7 @@ def _runs(places: IntArray, step: int) -> Iterator[IntArray]:
 
 
 def _responses_between(rows: Rows, first: int, end: int) -> Rows:
-    design, responses = rows.arrays[: rows.x_arrays], rows.arrays[rows.x_arrays :]
     return rows.but(
-        arrays=[*design, *columns_between(responses, first, end)],
+        arrays=[*rows.x, *columns_between(rows.y, first, end)],
         responses=rows.responses and rows.responses.take(np.arange(first, end)),
     )

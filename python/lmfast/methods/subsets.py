@@ -61,7 +61,7 @@ class Choice(NamedTuple):
         if rule == "cp":
             gain, cost = np.ones(len(df)), 2 * df * (sigma / unit_of(whole.total)) ** 2
         elif rule in ("aic", "bic"):
-            spent = np.minimum(df, n) - whole.fixed_df * whole.absorbs
+            spent = np.minimum(df, n) - whole.absorbed_df
             gain = np.exp((2 if rule == "aic" else np.log(n)) * spent / n)
         else:
             gain = (np.maximum(n - df, 1e-3) / n) ** (-2 if rule == "gcv" else -1)

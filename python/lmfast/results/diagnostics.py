@@ -192,7 +192,7 @@ class Influence:
         """For each coefficient: the standard errors that it moves by, for a unit of noise added to
         a row of weight 1."""
         problem, applied = self.problem, self.applied
-        spreads = problem.spreads[0] if problem.moments.shared else problem.spreads
+        spreads = problem.moments.of_design(problem.spreads)
         directions = np.nan_to_num(problem.coef_coordinates / spreads[..., None])
         sensitivities = (
             directions @ applied.map(problem.coordinates)

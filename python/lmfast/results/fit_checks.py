@@ -71,7 +71,7 @@ class FitChecks(FitStatistics):
         """
         missing = missing or self._reading.missing
         check_choice("missing", missing, ("raise", "drop"))
-        rows = read_new(self._design, X, None, response=False, keys=None).predictors()
+        rows = read_new(self._design, X).predictors()
         rows.drop, rows.threads = missing == "drop", self._problem.threads
         check_memory(2 * rows.count * len(self.names), "The design matrix", "Pass fewer rows.")
         ones = np.ones((rows.count, int(self._problem.intercept)))

@@ -15,6 +15,7 @@ from lmfast.core.numerics import (
     doubles,
     hypot,
     norm,
+    other_side,
     quietly,
     ratio,
     transposed,
@@ -277,8 +278,7 @@ class FitStatistics(TStatistics, Scores, Batchable):
     def _explained(self) -> PerMember:
         if not self._problem.absorbs:
             return self._explained_within
-        whole, left = self._baseline, self._problem.total
-        between = np.sqrt(np.maximum(whole - left, 0)) * np.sqrt(whole + left)
+        between = other_side(self._baseline, self._problem.total)
         return hypot(between, self._explained_within)
 
     @property

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmfast.core.errors import check_flag
-from lmfast.core.numerics import quietly
+from lmfast.core.numerics import other_side, quietly
 from lmfast.methods.hypotheses import Hypothesis, columns_vanish
 from lmfast.results import fit_tables
 from lmfast.results.fit import Fit
@@ -114,5 +114,5 @@ def _from_sums_of_squares(small: Fit, large: Fit, same_factors: bool) -> Hypothe
             "The fits are not nested: the smaller one has the lower residual sum of squares."
         )
     with quietly():
-        gap = np.sqrt(np.maximum(loose - tight, 0)) * np.sqrt(loose + tight)
+        gap = other_side(loose, tight)
     return Hypothesis(np.asarray(gap)[..., None], large._df - small._df, lambda: np.empty(0))

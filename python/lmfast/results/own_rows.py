@@ -22,6 +22,7 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.runtime import check_memory
 from lmfast.data.columns import as_floats
+from lmfast.data.keys import count_responses
 from lmfast.data.request import Data
 from lmfast.data.weights import weigh
 from lmfast.results.fit_statistics import FitStatistics
@@ -54,7 +55,7 @@ class OwnRows:
         weigh(rows, fit._side("weights", weights, rows), fit._side("freq", freq, rows))
         fit._check_weighting(rows.weighting, "fit")
         rows.check_own_weights()
-        check_memory(16 * rows.count * len(rows.responses or (None,)), "The diagnostics")
+        check_memory(16 * rows.count * count_responses(rows.responses), "The diagnostics")
         self.weights: FloatArray | float = (
             1.0 if rows.weights is None else as_floats(rows.weights).T
         )
@@ -142,12 +143,7 @@ class OwnRows:
     def rounding(self) -> PerMember:
         """The length that rounding can add to the weighted residuals or fitted values."""
         problem = self.problem
-        terms = np.nan_to_num(problem.slopes) * problem.moments.x_part(problem.lengths)
-        if problem.absorbs:  # the effects were rounded as the raw columns are
-            sizes = problem.centred.x_part(problem.centred.high) * along(
-                problem.moments.weight**0.5
-            )
-            terms = np.nan_to_num(problem.slopes) * sizes
+        terms = np.nan_to_num(problem.slopes) * problem.moments.x_part(problem.whole_lengths)
         return problem.geometry.noise_y + 64 * EPSILON * norm(terms) + np.finfo(float).tiny
 
     def _residual_lengths(self, units: PerMember) -> PerMember:

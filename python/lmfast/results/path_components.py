@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from lmfast.core.frozen import lazy
-from lmfast.core.numerics import FloatArray, prepend, transposed, unit_of
+from lmfast.core.numerics import FloatArray, under_zeros, unit_of
 from lmfast.data.request import Data, Missing
 from lmfast.methods.components import Components, PartialComponents
 from lmfast.methods.separate import Separate
@@ -109,5 +109,5 @@ class PathComponents(PathStatistics):
         components = self._components()
         rotations = components.basis * (components.signs * components.spreads)
         applied = self._apply(X, absorb=absorb, missing=missing)
-        scores = applied.map(transposed(prepend(0, rotations.T[:size]))).T
+        scores = applied.map(under_zeros(rotations[:, :size])).T
         return applied.without_unplaced(scores, "scores")

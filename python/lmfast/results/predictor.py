@@ -195,10 +195,7 @@ def _relations(
     for members, columns in deficient:
         part, places = problem.subset(columns), np.append(0, 1 + columns)
         # Absorbed rows are not centred here, so their columns count with their whole lengths.
-        lengths = (
-            part.centred.high * along(part.moments.weight**0.5) if part.absorbs else part.lengths
-        )
-        lengths = np.where(np.isnan(part.slopes), np.inf, part.moments.x_part(lengths))
+        lengths = np.where(np.isnan(part.slopes), np.inf, part.moments.x_part(part.whole_lengths))
         with quietly():  # as if the kept columns were uncorrelated
             own = _roughly(_ALLOWANCE / prepend(part.moments.weight**0.5, lengths))
         for ours, theirs in (probe, part.null_probe), (spreads, own):

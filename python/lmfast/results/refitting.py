@@ -14,6 +14,7 @@ from lmfast.data.frames import is_frame
 from lmfast.data.request import Chosen, Data, Reading, Request, make_request
 from lmfast.data.spelling import formula_of
 from lmfast.data.ways import Ways, ways_of
+from lmfast.data.weights import weighting_of
 from lmfast.methods import robust
 from lmfast.methods.rank import warn_of_aliasing
 from lmfast.results.fit import Fit
@@ -89,8 +90,7 @@ def _request(
     """Gaps are always dropped. If the path had none, its rows are then found to differ."""
     options = {"threads": path._problem.threads, **path._reading.columns, **given}
     options |= {"missing": "drop", "intercept": chosen.whole.intercept}
-    sides = (name for name in ("weights", "freq") if options.get(name) is not None)
-    path._check_weighting(" and ".join(sides), "path")
+    path._check_weighting(weighting_of(options.get("weights"), options.get("freq")), "path")
     if (coding := chosen.whole.coding) is not None:
         X, options["data"] = coding.formula, X
     request = make_request("refit", X, y, options)._replace(chosen=chosen)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.numerics import BoolArray, IntArray, integers
+from lmfast.core.numerics import BoolArray, IntArray
 from lmfast.data.absorbed import RowLevels, row_levels
 from lmfast.data.cells import Cells
 from lmfast.data.chosen import read_chosen
@@ -42,14 +42,14 @@ class Chunk(NamedTuple):
             return True
         if rows.own_weights is not None or self.number is not None:
             return False
-        return np.array_equal(rows.counts(), rows.but(arrays=rows.arrays[: rows.x_arrays]).counts())
+        return np.array_equal(rows.counts(), rows.but(arrays=rows.x).counts())
 
     def counts_for_any(self) -> BoolArray:
         """Whether each row counts for some response."""
         rows = self.rows.but(effects=())
         if rows.responses is None:
             return rows.counts()
-        design = rows.but(arrays=rows.arrays[: rows.x_arrays])
+        design = rows.but(arrays=rows.x)
         if rows.own_weights is not None:
             design = design.but(weights=None)
         return design.counts() & ~rows.unserved(weightless=True)
@@ -57,7 +57,7 @@ class Chunk(NamedTuple):
     def runs(self) -> Cells:
         """A cell for each group, or one for all the rows."""
         if self.groups is None:
-            return Cells.of_runs(self.rows, integers([0, self.rows.count]))
+            return Cells.of_all(self.rows)
         bounds, order, _ = self.groups[0]
         runs = Cells.of_runs(self.rows.take(order), bounds)
         return runs if self.owners is None else runs._replace(owners=self.owners)

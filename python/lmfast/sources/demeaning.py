@@ -62,7 +62,7 @@ class _Layer:
     def __init__(self, chunk: Chunk, response: int | None, nobs: list[FloatArray]) -> None:
         rows = chunk.rows if response is None else chunk.rows.response(response)
         self.codes, self.weights, self.nobs = [codes for codes, _ in chunk.factors], None, nobs
-        if rows.drop or rows.weighting:
+        if rows.may_skip:
             self.weights = rows.total_weights()
             self.codes = [np.where(self.weights > 0, codes, -1) for codes in self.codes]
 

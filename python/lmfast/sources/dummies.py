@@ -96,7 +96,7 @@ def _sums_by_level(rows: Rows, codes: IntArray, levels: int) -> FloatArray:
     length, and could hide an aliased column, so these are compensated."""
     columns = len(rows.design.names) + 1
     sums = np.zeros((levels, 2, padded(columns + 2)))
-    whole = Cells.of_runs(rows, integers([0, rows.count]))
+    whole = Cells.of_all(rows)
     _lmcore.sum_levels(whole, None, [(codes, sums.reshape(1, levels, -1))])
     with quietly():
         return sums[:, 0, : columns + 1] + sums[:, 1, : columns + 1]

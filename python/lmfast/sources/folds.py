@@ -12,9 +12,9 @@ from lmfast.core.moments import DROPPED, Moments
 from lmfast.core.numerics import AnyArray, IntArray, integers
 from lmfast.data.cells import Cells, bounds_of, ranges
 from lmfast.sources.chunk import Chunk
-from lmfast.sources.labelled import Labelled, moments_by_label, moments_in_turn
+from lmfast.sources.labelled import Labelled, moments_by_label
 from lmfast.sources.passes import Summarise
-from lmfast.sources.reduction import moments_of
+from lmfast.sources.reduction import moments_in_turn, moments_of
 from lmfast.sources.summary import Summary
 from lmfast.sources.wide import are_wide, pooled, stacked, standalone
 
@@ -100,7 +100,7 @@ class Folds:
     def on(self, chunk: Chunk) -> Folded:
         if alike := chunk.groups is None and chunk.responses_are_alike():
             rows = chunk.rows.take(chunk.rows.usable()).but(drop=False)
-            members = Cells.of_runs(rows, integers([0, rows.count]))
+            members = Cells.of_all(rows)
         else:
             members = chunk.cells().counted()
         if self.count is None:
@@ -119,9 +119,8 @@ class Folds:
         item's place in them all."""
         distinct, kinds = np.unique(lengths, return_inverse=True)
         deck = np.arange(min(self.count or 1, lengths.max(initial=1)))
-        deck = deck.astype(
-            np.min_scalar_type(deck[-1])
-        )  # to be shuffled in cache, and radix sorted
+        # A narrow type is shuffled in cache, and sorted by radix.
+        deck = deck.astype(np.min_scalar_type(deck[-1]))
         deals = [np.tile(deck, n // len(deck) + 1)[:n] for n in distinct.tolist()]
         for deal in deals:
             np.random.default_rng([self.seed, chunk] if chunk else self.seed).shuffle(deal)

@@ -9,7 +9,7 @@ from lmfast.core.moments import Moments
 from lmfast.core.numerics import AnyArray, IntArray
 from lmfast.data.cells import Cells, bounds_of
 from lmfast.data.keys import Keys
-from lmfast.sources.reduction import moments_of, moments_of_cells
+from lmfast.sources.reduction import moments_in_turn, moments_of_cells
 
 
 def merged_sums(our_keys: Keys, ours: Any, their_keys: Keys, theirs: Any) -> tuple[Keys, Any]:
@@ -58,12 +58,6 @@ def moments_by_label(cells: Cells, labels: AnyArray, alike: bool) -> Labelled:
     if not alike:
         return Labelled(cells.owners, labels, moments_of_cells(cells))
     return Labelled(cells.owners, labels, np.array(list(moments_in_turn(cells)), object))
-
-
-def moments_in_turn(cells: Cells) -> Iterator[Moments]:
-    """Each cell's, for all the responses."""
-    for start, end in zip(cells.starts, cells.ends, strict=True):
-        yield moments_of(cells.rows.take(np.arange(start, end)))
 
 
 class ByLabel:

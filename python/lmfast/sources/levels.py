@@ -11,7 +11,7 @@ from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels
 from lmfast.data.cells import padded
 from lmfast.data.design import plain_design
-from lmfast.data.keys import Keys
+from lmfast.data.keys import Keys, count_responses
 from lmfast.data.levels import recode
 from lmfast.sources.chunk import Chunk
 from lmfast.sources.labelled import ByLabel, Labelled, merged_sums
@@ -26,7 +26,7 @@ Tables = Sequence[tuple[int, FloatArray]]
 
 def _sum_levels(chunk: Chunk, alike: bool) -> list[FloatArray]:
     """For each factor, layer and level: the sums of the weighted columns, weights and repeats."""
-    rows, responses = chunk.rows, len(chunk.rows.responses or (None,))
+    rows, responses = chunk.rows, count_responses(chunk.rows.responses)
     cells, layers = chunk.runs(), 1 if alike else responses
     columns = len(rows.design.names) + responses // layers
     if not alike:
@@ -52,7 +52,7 @@ class Surveyed(NamedTuple):
     @property
     def responses(self) -> int:
         keys = self.stats.keys
-        return 1 if keys is None else len(keys.responses or (None,))
+        return 1 if keys is None else count_responses(keys.responses)
 
     @property
     def columns(self) -> int:
@@ -140,7 +140,7 @@ class LabelsOfLevels(ByLabel):
         assert chunk.labels is not None
         (levels, keys), (labels, values) = chunk.factors[self.factor], chunk.labels
         counts = (levels >= 0) & (labels >= 0)
-        if chunk.rows.drop or chunk.rows.weighting:
+        if chunk.rows.may_skip:
             counts &= chunk.counts_for_any()
         levels, labels = levels[counts], labels[counts]
         ends = np.full((len(keys), 2), [len(values), -1])

@@ -60,11 +60,11 @@ def _with_factors(request: Request) -> Request:
     )
 
 
-def read_in_memory(request: Request, need: str, each_alone: bool = False) -> Rows:
+def read_in_memory(request: Request, need: str) -> Rows:
     if _with_factors(request).absorb:
         raise ValueError(f"{need} cannot absorb factors. Put them among the terms or covariates.")
     if _opener(request) is not InMemory:
         raise ValueError(
             f"{need} needs the rows themselves, all at once. Pass arrays or a frame in memory."
         )
-    return read(request._replace(each_alone=each_alone))
+    return read(request)

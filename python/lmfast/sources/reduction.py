@@ -1,5 +1,7 @@
 """From rows to their moments."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lmfast.core import _lmcore
@@ -77,7 +79,8 @@ def moments_of(rows: Rows) -> Moments:
     if rows.own_weights is not None:
         moments, void = _own_projections(rows, p, count) if by_lanes else (None, np.arange(count))
     elif by_lanes and rows.drop:
-        moments, void = _projections(rows, p, count, True) or _own_projections(rows, p, count)
+        without_gaps = _projections(rows, p, count, until_gap=True)
+        moments, void = without_gaps or _own_projections(rows, p, count)
     else:
         moments, void = moments_of_responses(rows, p, count)
     if moments is None or len(void) == count:
@@ -156,6 +159,12 @@ def moments_of_cells(cells: Cells, compact: bool = False) -> Moments:
     return batch
 
 
+def moments_in_turn(cells: Cells) -> Iterator[Moments]:
+    """Each cell's, for all the responses."""
+    for start, end in zip(cells.starts, cells.ends, strict=True):
+        yield moments_of(cells.rows.take(np.arange(start, end)))
+
+
 def moments_of_groups(groups: Cells) -> Moments:
     """Moments for each response of each group."""
     rows, p, count = groups.rows, groups.predictors, len(groups.starts)
@@ -164,9 +173,8 @@ def moments_of_groups(groups: Cells) -> Moments:
         return moments_of_cells(groups.for_each_response())
     batch = Moments(p, p + 1, count * responses, threads=rows.threads)
     records = batch.data.reshape(len(batch.data), count, responses)
-    for g in range(count):
-        own = rows.take(np.arange(groups.starts[g], groups.ends[g]))
-        records[:, g] = moments_of(own).expanded().data
+    for g, moments in enumerate(moments_in_turn(groups)):
+        records[:, g] = moments.expanded().data
     return batch
 
 

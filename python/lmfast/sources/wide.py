@@ -29,10 +29,6 @@ def are_wide(parts: Sequence[Moments]) -> bool:
     return sum(part.depth + 1 for part in parts) <= parts[0].predictors
 
 
-def _means_end(moments: Moments) -> int:
-    return COUNTS + 2 * moments.columns
-
-
 def _room_for(part: Moments, depth: int) -> Moments:
     return Moments(part.predictors, depth, None, part.responses, part.threads)
 
@@ -72,12 +68,12 @@ def hold_out(folds: Sequence[Moments], lengths: FloatArray, fold: int, centred: 
     """``lengths`` has a row for each fold. If ``centred``, it is at the training set's means."""
     held, others = folds[fold], [*folds[:fold], *folds[fold + 1 :]]
     means = between(others)
-    outline, end = _room_for(means, 1), _means_end(means)
-    outline.data[:end] = means.data[:end]
+    outline = _room_for(means, 1)
+    outline.head[:] = means.head
     outline.root[0] = np.hypot(norm(np.delete(lengths, fold, 0), 0), norm(means.root, 0))
     training, gap = [*_roots_of(others), means.root], held.high + held.low
     if centred:
-        gap = (held.high - means.high) + (held.low - means.low)
+        gap = held.gaps_from(means)
     else:
         training.append(means.weight**0.5 * (means.high + means.low)[None])
     return Split(outline, training, [held.root, held.weight**0.5 * gap[None]])
@@ -85,8 +81,8 @@ def hold_out(folds: Sequence[Moments], lengths: FloatArray, fold: int, centred: 
 
 def _finish(total: Moments, parts: Sequence[Moments]) -> Moments:
     """Given the parts' roots in its first rows."""
-    means, end = between(parts), _means_end(total)
-    total.data[:end], total.root[total.depth - means.depth :] = means.data[:end], means.root
+    means = between(parts)
+    total.head[:], total.root[total.depth - means.depth :] = means.head, means.root
     return total
 
 
@@ -103,7 +99,7 @@ class Part(Moments):
 
     def __init__(self, moments: Moments, total: Moments, first: int) -> None:
         vars(self).update(vars(moments))
-        self.data = moments.data[: _means_end(moments)].copy()
+        self.data = moments.head.copy()
         self.total, self.first, self.end = total, first, first + moments.depth
         self.root[:] = moments.root
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import IntArray
-from lmfast.data.keys import Keys
+from lmfast.data.keys import Keys, count_responses
 from lmfast.data.levels import combine, find_levels
 from lmfast.results.saving.record import Record, are_names, expect, within
 from lmfast.sources.effects import BY_LEVEL, Absorbed, Effects
@@ -71,7 +71,7 @@ def read_effects(record: Record, plain: Moments, keys: Keys | None) -> Effects:
     expect(keys is None or not keys.roll, "a rolling fit cannot have absorbed factors")
     factors = [_read_factor(record, f, one) for f, one in enumerate(described)]
 
-    responses, places = 1 if keys is None else len(keys.responses or (None,)), None
+    responses, places = 1 if keys is None else count_responses(keys.responses), None
     if keys is not None and keys.are_pairs:
         places = np.flatnonzero(keys.grid >= 0)
         places = places[keys.grid.ravel()[places].argsort()]
