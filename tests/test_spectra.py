@@ -144,6 +144,17 @@ def test_limits_depend_only_on_the_rows(rng):
             close(table[name], values, 1e-8)
 
 
+@pytest.mark.parametrize("method", [lmfast.pcr, lmfast.pls])
+def test_limits_scale_columns_whose_variance_is_already_1(rng, method):
+    """As those of a balanced design of ±1 are. Its training sets are not balanced."""
+    for _ in range(5):  # since rounding leaves some variances just off 1
+        X = rng.permuted(np.tile([[1.0], [-1.0]], (8, 5)), axis=0)
+        y = rng.standard_normal(16)
+        given, doubled = (method(k * X, y).at(2).distances(k * X) for k in (1, 2))
+        for name in "t2_limit", "q_limit":
+            close(given[name], doubled[name], 1e-8)
+
+
 def test_distances_refuse(rng):
     X, y = mixtures(rng, 30)(12)
     model = lmfast.pls(X, y).at(2)

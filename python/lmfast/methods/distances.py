@@ -11,6 +11,7 @@ held rows, and matched by a shifted and scaled chi-square.
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,8 @@ from lmfast.core.numerics import EPSILON, FloatArray, norm, quietly, unit_of
 from lmfast.core.problem import Problem
 from lmfast.core.runtime import Progress, check_memory
 from lmfast.data.rows import Rows
-from lmfast.methods.components import Components, Pcr, Pls
-from lmfast.methods.joint import JointPls
+from lmfast.methods.components import Components
+from lmfast.methods.recipes import Method, Pcr
 
 _FOLDS = 10
 _FEWEST_HELD = 3  # in a fold: with fewer, the third cumulant has no unbiased estimate
@@ -97,7 +98,8 @@ class Laws(NamedTuple):
         return self.t2.quantile(each), self.q.quantile(each)
 
 
-def laws_of(components: Components, size: int) -> Laws:
+def laws_of(components: Components, method: Method, size: int) -> Laws:
+    """``method`` made the components."""
     problem = components.problem
     moments, n = problem.moments, int(problem.moments.data[NOBS])
     spans_all = size == np.max(problem.pivoted[0].rank)
@@ -118,19 +120,23 @@ def laws_of(components: Components, size: int) -> Laws:
         floor = (rounding**2 + EPSILON * spread**2) * (size < np.count_nonzero(scales))
         return Laws(Law(0, size * (n - 1 / n) / (n - size), size or 1, n - size), Law(floor))
 
-    t2, q = (Law.matching(traces, n - size) for traces in _held_traces(components, size, spread))
+    held = _held_traces(components, method, size, spread)
+    t2, q = (Law.matching(traces, n - size) for traces in held)
     # Held-out T² has the error of the scores' variances in its mean already.
     t2 = t2._replace(scale=t2.scale * (1 - 2 / t2.df_den))
     return Laws(t2, q._replace(shift=q.shift * spread**2, scale=q.scale * spread**2))
 
 
-def _held_traces(components: Components, size: int, spread: float) -> tuple[FloatArray, FloatArray]:
+def _held_traces(
+    components: Components, method: Method, size: int, spread: float
+) -> tuple[FloatArray, FloatArray]:
     """The traces of the first three powers of the covariance of a new row's scores, and of
     what they leave of it, in units of ``spread``."""
     problem = components.problem
     n, p = int(problem.moments.data[NOBS]), problem.moments.predictors
     root = _canonical_root(problem, n)
-    scale = not np.isin(components.scales, (0, 1)).all()
+    assert isinstance(method.recipe, Pcr)  # as that of PLS is
+    refit = replace(method, recipe=replace(method.recipe, max_size=size))
     folds, rotations = min(_FOLDS, (n - 1) // _FEWEST_HELD), -(-_DRAWS // (n - 1))
     check_memory(4 * min(n, folds * len(root)) * root.shape[1], "The limits")
     count = min((n - 1) // folds, n - size - _SPARE_ROWS + _FEWEST_HELD)
@@ -139,7 +145,8 @@ def _held_traces(components: Components, size: int, spread: float) -> tuple[Floa
         for training, held in _splits(root, n - 1, folds, count, rotations):
             progress.show(len(found), folds * rotations)
             part = problem.on(_moments(training, n - count, problem.moments))
-            refitted = _refitted(components, part, size, scale)
+            refitted = refit(part, None)
+            assert isinstance(refitted, Components)
             # A new row is measured from an estimated mean.
             scores, left = _parts(refitted, size, held[:, :p] * np.sqrt(1 + 1 / n))
             found.append([_traces(scores, count), _traces(left / spread, count)])
@@ -154,14 +161,6 @@ def _held_traces(components: Components, size: int, spread: float) -> tuple[Floa
         of_scores * (share * (n - 1) / (n - 1 - count)) ** powers,
         fitted + (of_rest - fitted) * share**powers,
     )
-
-
-def _refitted(components: Components, part: Problem, size: int, scale: bool) -> Components:
-    if isinstance(components, Pcr):
-        return Pcr(part, size, scale)
-    if isinstance(components, JointPls):
-        return JointPls(part, size, scale)
-    return Pls(part, size, scale, effective=False)
 
 
 def _canonical_root(problem: Problem, n: int) -> FloatArray:

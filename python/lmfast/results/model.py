@@ -6,9 +6,7 @@ import numpy as np
 
 from lmfast.core.errors import check_choice
 from lmfast.core.frozen import lazy
-from lmfast.core.numerics import (
-    FloatArray,
-)
+from lmfast.core.numerics import FloatArray
 from lmfast.core.problem import blank
 from lmfast.data.read import read_new
 from lmfast.data.request import Data, Missing
@@ -254,7 +252,7 @@ class Model(ModelStatistics):
     def _laws(self) -> Laws:
         are_joint = isinstance(self._path._models, JointPls) and np.min(self.index) >= 0
         path = self._path if are_joint else self._single("distances")
-        return laws_of(calibration.measurable(path), int(np.max(self.size)))
+        return laws_of(calibration.measurable(path), path._method(), int(np.max(self.size)))
 
     def distances(self, X: Data, level: float = 0.95, *, missing: Missing | None = None) -> Table:
         """Measure whether rows are like those that this PCR or PLS model was fitted to.

@@ -10,10 +10,11 @@ from lmfast.core.frozen import lazy, seal
 from lmfast.core.moments import ABSORBED, Moments
 from lmfast.core.numerics import FloatArray, PerMember, norm
 from lmfast.core.problem import Problem
+from lmfast.methods.components import Components
 from lmfast.methods.lasso import Lasso
 from lmfast.methods.models import Models, Sweep
 from lmfast.methods.noise import NoiseFrom
-from lmfast.methods.recipes import BestSubsets, CpSweep, Procedure, Recipe, Stepwise
+from lmfast.methods.recipes import BestSubsets, CpSweep, Pcr, Pls, Procedure, Recipe, Stepwise
 from lmfast.methods.robust import FLOOR_OF_SQUARES, Cov, Robust
 from lmfast.methods.subsets import Subsets
 from lmfast.results.estimates import Estimates
@@ -66,7 +67,10 @@ def _signs_of_a_response(problem: Problem) -> FloatArray:
 
 
 def _procedure_of(models: Models, names: tuple[str, ...], rule: str) -> Procedure | None:
-    """A path did not keep its method's options, but those of a sweep or a search show in it."""
+    """A path did not keep its method's options, but most show in its models."""
+    if isinstance(models, Components):
+        size, scale = int(models.size[-1]), not np.isin(models.scales, (0, 1)).all()
+        return Procedure(Pcr(size, scale) if models.fixed_order else Pls(size, scale), 0)
     if isinstance(models, Subsets):
         terms = models.terms
         forced, max_size = terms.columns_of(terms.forced), int(terms.max_size)
