@@ -70,7 +70,8 @@ class Coding(NamedTuple):
             ours, theirs = getattr(self, field) or {}, getattr(other, field) or {}
             # Nulls have no type, and 0.1.0's files left functions out.
             partial = field == "types" or (field == "context" and None in (self.types, other.types))
-            for name in ours.keys() & theirs.keys() if partial else ours | theirs:
+            names = ours.keys() & theirs.keys() if partial else ours | theirs
+            for name in names:
                 if not _same(ours.get(name), theirs.get(name)):
                     return f"{what} {name!r} differ"
         return None

@@ -142,13 +142,10 @@ def is_null(value: object) -> bool:
 
 
 def to_array(values: Any, argument: str) -> AnyArray:
-    if values is None or hasattr(values, "toarray"):
-        found = (
-            "is missing"
-            if values is None
-            else "is a sparse matrix. Pass a dense array, from .toarray()"
-        )
-        raise TypeError(f"{argument} {found}.")
+    if values is None:
+        raise TypeError(f"{argument} is missing.")
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{argument} is a sparse matrix. Pass a dense array, from .toarray().")
     try:
         array: AnyArray = np.asanyarray(values)
     except ValueError as error:
@@ -168,11 +165,8 @@ def numeric(values: Any, argument: str) -> AnyArray:
             f"{argument} holds {_KINDS[array.dtype.kind]}, not real numbers. {FORMULA_ADVICE}"
         )
     if hasattr(array, "mask") and np.any(array.mask):
-        return np.where(
-            array.mask,
-            np.array(np.nan, array.dtype if array.dtype.kind == "f" else float),
-            np.asarray(array),
-        )
+        gap = np.array(np.nan, array.dtype if array.dtype.kind == "f" else float)
+        return np.where(array.mask, gap, np.asarray(array))
     return np.asarray(array)
 
 
@@ -187,10 +181,9 @@ def _from_objects(array: AnyArray, argument: str) -> AnyArray:
         for kind in set(map(type, values))
         if not issubclass(kind, numbers.Real | decimal.Decimal | np.bool_)
     }
-    for i, value in enumerate(values if odd else ()):
-        if type(value) not in odd:
-            continue
-        if not is_null(value):
+    places = [i for i, value in enumerate(values) if type(value) in odd] if odd else []
+    for i in places:
+        if not is_null(value := values[i]):
             row, column = divmod(i, len(values) // len(array))
             place = f"row {row}, column {column}" if array.ndim > 1 else f"row {row}"
             kind = "text" if isinstance(value, str | bytes) else type(value).__name__

@@ -62,16 +62,12 @@ class Design(NamedTuple):
         for t, term in enumerate(terms):
             places[term.factors].append(t)
 
-        def within(factors: frozenset[str]) -> Iterable[frozenset[str]]:
-            few = 2 ** len(factors) < len(terms)
-            return (part for part in (subsets(factors) if few else places) if part < factors)
+        def within(factors: frozenset[str]) -> list[int]:
+            # Whichever are fewer are tried: its subsets, or the other terms.
+            parts = subsets(factors) if 2 ** len(factors) < len(terms) else places
+            return sorted(t for part in parts if part < factors for t in places.get(part, ()))
 
-        return [
-            sorted(t for part in within(term.factors) for t in places.get(part, ()))
-            if len(term.factors) > 1
-            else []
-            for term in terms
-        ]
+        return [within(term.factors) if len(term.factors) > 1 else [] for term in terms]
 
     def find(self, columns: Iterable[str | int], argument: str) -> list[int]:
         """The positions of columns given by name or position. A term's name means its columns."""
@@ -120,8 +116,9 @@ class Design(NamedTuple):
                 found.add(named[parts])
             else:
                 others.append(item)
-        columns = set(self.find(others, argument))
-        for t, term in enumerate(terms if columns else ()):
+        if not (columns := set(self.find(others, argument))):
+            return sorted(found)
+        for t, term in enumerate(terms):
             if columns.intersection(term.columns):
                 if not columns.issuperset(term.columns):
                     raise ValueError(
@@ -172,10 +169,8 @@ class Design(NamedTuple):
             raise ValueError("terms cannot be used with a formula, which has its own terms.")
         if not isinstance(terms, Mapping):
             raise TypeError('terms must map names to columns, as in {"colour": ["red", "blue"]}.')
-        known, singles = (
-            {name: (j,) for j, name in enumerate(self.names)},
-            _single_terms(self.names),
-        )
+        singles = _single_terms(self.names)
+        known = {term.name: term.columns for term in singles}
         given = [
             Term(
                 str(name),

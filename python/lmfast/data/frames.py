@@ -95,8 +95,8 @@ class Frame:
                 f"{self.argument} has no column {listed(missing)}. "
                 f"Its columns are {listed(self.names)}.{advice}"
             )
-        if self._repeated:
-            check_distinct([*self._repeated.intersection(names)] * 2, self.argument)
+        if self._repeated and (wanted := self._repeated.intersection(names)):
+            check_distinct([name for name in self.names if name in wanted], self.argument)
 
     def _place(self, name: str) -> int:
         if self._repeated or name not in self._places:

@@ -126,11 +126,15 @@ class Keys(Frozen):
 
     @property
     def groups(self) -> "Keys | None":
-        return self.halves[0] if self.kind == "pair" else self if self.kind == "key" else None
+        if self.kind == "pair":
+            return self.halves[0]
+        return self if self.kind == "key" else None
 
     @property
     def responses(self) -> "Keys | None":
-        return self.halves[1] if self.are_pairs else self if self.kind == "response" else None
+        if self.are_pairs:
+            return self.halves[1]
+        return self if self.kind == "response" else None
 
     def response_of(self, member: int) -> str | None:
         return str(self.columns[-1][member]) if self.kind == "response" or self.are_pairs else None
@@ -328,16 +332,11 @@ def _places_of(column: AnyArray, value: Any, ordered: bool) -> IntArray:
     value = as_instant(value)
     try:
         if column.dtype.kind in "mM":
-            value = (
-                value.to_numpy()
-                if hasattr(value, "to_numpy")
-                else np.array(value, column.dtype.kind)
-            )
-        first, end = (
-            (column.searchsorted(value, "left"), column.searchsorted(value, "right"))
-            if ordered
-            else (0, len(column))
-        )
+            is_of_pandas = hasattr(value, "to_numpy")
+            value = value.to_numpy() if is_of_pandas else np.array(value, column.dtype.kind)
+        first, end = 0, len(column)
+        if ordered:
+            first, end = column.searchsorted(value, "left"), column.searchsorted(value, "right")
         return integers(first + np.flatnonzero(column[first:end] == value))
     except (TypeError, ValueError):
         return integers([])

@@ -40,11 +40,10 @@ def _sorted_levels(codes: IntArray, distinct: AnyArray, argument: str) -> Levels
         place_of = {text: place for place, text in enumerate(sorted(dict.fromkeys(texts)))}
         codes = recode(codes, [*map(place_of.__getitem__, texts)])
         return Levels(codes, np.array([*place_of], object))
-    present = (
-        ~np.array([is_null(value) for value in distinct], bool)
-        if distinct.dtype == object
-        else distinct == distinct
-    )
+    if distinct.dtype == object:
+        present = ~np.array([is_null(value) for value in distinct], bool)
+    else:
+        present = distinct == distinct  # which NaN and NaT are not
     places = np.full(len(distinct), -1)
     try:
         values, places[present] = np.unique(distinct[present], return_inverse=True)

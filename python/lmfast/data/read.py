@@ -12,10 +12,7 @@ from lmfast.data.blocks import Block, add_response, read_block
 from lmfast.data.coding import Coding, names_response
 from lmfast.data.columns import as_floats, columns_at, roundoff_of, width_of
 from lmfast.data.design import Design, plain_design
-from lmfast.data.frames import (
-    Frame,
-    as_frame,
-)
+from lmfast.data.frames import Frame, as_frame
 from lmfast.data.keys import Keys, are_named
 from lmfast.data.request import Data, Request
 from lmfast.data.rows import Rows
@@ -150,9 +147,9 @@ def _new_predictors(design: Design, X: Data, used: BoolArray | None) -> Rows:
         arrays = columns_at(block.arrays, used.nonzero()[0].tolist())
         return Block(arrays, *block[1:]).rows(design)
     is_row = block.flat and len(block.sized) == len(names)
+    advice = " For a single row, pass [row]." if is_row else ""
     raise ValueError(
-        f"X has {columns} columns, but the model has {len(names)}: {listed(names)}."
-        + " For a single row, pass [row]." * is_row
+        f"X has {columns} columns, but the model has {len(names)}: {listed(names)}.{advice}"
     )
 
 

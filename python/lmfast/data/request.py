@@ -146,7 +146,7 @@ class Request(NamedTuple):
     @property
     def reserved(self) -> list[str]:
         """Those columns, and the one that y names."""
-        return self.aside + [self.y] * isinstance(self.y, str)
+        return [*self.aside, self.y] if isinstance(self.y, str) else self.aside
 
     def left_out(self, rows: Rows) -> tuple[BoolArray, BoolArray]:
         """The rows in which a side is missing, and those of weight 0. A matrix of weights is
@@ -159,9 +159,11 @@ class Request(NamedTuple):
                 weights = as_floats(rows.side_numbers(values, name))
                 absent |= np.isnan(weights)
                 weightless |= weights == 0
-        if self.drop and self.by is not None:
+        if not self.drop:
+            return absent, weightless
+        if self.by is not None:
             absent |= rows.key_codes(self.by)[0] < 0
-        for name, values in self.labels.items() if self.drop else ():
+        for name, values in self.labels.items():
             if (name != "times" or self.ways) and hasattr(values, "__len__"):
                 absent |= rows.side_levels(values, name).codes < 0
         return absent, weightless

@@ -40,7 +40,7 @@ def name_of(values: object, fallback: str) -> str:
 def check_length(values: Any, argument: str, count: int, whose: str) -> None:
     if len(values) != count:
         is_transposed = getattr(values, "shape", ())[1:] == (count,)
-        advice = " It looks transposed: it needs a row for each of those." * is_transposed
+        advice = " It looks transposed: it needs a row for each of those." if is_transposed else ""
         raise ValueError(f"{argument} has {len(values)} rows, but {whose} has {count}.{advice}")
 
 
@@ -240,8 +240,10 @@ class Rows:
 
     def _origin(self, name: str, row: int) -> str:
         """The frame's own column that is missing there, if a formula made this one of it."""
-        for origin in self.origins(name) if self.origins and self.frame is not None else ():
-            if find_levels(self.frame.series(origin)[row : row + 1], origin).codes[0] < 0:  # type: ignore[union-attr]
+        if self.origins is None or self.frame is None:
+            return name
+        for origin in self.origins(name):
+            if find_levels(self.frame.series(origin)[row : row + 1], origin).codes[0] < 0:
                 return origin
         return name
 

@@ -13,6 +13,12 @@ _INTEGERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32,
 _NULLABLE_NUMBERS = frozenset(["Float32", "Float64", *_INTEGERS])  # of Polars and of pandas
 # The types that NumPy can read where they lie, as each library prints them.
 MACHINE_NUMBERS = _NULLABLE_NUMBERS | {"float", "double", *map(str.lower, _NULLABLE_NUMBERS)}
+# By what pandas infers of a column of objects.
+_INFERRED_KINDS = {
+    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "empty"), "numbers"),
+    **dict.fromkeys(("string", "mixed", "mixed-integer"), "text"),
+    "boolean": "flags",
+}
 
 
 def array_of(series: Any) -> Any:
@@ -61,7 +67,9 @@ def plain_numbers(values: Any) -> Columns | None:
 
 
 def _column_of(chunks: list[AnyArray]) -> Columns:
-    return chunks if len(chunks) > 1 else chunks[0] if chunks else np.empty(0)
+    if len(chunks) == 1:
+        return chunks[0]
+    return chunks or np.empty(0)
 
 
 def as_series(values: Any) -> Any:
@@ -74,12 +82,11 @@ def as_series(values: Any) -> Any:
         return values
     if (arrow := sys.modules.get("pyarrow")) and isinstance(values, arrow.Array):
         values = arrow.chunked_array([values])
-    if (pandas := sys.modules.get("pandas")) and isinstance(
-        values, pandas.Index | pandas.api.extensions.ExtensionArray
-    ):
-        values = pandas.Series(
-            values.to_flat_index() if isinstance(values, pandas.Index) else values
-        )
+    if pandas := sys.modules.get("pandas"):
+        if isinstance(values, pandas.Index):
+            values = pandas.Series(values.to_flat_index())
+        elif isinstance(values, pandas.api.extensions.ExtensionArray):
+            values = pandas.Series(values)
     if arrow and isinstance(values, arrow.ChunkedArray) and "string_view" in str(values.type):
         # Polars exports this type, on which Arrow computes little.
         text, kind = arrow.large_string(), values.type
@@ -118,9 +125,9 @@ def declared_levels(series: Any) -> tuple[list[Any] | None, bool]:
     if series.implementation.is_polars():
         is_enum = type(dtype).__name__ == "Enum"
         return list(dtype.categories) if is_enum else None, is_enum
-    return (
-        (list(dtype.categories), dtype.ordered) if hasattr(dtype, "categories") else (None, False)
-    )
+    if hasattr(dtype, "categories"):
+        return list(dtype.categories), dtype.ordered
+    return None, False
 
 
 def _is_all_null(series: Any) -> bool:
@@ -138,10 +145,8 @@ def kind_of(series: Any) -> str:
     native, dtype = series.to_native(), series.dtype
     if is_pandas(native) and native.dtype == object:
         inferred = sys.modules["pandas"].api.types.infer_dtype(native, skipna=True)
-        numeric = inferred in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-        text = inferred in ("string", "mixed", "mixed-integer")
-        kind = "flags" if inferred == "boolean" else "text" if text else "other"
-        return "numbers" if numeric or native.isna().all() else kind
+        kind = _INFERRED_KINDS.get(inferred, "other")
+        return "numbers" if kind == "numbers" or native.isna().all() else kind
     if dtype.is_numeric() or (dtype in (nw.String, nw.Unknown) and _is_all_null(series)):
         return "numbers"
     if dtype == nw.Boolean:

@@ -20,9 +20,9 @@ def formula_of(design: Design, absorbed: Iterable[Sequence[str]] = ()) -> str:
         raise FormulaError(f"it has only some of the columns of {listed(design.partial_terms)}")
     else:
         response, terms = formulas().spelled_sides(design)
-    right = " + ".join(["0"] * (not design.intercept) + terms) or "1"
+    right = " + ".join(terms if design.intercept else ["0", *terms]) or "1"
     bar = " + ".join(":".join(map(_quoted, parts)) for parts in absorbed)
-    return f"{response} ~ {right}".lstrip() + (bar and f" | {bar}")
+    return f"{response} ~ {right}".lstrip() + (f" | {bar}" if bar else "")
 
 
 def is_subset(design: Design) -> bool:

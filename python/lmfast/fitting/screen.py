@@ -104,7 +104,9 @@ def screen(
         rows, covariates, named, missing_value if named else None
     )
     if missing_value is not None and not isinstance(X, str):
-        from_x = [tested, *[fixed] * bool(named), *[responses] * (_column_names(y) is not None)]
+        from_x = [tested, fixed] if named else [tested]
+        if _column_names(y) is not None:
+            from_x.append(responses)
         check_storable([source for part in from_x for source in part], missing_value)
         for part in from_x:
             part[:] = (with_gap(source, missing_value) for source in part)

@@ -41,7 +41,8 @@ class JointPls(PartialComponents):
         lengths = first.moments.x_part(first.lengths) * self.scales
         x_unit, y_unit = unit_of(lengths.max(initial=0)), unit_of(norm(y).max())
         scales = self.scales / x_unit
-        most = min(*matrices.shape[1:], *([] if max_size is None else [max_size]))
+        _, depth, p = matrices.shape
+        most = min(depth, p, p if max_size is None else max_size)
         weights, loadings, rotations, effects, residuals = _components(
             matrices, scales, y / y_unit, most
         )

@@ -33,7 +33,7 @@ class Sparse(Penalised):
         # Not by BLAS, whose threads would go on spinning while the solver's work.
         pulls = np.einsum("ij,i->j", root[:, :-1], root[:, -1] * scales[-1]) * scales[:-1]
         pull = abs(pulls).max(initial=0)
-        return float(pull * self.units.penalty / self.l1_ratio * (pull > 16 * EPSILON))
+        return float(pull * self.units.penalty / self.l1_ratio) if pull > 16 * EPSILON else 0.0
 
     def _solve_at(self, penalties: FloatArray) -> None:
         """By the solver, and by homotopy where that needs more digits than a Gram matrix has."""
@@ -168,8 +168,7 @@ def _between(knots: FloatArray, slopes: FloatArray, penalties: FloatArray) -> Fl
     """The path is a straight line from each knot to the next."""
     places = np.interp(-penalties, -knots, np.arange(len(knots)))
     before, after = np.floor(places).astype(int), np.ceil(places).astype(int)
-    share = (
-        (knots[before] - penalties) / unit_of(knots[before] - knots[after]) * (before < after)
-    )[:, None]
+    share = (knots[before] - penalties) / unit_of(knots[before] - knots[after])
+    share = np.where(before < after, share, 0)[:, None]
     values: FloatArray = (1 - share) * slopes[before] + share * slopes[after]
     return values

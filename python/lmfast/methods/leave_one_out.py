@@ -78,18 +78,17 @@ def _sums_of_members(
 ) -> FloatArray:
     problem, closed = models.problem, _ClosedForm(models)
     sums, unsafe = source.read_again(closed)
-    if not len(members := integers(np.flatnonzero(unsafe * enough))):
+    if not len(members := integers(np.flatnonzero((unsafe > 0) & enough))):
         return sums
     apart = source.read_again(SetApart(members, closed.unsafe))
-    cells, units = (
-        apart.cells(members, problem.threads),
-        problem.moments.for_each(error_unit(problem)),
-    )
-    to_refit = cells.lengths
-    for place, member in enumerate(members if models.penalty is not None else ()):
+    cells = apart.cells(members, problem.threads)
+    to_refit, units = cells.lengths, problem.moments.for_each(error_unit(problem))
+    for place, member in enumerate(members):
         own = models.members[member] if isinstance(models, Separate) else models
+        if not isinstance(own, Ridge):  # nor then is any other member
+            break
         table = apart.table[apart.places == place]
-        if isinstance(own, Ridge) and ridge_complement.suits(own, table[:, -2]):
+        if ridge_complement.suits(own, table[:, -2]):
             found = ridge_complement.sums(
                 own, Turned.of(own, table, apart.others.member(place)), units[member]
             )

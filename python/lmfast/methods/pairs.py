@@ -120,8 +120,10 @@ def find_hits(screening: Screening, max_pvalue: float, progress: Progress) -> tu
 def least_correlation(pvalue: float, df: float) -> float:
     """A little under the partial correlation r whose t, r sqrt(df / (1 - r²)), has this p-value.
     Bisection keeps it true to the p-values that are reported, however far into the tail."""
+    if df <= 0:
+        return 0.0
     low, high = 0.0, 1.0
-    for _ in range(20 * (df > 0)):
+    for _ in range(20):
         r = (low + high) / 2
         t = np.array(r * (df / (1 - r * r)) ** 0.5)
         low, high = (r, high) if t_pvalue(t, df) > pvalue else (low, r)

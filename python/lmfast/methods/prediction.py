@@ -230,7 +230,9 @@ class Application:
         _lmcore.project(self._predictors_for(0), centre, matrix, len(matrix), out)
         if self.responses is None:
             return out
-        for member in range(1, len(matrix)) if self._has_layers else linear.distant:
+        # That centre, and the first response's effects, do not serve these members.
+        apart = range(1, len(matrix)) if self._has_layers else linear.distant
+        for member in apart:
             self._dot_by_owner(linear, member, np.full(count, member), out[member])
             out[member] += linear.vector[member, 0]
         return out.T

@@ -33,13 +33,9 @@ def constant_hint(problem: Problem, design: Design) -> str:
     moments, members = problem.moments, np.atleast_1d(telling)
     if not np.isnan(np.atleast_2d(problem.slopes))[members].all(axis=0).any():
         return ""
-    flat, means = (
-        np.broadcast_to(values, (len(members), moments.predictors))[members]
-        for values in (
-            ~problem.varies[..., : moments.predictors],
-            moments.x_part(moments.high),
-        )
-    )
+    shape = len(members), moments.predictors
+    flat = np.broadcast_to(~problem.varies[..., : moments.predictors], shape)[members]
+    means = np.broadcast_to(moments.x_part(moments.high), shape)[members]
     constant = (flat & (means != 0) & np.isclose(means, means[0], atol=0)).all(axis=0)
     if not constant.any():
         return ""

@@ -297,8 +297,8 @@ class Stepwise(_Search):
 
     def _first_model(self, method: Method) -> BoolArray:
         terms, shrinks = method.terms, self.direction == "backward"
-        named = ["."] * shrinks if self.start is None else [*self.start]
-        start = terms.starting(method.design, named)
+        default: list[str | int] = ["."] if shrinks else []
+        start = terms.starting(method.design, default if self.start is None else [*self.start])
         if not shrinks and (size := terms.widths @ start) > terms.max_size:
             raise ValueError(
                 f"start has {size} columns, forced ones included, but max_size is "

@@ -119,7 +119,10 @@ class Screening:
             x_arrays=len(fixed.arrays) + 1,
             design=fixed.design._replace(names=(*fixed.design.names, name)),
             responses=keys,
-            arguments=("covariates or " * bool(self.covariates) + argument, their_argument),
+            arguments=(
+                f"covariates or {argument}" if self.covariates else argument,
+                their_argument,
+            ),
         )
 
     def _solve(self, moments: Moments, roundoff: float) -> Slopes:

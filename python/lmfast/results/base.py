@@ -170,8 +170,9 @@ def positions(index: Any, count: int) -> Index:
                 f"The mask has {len(places):,} flags, but there are {count:,} members."
             )
         return np.flatnonzero(places)
-    for extreme in (places.min(), places.max()) if len(places) else ():
-        position(extreme, count)
+    if len(places):  # refuses any that is out of range
+        position(places.min(), count)
+        position(places.max(), count)
     places = places.astype(np.int64) % max(count, 1)
     if (repeats := np.bincount(places) > 1).any():
         raise ValueError(

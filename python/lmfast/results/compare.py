@@ -84,7 +84,7 @@ def _check_results(results: object) -> None:
         raise ValueError("There is nothing to compare: the dict is empty.")
     for name, result in results.items():
         if not isinstance(result, Fit | ModelPath):
-            advice = " Use its refit()." * isinstance(result, Model)
+            advice = " Use its refit()." if isinstance(result, Model) else ""
             raise TypeError(
                 f"compare takes lmfast's single fits or single paths, but {name!r} is of type "
                 f"{type(result).__name__}.{advice}"
@@ -126,7 +126,10 @@ def _compare_paths(paths: Mapping[str, ModelPath], rule: Rule, sigma2: float | N
     columns = {"method": labels([str(name) for name in paths])}
     names = ["size", "df", "rss", "cp", "search_df", "search_cp", "variance", "bias2", "cv_mse"]
     statistic = STATISTICS[rule]
-    names += [rule] * (rule in NEED_RESIDUALS) + ["cv_se"] * (statistic == "cv_mse")
+    if rule in NEED_RESIDUALS:
+        names.append(rule)
+    elif statistic == "cv_mse":
+        names.append("cv_se")
     for name in names:
         columns[name] = np.array(
             [getattr(path, name)[index] for path, index in zip(common, chosen, strict=True)]

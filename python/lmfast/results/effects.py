@@ -17,18 +17,18 @@ from lmfast.sources.effects import LEAST_MISFIT, Effects
 def _conventions(effects: Effects) -> list[str]:
     """What was chosen, where the rows do not decide."""
     first, *others = effects.factors
-    notes, spent = (
-        [f"The effects of {first.name} include the intercept."],
-        effects.count_levels(first),
-    )
-    for j, factor in enumerate(others if effects.components else (), 1):
+    notes = [f"The effects of {first.name} include the intercept."]
+    spent = effects.count_levels(first)
+    linked = others if effects.components else []  # with no rows there are no components
+    for j, factor in enumerate(linked, 1):
         sets = effects.count_components(0, j)
         spent = spent + effects.count_levels(factor) - sets
         if np.all(sets <= 1):
             notes.append(f"The first level of {factor.name} has the effect 0.")
         else:
+            up_to = "up to " if np.ndim(sets) else ""
             notes.append(
-                f"The levels of {first.name} and {factor.name} fall into {'up to ' * np.ndim(sets)}"
+                f"The levels of {first.name} and {factor.name} fall into {up_to}"
                 f"{np.max(sets):,.0f} sets that no row links. The first level of {factor.name} in "
                 "each has the effect 0, and effects in different sets cannot be compared."
             )
@@ -55,10 +55,9 @@ def effects_table(
         raise ValueError(f"Name the factor whose effects you want: one of {listed(names)}.")
     name = names[0] if name is None else name
     check_choice("factor", name, names)
-    factor, values = effects.factors[names.index(name)], effects.beside(slopes)[names.index(name)]
-
+    f = names.index(name)
+    factor, values = effects.factors[f], effects.beside(slopes)[f]
     if len(names) == 2:  # with more, the notes say what is not identified
-        f = names.index(name)
         on_one = [
             np.broadcast_to(one.on_one, (effects.responses, len(one.keys))).copy()
             for one in effects.factors
@@ -73,10 +72,11 @@ def effects_table(
     members, levels = members[nobs > 0], levels[nobs > 0]
 
     parts = factor.keys.take(levels).columns[1:]
+    shown = parts[0]
+    if len(parts) > 1:
+        shown = labels([":".join(map(str, level)) for level in zip(*parts, strict=True)])
     columns: dict[str, AnyArray] = {
-        "level": parts[0]
-        if len(parts) == 1
-        else labels([":".join(map(str, level)) for level in zip(*parts, strict=True)]),
+        "level": shown,
         "effect": values[responses[members], levels],
         "nobs": counted(nobs[nobs > 0]),
     }

@@ -98,7 +98,7 @@ class FitRows(FitStatistics):
             any absorbed effects and the formula's coding, and it can be saved.
         """
         problem, used = self._problem, np.ones(len(self._design.names), bool)
-        deficient = [(problem.has_aliased, np.flatnonzero(used))] * problem.any_aliased
+        deficient = [(problem.has_aliased, np.flatnonzero(used))] if problem.any_aliased else []
         return make_predictor(
             problem, self._stats, self.coef, used, deficient, self._reading.missing
         )

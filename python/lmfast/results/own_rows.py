@@ -120,14 +120,11 @@ class OwnRows:
         if rows.weighting:
             dropped |= np.isnan(self._shares)
         counts = ~dropped & (self._shares > 0) if rows.weighting else ~dropped
-        # The caller may have left them out. Those without weight add nothing to the count.
-        if (
-            unclustered is not None
-            and rows.count > unclustered[-1]
-            and (
-                np.any(self._nobs(counts) > self.problem.nobs) or not counts[..., unclustered].any()
-            )
-        ):
+        if unclustered is None or rows.count <= unclustered[-1]:
+            return dropped, counts
+        # The caller may have left those rows out. They are still here if too many rows count; and
+        # if they have no weight, and so add nothing to the count, marking them does no harm.
+        if np.any(self._nobs(counts) > self.problem.nobs) or not counts[..., unclustered].any():
             dropped[..., unclustered], counts[..., unclustered] = True, False
         return dropped, counts
 

@@ -6,9 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lmfast.core.errors import check_choice, check_count, listed
-from lmfast.core.numerics import (
-    along,
-)
+from lmfast.core.numerics import along
 from lmfast.methods.averaging import least_cp_weights
 from lmfast.methods.rules import Rule
 from lmfast.report.table import Table

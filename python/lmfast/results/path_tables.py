@@ -93,14 +93,11 @@ def _term_lists(path: PathStatistics) -> AnyArray:
     """Written out, the lists of a long nested path would grow with its square."""
     if not isinstance(path._models, Sweep) or len(path._models.order) <= _MOST_LISTED:
         return labels([", ".join(terms) for terms in path.terms])
-    return labels(
-        [
-            ", ".join(path._terms_at(index) if size <= _MOST_LISTED else ["...", *added])
-            for index, (size, added) in enumerate(
-                zip(path._models.size, _entering(path), strict=True)
-            )
-        ]
+    lists = (
+        path._terms_at(index) if path._models.size[index] <= _MOST_LISTED else ["...", *added]
+        for index, added in enumerate(_entering(path))
     )
+    return labels([", ".join(terms) for terms in lists])
 
 
 def path_table(path: PathStatistics) -> Table:
@@ -116,7 +113,7 @@ def path_table(path: PathStatistics) -> Table:
 
 def wide_path_table(path: PathStatistics) -> Table:
     overall = {name: getattr(path, name) for name in ("nobs", "status", "sigma2")}
-    names = ["rss", "cp", *["cv_mse"] * (path._errors is not None)]
+    names = ["rss", "cp"] if path._errors is None else ["rss", "cp", "cv_mse"]
     parts = {f"{name}_{{}}": getattr(path, name) for name in names}
     columns = widened(path._keys, range(len(path._models.size)), parts, overall)
     return Table(columns, title_of(path), _notes(path))
@@ -129,10 +126,9 @@ def _changes(path: PathStatistics) -> list[str]:
     names, changes = path._term_lookup[0], []
     before = np.zeros(len(names), bool)
     for now in map(path._has_terms, range(len(path._models.size))):
-        moves = [f"+ {name}" for name in names[now > before]] + [
-            f"- {name}" for name in names[now < before]
-        ]
-        changes.append(", ".join(moves))
+        added = [f"+ {name}" for name in names[now & ~before]]
+        dropped = [f"- {name}" for name in names[before & ~now]]
+        changes.append(", ".join(added + dropped))
         before = now
     return changes
 
@@ -142,25 +138,30 @@ def shows_choices(path: PathStatistics) -> bool:
     return path._keys is not None and path._models.penalty is not None
 
 
+def _printed_statistics(path: PathStatistics) -> list[str]:
+    models, has_folds = path._models, path._errors is not None
+    is_shown: dict[str, bool] = {
+        "penalty": models.penalty is not None,
+        "rss": True,
+        "r2": True,
+        "r2_within": path._stats._effects is not None,
+        "cp": True,
+        **{rule: path.rule == rule for rule in NEED_RESIDUALS},
+        "search_df": path.rule == "search_cp",
+        "search_cp": path.rule == "search_cp",
+        "step_fvalue": models.nested,
+        "step_pvalue": models.fixed_order,
+        "cv_mse": has_folds,
+        "cv_se": has_folds,
+        "cv_rmse": has_folds and not models.picks_columns,  # terms need room
+        "rss_bound": not path.optimal,
+    }
+    return ["size", "df", *(name for name, shown in is_shown.items() if shown)]
+
+
 def summary(path: PathStatistics) -> Table:
     models = path._models
-    names = ["size", "df", *["penalty"] * (models.penalty is not None), "rss", "r2", "cp"]
-    names += (
-        ["step_fvalue"] * models.nested
-        + ["step_pvalue"] * models.fixed_order
-        + ["cv_mse", "cv_se"] * (path._errors is not None)
-        + ["cv_rmse"] * (path._errors is not None and not models.picks_columns)  # terms need room
-    )
-    if path._stats._effects is not None:
-        names.insert(names.index("cp"), "r2_within")
-    if path.rule in NEED_RESIDUALS:
-        names.insert(names.index("cp") + 1, path.rule)
-    if path.rule == "search_cp":
-        after_cp = names.index("cp") + 1
-        names[after_cp:after_cp] = "search_df", "search_cp"
-    columns: dict[str, Any] = {
-        name: getattr(path, name) for name in names + ["rss_bound"] * (not path.optimal)
-    }
+    columns: dict[str, Any] = {name: getattr(path, name) for name in _printed_statistics(path)}
     if models.picks_columns and (models.nested or models.penalty is not None):
         columns["change"] = labels(_changes(path))
     elif models.picks_columns:

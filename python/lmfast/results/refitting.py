@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.core.errors import FormulaError, listed
-from lmfast.core.numerics import IntArray
+from lmfast.core.numerics import IntArray, integers
 from lmfast.data.absorbed import as_labels
 from lmfast.data.columns import as_floats
 from lmfast.data.frames import is_frame
@@ -161,7 +161,9 @@ class _Dropped:
 
     def on(self, chunk: Chunk) -> tuple[int, IntArray]:
         rows = chunk.rows
-        return rows.count, np.flatnonzero(rows.freq is not None and np.isnan(as_floats(rows.freq)))
+        if rows.freq is None:
+            return rows.count, integers([])
+        return rows.count, np.flatnonzero(np.isnan(as_floats(rows.freq)))
 
     def merge(
         self, earlier: tuple[int, IntArray], later: tuple[int, IntArray]

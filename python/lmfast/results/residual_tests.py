@@ -53,10 +53,8 @@ class ResidualTests(OwnRows):
         codes, lengths, places = self._tested_rows(Members(*fields))
         if not len(codes):
             return
-        bounds, coordinates = (
-            bounds_of(lengths),
-            self.coordinates.reshape(len(self.coordinates), -1),
-        )
+        bounds = bounds_of(lengths)
+        coordinates = self.coordinates.reshape(len(self.coordinates), -1)
         edges = np.flatnonzero(np.diff(bounds[:-1] // _BLOCK_ROWS, prepend=-1))
         weights, repeats = (
             None if np.ndim(side) == 0 else doubles(side) for side in (self.weights, self.repeats)
@@ -66,7 +64,7 @@ class ResidualTests(OwnRows):
                 progress.show(first, len(codes))
                 own, which = places[bounds[first] : bounds[last]], codes[first:last]
                 members = Members(*fields[:, which])
-                width = len(coordinates) + lags * (lags < members.df_resid.max())
+                width = len(coordinates) + (lags if lags < members.df_resid.max() else 0)
                 check_memory(3 * width * (len(own) + width * len(which)), "The residual tests")
                 levels = None
                 if self.applied.levels is not None and self._factors == 1:

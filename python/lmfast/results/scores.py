@@ -75,11 +75,8 @@ class Scores:
     def _side(self, name: str, given: Data, rows: Rows) -> Data:
         """An argument, or else the column that it named in the fit, if the rows have that."""
         column = self._reading.columns.get(name)
-        return (
-            column
-            if given is None and column and rows.frame is not None and column in rows.frame
-            else given
-        )
+        is_there = column and rows.frame is not None and column in rows.frame
+        return column if given is None and is_there else given
 
     @lazy
     def names(self) -> AnyArray:
@@ -140,7 +137,7 @@ class Scores:
 
     def _share_explained(self, total: Any) -> PerMember:
         r2 = 1 - ratio(self._residual, total) ** 2
-        return r2 * (abs(r2) >= 1e-14) + 0  # the mean explains exactly nothing
+        return where(abs(r2) < 1e-14, 0.0, r2)  # the mean explains exactly nothing
 
     @quiet_lazy
     def adj_r2(self) -> PerMember:

@@ -100,7 +100,7 @@ class SufficientStats(Batchable):
         if self._keys is not None:
             return [f"Absorbed in each: {', '.join(factor.name for factor in effects.factors)}."]
         counts = ((factor.name, effects.count_levels(factor)) for factor in effects.factors)
-        levels = ", ".join(f"{name} ({n:,.0f} level{'s' * int(n != 1)})" for name, n in counts)
+        levels = ", ".join(f"{name} ({n:,.0f} level{'' if n == 1 else 's'})" for name, n in counts)
         note = f"Absorbed: {levels}, on {self.df_absorbed:,} df."
         if self.n_singletons:
             note += f" Singletons, which the effects fit exactly: {self.n_singletons:,}."

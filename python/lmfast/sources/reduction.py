@@ -27,8 +27,8 @@ def _within_memory(rows: Rows, columns: int, members: int = 1) -> Rows:
         return rows
     square, what = columns**2, f"Reducing {columns:,} columns"
     shared, each = (members + _WORKING_COPIES) * square, square + _BLOCK_ROWS * columns
-    each += (1 + _WORKING_COPIES) * square * (members > 1)
     if members > 1:
+        each += (1 + _WORKING_COPIES) * square
         each = max(each, square + min(rows.count * columns, _lmcore.SQUAT_ASPECT * square))
     elif rows.count < _lmcore.SQUAT_ASPECT * columns:  # they are copied, for all threads to share
         shared, each = square + rows.count * columns, _BLOCK_ROWS * columns + 32 * rows.count
@@ -45,12 +45,13 @@ def _joint_moments(rows: Rows, p: int, responses: int | None) -> Moments:
     depth = columns if rows.count > columns else max(rows.count - 1, 0)  # centring takes one away
     moments = Moments(p, depth, None, responses, rows.threads)
     dummies = largest_dummies(rows)
-    if not (
+    if (
         dummies
         and dummies.repays(rows.count)
         and fill_by_levels(moments, rows, dummies, moments_of)
     ):
-        _lmcore.accumulate(_within_memory(rows, columns), moments)
+        return moments
+    _lmcore.accumulate(_within_memory(rows, columns), moments)
     return moments
 
 

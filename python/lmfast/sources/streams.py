@@ -44,8 +44,9 @@ def check_named(request: Request) -> None:
     for name, value in request.sides().items():
         parts = value if name == "by" and isinstance(value, tuple | list) else [value]
         if not all(isinstance(part, str | None) for part in parts):
-            advice = " For a matrix of weights, accumulate each chunk and add the statistics."
-            advice *= name == "weights" and is_matrix(value)
+            advice = ""
+            if name == "weights" and is_matrix(value):
+                advice = " For a matrix of weights, accumulate each chunk and add the statistics."
             raise ValueError(f"With chunks, {name} must name a column of each chunk.{advice}")
 
 
@@ -116,7 +117,8 @@ class Stream(Source):
         # Merging only results of equally many chunks keeps the growth of rounding logarithmic.
         sums, was_read = list[T](), self.design is not None
         for count, result in enumerate(self._each(functools.partial(self._on, work)), 1):
-            for _ in range((count & -count).bit_length() - 1):
+            trailing_zeros = (count & -count).bit_length() - 1  # the carries, in counting to it
+            for _ in range(trailing_zeros):
                 result = work.merge(sums.pop(), result)
             sums.append(result)
         if not sums and was_read:
