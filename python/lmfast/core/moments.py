@@ -194,6 +194,10 @@ class Moments:
         some.effective = self._effective_at(members)
         return some
 
+    def at(self, index: int | IntArray) -> "Moments":
+        """One member, or a batch of several."""
+        return self.take(index) if isinstance(index, np.ndarray) else self.member(index)
+
     def as_batch(self) -> "Moments":
         """A lone record, as a batch of one."""
         return self._holding(self.data[:, None])

@@ -96,6 +96,9 @@ class Problem:
         """The same columns and options, for other rows."""
         return Problem(centred, self.roundoff, self.intercept, self.tol, self.threads)
 
+    def member(self, index: int) -> "Problem":
+        return self.on(self.centred.member(index))
+
     def with_moments(self, moments: Moments) -> "Problem":
         """The same design, with the response that is in these, which stand for ``self.ruled``.
         Without an intercept only the columns' scaling looks at the centred moments, so they

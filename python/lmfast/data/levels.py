@@ -156,10 +156,8 @@ def find_levels(values: Any, argument: str) -> Levels:
         least, most = int(array.min()), int(array.max())
         if most - least < len(array) and most < 2**63:
             codes = integers(array)
-            return Levels(
-                codes - least if least else codes,
-                (least + np.arange(most - least + 1)).astype(array.dtype),
-            )
+            distinct = (least + np.arange(most - least + 1)).astype(array.dtype)
+            return Levels(codes - least if least else codes, distinct)
     array = _comparable(array)
     codes, firsts = as_they_appear(array)
     return _sorted_levels(codes, array[firsts], argument)
@@ -216,11 +214,7 @@ def join_labels(ours: AnyArray, theirs: AnyArray, what: str) -> AnyArray:
         return _instants([*ours, *theirs])
     if len(kinds) == 1:
         return np.concatenate([ours, theirs])
-    if (
-        "M" in kinds
-        and "O" in kinds
-        and all(_is_naive_date(part[0]) for part in (ours, theirs) if part.dtype == object)
-    ):
+    if kinds == {"M", "O"} and _is_naive_date((ours if ours.dtype == object else theirs)[0]):
         return np.concatenate([ours.astype("M"), theirs.astype("M")])
     texts = {isinstance(part[0], str | bytes) for part in (ours, theirs)}
     if kinds - set("biufO") or len(texts) > 1:

@@ -205,10 +205,8 @@ def _read_covariates(
         rows.align(frame.native, "covariates")
         columns = {name: frame.series(name) for name in names or frame.names}
     else:
-        rows.align(
-            covariates if hasattr(covariates, "__len__") else numeric(covariates, "covariates"),
-            "covariates",
-        )
+        sized = covariates if hasattr(covariates, "__len__") else numeric(covariates, "covariates")
+        rows.align(sized, "covariates")
         columns = {str(getattr(covariates, "name", None) or "x0"): covariates}
     arrays, found, roundoff = list[Columns](), list[str](), list[float]()
     spans_constant = rows.design.intercept

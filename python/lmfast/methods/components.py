@@ -125,9 +125,8 @@ class Pcr(Components):
 
     def unit_scores(self, x: FloatArray) -> FloatArray:
         """For a few rows, the spectrum may do without the basis."""
-        return (
-            self.spectrum.coordinates(x) if len(x) < len(self.spreads) else super().unit_scores(x)
-        )
+        are_few = len(x) < len(self.spreads)
+        return self.spectrum.coordinates(x) if are_few else super().unit_scores(x)
 
     @lazy
     def weights(self) -> FloatArray:

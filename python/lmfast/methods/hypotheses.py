@@ -100,14 +100,12 @@ def slopes_vanish(problem: Problem, df: PerMember) -> Hypothesis:
     """That nothing is needed beyond a constant, or beyond zero if the columns span none."""
     geometry, source = problem.geometry, problem.centred
     size = geometry.effects.shape[-1]
-    constant = times(transposed(geometry.whitener), source.x_part(source.high)) * along(
-        problem.spans_constant & (not problem.intercept)
-    )
+    # The constant's own direction, where the columns span one in place of an intercept; else 0.
+    constant = times(transposed(geometry.whitener), source.x_part(source.high))
+    constant = constant * along(problem.spans_constant & (not problem.intercept))
     constant = constant / along(unit_of(norm(constant)))
-    projector = (
-        np.eye(size) * (np.arange(size) < np.asarray(problem.rank)[..., None])[..., None, :]
-        - constant[..., None] * constant[..., None, :]
-    )
+    in_use = np.arange(size) < np.asarray(problem.rank)[..., None]
+    projector = np.eye(size) * in_use[..., None, :] - constant[..., None] * constant[..., None, :]
     return Hypothesis(
         times(projector, geometry.effects), df, lambda: transposed(prepend(0, projector))
     )

@@ -18,6 +18,7 @@ from lmfast.core.numerics import (
     where,
 )
 from lmfast.core.problem import Problem
+from lmfast.data.cells import bounds_of
 from lmfast.data.design import Design
 
 
@@ -60,10 +61,11 @@ def inflation_factors(problem: Problem, design: Design) -> tuple[IntArray, Float
     """Each term's own rank and its factor, shaped (..., terms). The factor is infinite if the other
     terms reproduce some part of the term, and NaN if the term is constant."""
     columns, sizes = design.layout()
-    starts = np.cumsum(sizes) - sizes
+    bounds = bounds_of(sizes)
+    firsts = columns[bounds[:-1]]
     with quietly():
         varies, singly = _of_columns(problem)
-        ranks, factors = integers(varies[..., columns[starts]]), singly[..., columns[starts]]
+        ranks, factors = integers(varies[..., firsts]), singly[..., firsts]
         for t in np.flatnonzero(sizes > 1):
-            ranks[..., t], factors[..., t] = _of_term(problem, columns[starts[t] :][: sizes[t]])
+            ranks[..., t], factors[..., t] = _of_term(problem, columns[bounds[t] : bounds[t + 1]])
         return ranks, np.where(ranks > 0, np.maximum(factors, 1), np.nan)

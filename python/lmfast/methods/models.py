@@ -196,11 +196,10 @@ class Models:
         ours, theirs = np.argsort(self.size, kind="stable"), np.argsort(other.size, kind="stable")
         sizes, wanted = self.size[ours], other.size[theirs]
         last = np.maximum(sizes.searchsorted(wanted, "right") - 1, 0)
-        repeat = np.empty_like(places)
-        repeat[theirs] = ours[
-            np.minimum(sizes.searchsorted(wanted) + places - wanted.searchsorted(wanted), last)
-        ]
-        return repeat
+        within_size = places - wanted.searchsorted(wanted)
+        found = np.empty_like(places)
+        found[theirs] = ours[np.minimum(sizes.searchsorted(wanted) + within_size, last)]
+        return found
 
 
 def tail_norms(effects: FloatArray, floor: PerMember) -> FloatArray:
@@ -367,7 +366,9 @@ def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, PerMember
     pivoted, order = problem.pivoted
     geometry, rank = pivoted.geometry, int(pivoted.rank.max())
     related = pivoted.explained > 16 * EPSILON * problem.total
-    matrix = (
-        geometry.reduced[:rank] if pivoted is problem else geometry.reduced[:rank, order.argsort()]
+    columns = slice(None) if pivoted is problem else order.argsort()
+    return (
+        geometry.reduced[:rank, columns],
+        geometry.effects[..., :rank] * along(related),
+        pivoted.residual,
     )
-    return matrix, geometry.effects[..., :rank] * along(related), pivoted.residual

@@ -50,9 +50,8 @@ class Turned(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Turned"]) -> "Turned":
-        roots, z, y, weights, repeats = (
-            np.concatenate(arrays) for arrays in zip(*(part[:-1] for part in parts), strict=True)
-        )
+        by_field = zip(*(part[:-1] for part in parts), strict=True)  # all but `orthonormal`
+        roots, z, y, weights, repeats = map(np.concatenate, by_field)
         return cls(roots, z, y, weights, repeats)
 
 

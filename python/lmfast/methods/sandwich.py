@@ -61,7 +61,7 @@ class Sandwich:
         values, vectors = np.linalg.eigh(robust.meat)
         root = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
         root = self.signs * np.concatenate([root, robust.outliers], axis=-1)
-        return doubles(root + along(along(0 * robust.floor)))
+        return doubles(root + along(along(0 * robust.floor)))  # NaN if the covariance is unknown
 
     @property
     def blind(self) -> FloatArray:
@@ -117,7 +117,6 @@ def _by_svd(
     left, singular, _ = np.linalg.svd(np.nan_to_num(spread), full_matrices=False)
     needed = np.arange(singular.shape[-1]) < np.asarray(df)[..., None]
     broken |= (needed & (singular <= along(sandwich.robust.floor))).any(axis=-1)
-    scores = times(transposed(left), coordinates) / np.where(
-        needed & (singular > 0), singular, np.inf
-    )
+    divisors = np.where(needed & (singular > 0), singular, np.inf)
+    scores = times(transposed(left), coordinates) / divisors
     return np.where(broken, np.nan, (scores**2).sum(axis=-1))[()]

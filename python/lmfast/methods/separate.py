@@ -16,7 +16,7 @@ def each_member(problem: Problem) -> Iterator[Problem]:
     with Progress("fitting members") as progress:
         for member in range(problem.moments.size):
             progress.show(member, problem.moments.size)
-            yield problem.on(problem.centred.member(member))
+            yield problem.member(member)
 
 
 class Separate(Models):

@@ -87,8 +87,5 @@ def anova(fit: FitStatistics, kind: int) -> Table:
         notes.append(
             f"Type 3 is not defined for the {undefined.sum():,} fits with aliased columns."
         )
-    return Table(
-        stacked(fit._keys, columns),
-        f"Analysis of variance, type {kind}: {fit._stats._subject}",
-        notes,
-    )
+    title = f"Analysis of variance, type {kind}: {fit._stats._subject}"
+    return Table(stacked(fit._keys, columns), title, notes)

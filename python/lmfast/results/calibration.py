@@ -190,11 +190,5 @@ def distance_table(
         f"{outlier.sum():,} of {len(q):,} rows are beyond a limit, as about "
         f"{100 * (1 - level):.3g}% of new normal rows would be."
     )
-    return row_table(
-        rows,
-        None,
-        stacked(None, columns),
-        f"Distances from {size} components: {path._stats._subject}",
-        [note],
-        figure="distances",
-    )
+    title = f"Distances from {size} components: {path._stats._subject}"
+    return row_table(rows, None, stacked(None, columns), title, [note], figure="distances")

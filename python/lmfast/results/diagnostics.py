@@ -79,7 +79,7 @@ class Influence:
                 progress.show(done, len(flagged))
                 member, places = problem, runs.rows(run)
                 if self.own.fit._keys is not None:
-                    member = problem.on(problem.centred.member(runs.codes[run]))
+                    member = problem.member(runs.codes[run])
                 one = rows if rows.responses is None else rows.response(places[0] // rows.count)
                 places = places[self.own.counts.take(places)]
                 yield member, one.take(places % rows.count), places

@@ -50,7 +50,7 @@ def effects_table(
         raise ValueError(
             'The model absorbs no factor. Name some after a |, as in "y ~ x | firm", or in absorb=.'
         )
-    names = [factor.name for factor in effects.factors]
+    names = effects.names
     if name is None and len(names) > 1:
         raise ValueError(f"Name the factor whose effects you want: one of {listed(names)}.")
     name = names[0] if name is None else name

@@ -385,14 +385,7 @@ class FitStatistics(TStatistics, Scores, Batchable):
                 robust = wald(self._sandwich, hypothesis, unit_of(self._sigma))
                 statistic = where(self._sigma > 0, robust, statistic)
             if (self._sigma == 0).any():
-                statistic = where(
-                    (self._sigma == 0) & (length <= problem.geometry.noise_y), np.nan, statistic
-                )
-            return FTest(
-                statistic / where(df > 0, df, np.nan),
-                df,
-                self._reported(self._df_tests),
-                length**2,
-                self._keys,
-                notes,
-            )
+                holds_exactly = (self._sigma == 0) & (length <= problem.geometry.noise_y)
+                statistic = where(holds_exactly, np.nan, statistic)
+            fvalue = statistic / where(df > 0, df, np.nan)
+            return FTest(fvalue, df, self._reported(self._df_tests), length**2, self._keys, notes)

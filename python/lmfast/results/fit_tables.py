@@ -18,6 +18,7 @@ from lmfast.report.text import pvalues
 from lmfast.results.base import labelled
 from lmfast.results.excerpts import SHOWN, is_ranked
 from lmfast.results.fit_statistics import FitStatistics
+from lmfast.results.scores import UNCENTERED
 from lmfast.results.tabulating import coefficient_table, stacked
 
 _LONGEST_FORMULA = 200  # that is written for a title
@@ -71,8 +72,7 @@ def _covariance(fit: FitStatistics) -> str:
 
 def _losses(fit: FitStatistics) -> Iterator[str]:
     """Of rows, columns and tests, in a single fit."""
-    if fit.n_dropped:
-        yield f"Rows dropped for missing values: {fit.n_dropped:,}."
+    yield from fit._stats._dropped_notes()
     if fit.aliased.any() and fit.nobs:
         yield f"Aliased, and left out: {listed(fit.names[fit.aliased])}."
         if (shaky := ~fit.estimable & ~fit.aliased).any():
@@ -175,7 +175,7 @@ def summary(fit: FitStatistics) -> Table:
         name: column for name, column in table.items() if name != "estimable" or not column.all()
     }
     df = _count(fit.df_resid if fit._prior is None else fit._df_t)
-    kind = "centered" if fit.centered else "uncentered: against zero, since there is no constant"
+    kind = "centered" if fit.centered else UNCENTERED
     within = "" if fit._stats._effects is None else f", within {fit.r2_within:.4f}"
     lines = [
         f"{fit.nobs:,} rows. Residual standard error {fit._sigma:.4g} on {df} df. Limits are 95%.",

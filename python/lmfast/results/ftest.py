@@ -43,12 +43,7 @@ class FTest(Tests, Signposted, ways=OF_F_TEST):
         notes: Sequence[str],
     ) -> None:
         self._set(
-            fvalue=fvalue,
-            df_num=counted(df_num),
-            df_den=df_den,
-            ss=ss,
-            _keys=keys,
-            _notes=notes,
+            fvalue=fvalue, df_num=counted(df_num), df_den=df_den, ss=ss, _keys=keys, _notes=notes
         )
 
     @lazy

@@ -325,11 +325,11 @@ class Model(ModelStatistics):
         if kind == "scores":
             scores = self.transform(X, **options)
             return model_plots.scores(scores, path._components().explained, title, ax)
-        predicted = (
-            self.held_out(X, y, **options) if kind == "held_out" else self.predict(X, **options)
-        )
+        if kind == "held_out":
+            predicted, what = self.held_out(X, y, **options), "held-out prediction of"
+        else:
+            predicted, what = self.predict(X, **options), "predicted"
         measured = read_new(path._stats._design, X, y, response=True).but(drop=True).y_values()
-        what = "held-out prediction of" if kind == "held_out" else "predicted"
         return model_plots.against_measured(measured, predicted, title, what, response, ax)
 
     def table(self, wide: bool = False) -> Table:

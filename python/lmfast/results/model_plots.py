@@ -72,13 +72,7 @@ def against_measured(
         raise ValueError("No row has both a prediction and a response, so there is none to plot.")
     ax, x, y = new_axes(ax, (5.6, 5.2)), measured[rows], predicted[rows]
     rmse, ends = norm(x - y) / len(rows) ** 0.5, [min(x.min(), y.min()), max(x.max(), y.max())]
-    ax.plot(
-        ends,
-        ends,
-        "--",
-        color=GUIDE,
-        linewidth=1,
-        label=f"equality; unweighted RMS error {rmse:.3g}",
-    )
+    label = f"equality; unweighted RMS error {rmse:.3g}"
+    ax.plot(ends, ends, "--", color=GUIDE, linewidth=1, label=label)
     scatter(ax, x, y, row_namer(rows), abs(x - y))
     return finish(ax, title, f"measured {one_line(response)}", f"{what} {one_line(response)}")

@@ -13,6 +13,10 @@ from lmfast.methods.separate import Separate
 from lmfast.results.path_statistics import PathStatistics
 
 C = TypeVar("C", bound=Components)
+_LACKING = {
+    Components: "Only pcr and pls paths have components.",
+    PartialComponents: "Only pls paths have vip and df_raw.",
+}
 
 
 class PathComponents(PathStatistics):
@@ -76,7 +80,7 @@ class PathComponents(PathStatistics):
 
     def _components(self) -> Components:
         if not isinstance(self._models, Components):
-            raise AttributeError("Only pcr and pls paths have components.")
+            raise AttributeError(_LACKING[Components])
         return self._models
 
     def _of_each(
@@ -88,11 +92,7 @@ class PathComponents(PathStatistics):
         parts = models.members if isinstance(models, Separate) else [models]
         values = [get(part) for part in parts if isinstance(part, kind)]
         if not values:
-            raise AttributeError(
-                "Only pcr and pls paths have components."
-                if kind is Components
-                else "Only pls paths have vip and df_raw."
-            )
+            raise AttributeError(_LACKING[kind])
         if not isinstance(models, Separate):
             (own,), batch = values, self._problem.moments.shape
             return np.broadcast_to(own, batch + own.shape[-axes:]) if batch else own

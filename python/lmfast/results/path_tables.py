@@ -12,6 +12,7 @@ from lmfast.methods.rules import NEED_RESIDUALS
 from lmfast.report.table import Table
 from lmfast.results.choosing import judge
 from lmfast.results.path_statistics import PathStatistics
+from lmfast.results.scores import UNCENTERED
 from lmfast.results.tabulating import stacked, widened
 
 _MOST_LISTED = 500
@@ -67,11 +68,9 @@ def _notes(path: PathStatistics) -> list[str]:
     if path._keys is not None:
         return [f"{len(path):,} paths.", *path._stats._absorbed_notes()]
     models, lines = path._models, [f"{path.nobs:,} rows. {_noise_note(path)}"]
-    lines += path._stats._absorbed_notes()
-    if path.n_dropped:
-        lines.append(f"Rows dropped for missing values: {path.n_dropped:,}.")
+    lines += path._stats._absorbed_notes() + path._stats._dropped_notes()
     if not path._spans_constant:
-        lines.append("R-squared is uncentered: against zero, since there is no constant.")
+        lines.append(f"R-squared is {UNCENTERED}.")
     if path._errors is not None:
         lines.append(f"Cross-validation: {path._errors.folds}.")
     elif models.searched:

@@ -16,6 +16,8 @@ from lmfast.methods.prediction import Application
 from lmfast.methods.rank import status_of
 from lmfast.results.stats import SufficientStats
 
+UNCENTERED = "uncentered: against zero, since there is no constant"
+
 
 class Scores:
     _stats: SufficientStats

@@ -11,6 +11,7 @@ from lmfast.data.design import INTERCEPT, labels
 from lmfast.report.table import Table
 from lmfast.results import fit_tables
 from lmfast.results.fit import Fit
+from lmfast.results.scores import UNCENTERED
 from lmfast.results.tabulating import joined
 
 
@@ -40,7 +41,7 @@ def _column(fit: Fit, places: Mapping[str, int], summaries: list[str]) -> FloatA
 
 def _absorbed(fit: Fit) -> str:
     effects = fit._stats._effects
-    return "" if effects is None else ", ".join(factor.name for factor in effects.factors)
+    return "" if effects is None else ", ".join(effects.names)
 
 
 def _covariance(fit: Fit) -> str:
@@ -81,7 +82,7 @@ def _notes(fits: Mapping[str, Fit]) -> list[str]:
             if note not in told:
                 whose[note].append(name)
         if not fit.centered:
-            whose["R-squared is uncentered: against zero, since there is no constant."].append(name)
+            whose[f"R-squared is {UNCENTERED}."].append(name)
     return ["Standard errors are in parentheses.", *_recoded(fits.values())] + [
         note if len(names) == len(fits) else f"For {listed(names)}. {note}"
         for note, names in whose.items()

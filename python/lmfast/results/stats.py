@@ -75,8 +75,7 @@ class SufficientStats(Batchable):
 
     def _take(self, index: Index) -> Self:
         design, keys, label = design_and_keys(self._design, self._batch_keys(), index)
-        whole = self._moments
-        moments = whole.take(index) if isinstance(index, np.ndarray) else whole.member(index)
+        moments = self._moments.at(index)
         effects = self._effects and self._effects.take(index)
         return type(self)(Summary(moments, design, self._weighting, keys, effects), label)
 
@@ -94,11 +93,15 @@ class SufficientStats(Batchable):
         """The absorbed factors, as they end a formula."""
         return "" if self._effects is None else self._effects.formula
 
+    def _dropped_notes(self) -> list[str]:
+        dropped = int(np.sum(self.n_dropped))
+        return [f"Rows dropped for missing values: {dropped:,}."] if dropped else []
+
     def _absorbed_notes(self) -> list[str]:
         if (effects := self._effects) is None:
             return []
         if self._keys is not None:
-            return [f"Absorbed in each: {', '.join(factor.name for factor in effects.factors)}."]
+            return [f"Absorbed in each: {', '.join(effects.names)}."]
         counts = ((factor.name, effects.count_levels(factor)) for factor in effects.factors)
         levels = ", ".join(f"{name} ({n:,.0f} level{'' if n == 1 else 's'})" for name, n in counts)
         note = f"Absorbed: {levels}, on {self.df_absorbed:,} df."
@@ -262,8 +265,7 @@ class SufficientStats(Batchable):
                 "ss": lengths**2,
                 "corr_y": where(lengths > 0, times(transposed(unit), unit[..., -1]), np.nan),
             }
-        dropped = int(np.sum(self.n_dropped))
-        notes = [f"Rows dropped for missing values: {dropped:,}."] if dropped else []
+        notes = self._dropped_notes()
         if self._effects is not None:
             notes += [*self._absorbed_notes(), "ss and corr_y are of what the effects leave."]
         if wide:

@@ -191,7 +191,7 @@ class _Rounds:
                 _coarsen(found.tables)
             sums = self.source.read_again(Within(LevelSums(self.survey.alike), keys, tables))
             scales, noise = lengths, 2 * EPSILON
-        names = listed(factor.name for factor in self.effects.factors)
+        names = listed(self.effects.names)
         raise ValueError(
             f"The effects of {names} could not be found accurately: their levels are "
             "too weakly linked, or the weights too uneven. Absorb fewer factors, or fit each "

@@ -86,8 +86,12 @@ class Effects(NamedTuple):
         return int(self.members.max(initial=-1)) // self.responses + 1
 
     @property
+    def names(self) -> list[str]:
+        return [factor.name for factor in self.factors]
+
+    @property
     def formula(self) -> str:
-        return " | " + " + ".join(factor.name for factor in self.factors)
+        return " | " + " + ".join(self.names)
 
     @property
     def largest(self) -> int:
@@ -145,9 +149,7 @@ class Effects(NamedTuple):
 
     def take(self, index: int | IntArray) -> "Effects":
         """A copy of what one member needs, or a smaller batch."""
-        plain = (
-            self.plain.take(index) if isinstance(index, np.ndarray) else self.plain.member(index)
-        )
+        plain = self.plain.at(index)
         places = np.atleast_1d(index if self.places is None else self.places[index])
         groups, responses = np.divmod(places, self.responses)
         own_groups, first_groups = as_they_appear(groups)

@@ -64,9 +64,8 @@ def _blocks(values: Any, like: Any, argument: str, ready: Mapping[int, list[Any]
     count = len(ready[id(like)]) if ready else count  # optimising may have merged some
     if values is None or isinstance(values, str):
         return [values] * count
-    if argument == "by" and (
-        isinstance(values, tuple) or (isinstance(values, list) and _is_frame(like))
-    ):
+    has_parts = isinstance(values, tuple) or (isinstance(values, list) and _is_frame(like))
+    if argument == "by" and has_parts:
         return list(zip(*(_blocks(part, like, argument, ready) for part in values), strict=True))
     if not _is_frame(values) and not _is_frame(like) and not np.isnan(like.shape[0]):
         check_length(values, argument, like.shape[0], "X")

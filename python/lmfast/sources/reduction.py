@@ -118,11 +118,8 @@ def moments_of_responses(rows: Rows, p: int, count: int) -> tuple[Moments, IntAr
     they are void: they have gaps of their own, or need a more careful route."""
     # One thread finds the basis, and one projects each 64 responses, however long they are.
     are_few = rows.count >= _LONG_COLUMNS and count <= max(64, 5 * p) and not rows.drop
-    if (
-        not are_few
-        and _suits_a_basis(rows, p, count)
-        and (projected := _projections(rows, p, count))
-    ):
+    by_basis = _suits_a_basis(rows, p, count) and not are_few
+    if by_basis and (projected := _projections(rows, p, count)):
         return projected
     moments = _joint_moments(rows, p, count)
     return moments, np.arange(count if moments.data[DROPPED] else 0)

@@ -88,11 +88,12 @@ def refuse_other_rows() -> Never:
 
 def have_same_rows(first: Summary, again: Summary) -> bool:
     """By the keys, and each column's mean, length and correlation with the response."""
-    if first.members != again.members or not np.array_equal(
-        *(one.moments.count(NOBS) for one in (first, again))
+    same_counts = np.array_equal(first.moments.count(NOBS), again.moments.count(NOBS))
+    if (
+        first.members != again.members
+        or not same_counts
+        or first.places_of(again).min(initial=0) < 0
     ):
-        return False
-    if first.places_of(again).min(initial=0) < 0:
         return False
     a, b = first.moments.expanded(), again.moments.expanded()
     with quietly():

@@ -56,7 +56,7 @@ def _signs_of_a_response(problem: Problem) -> FloatArray:
     """Each response of a batch had a triangle of its own, which was not stored."""
     kept = problem.kept()
     if len(kept) <= _SURE_SIGNS and np.array_equal(kept, np.arange(len(kept))):
-        return problem.on(problem.centred.member(0)).orientation
+        return problem.member(0).orientation
     if np.any(problem.df_resid):
         warn(
             "The robust errors of this batch of responses are NaN. lmfast 0.1.0 had them wrong, "

@@ -138,10 +138,7 @@ def read_keys(record: Record) -> Keys | None:
     ]
     shape = record.axes.setdefault("b", np.shape(columns[0]) if columns else ())
     shapes = {column.shape if isinstance(column, np.ndarray) else None for column in columns}
-    expect(
-        len(shape) == 1 and shapes == {shape},
-        "its keys do not match its members",
-    )
+    expect(len(shape) == 1 and shapes == {shape}, "its keys do not match its members")
     if not record.pickled:
         _check_keys(described["kind"], described["names"], columns)
     timeline = read_timeline(record, columns[0]) if "timeline" in record.header else None

@@ -52,10 +52,9 @@ def write_estimates(record: Record, estimates: Estimates) -> None:
 
 
 def read_estimates(record: Record, base: None) -> Any:
-    fields, title, notes = _read(
-        record, _ESTIMATES + tuple(filter(record.arrays.__contains__, _OF_HITS))
-    )
-    for name in fields.keys() & _OF_HITS:
+    of_hits = tuple(name for name in _OF_HITS if name in record.arrays)
+    fields, title, notes = _read(record, _ESTIMATES + of_hits)
+    for name in of_hits:
         places = fields[name]
         are_places = places.dtype.kind in "iu" and (places >= 0).all()
         expect(are_places and places.shape == fields["coef"].shape, f"{name!r} is not places")
