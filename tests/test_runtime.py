@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import errno
-import gc
 import io
 import math
 import os
@@ -153,8 +152,8 @@ def orthogonal_to_some(X):
 
 # The core looks up after a tenth of a second, so its calls here would last for many.
 COMPONENTS = {
-    "pcr": ("finding components", lambda X, Y: lmfast.pcr(X, Y[:, 0], max_size=240)),
-    "wide pcr": ("multiplying rows", lambda X, Y: lmfast.pcr(X[:200], Y[:200], max_size=5)),
+    "pcr": ("decomposing", lambda X, Y: lmfast.pcr(X, Y[:, 0])),
+    "short pcr": ("finding components", lambda X, Y: lmfast.pcr(X, Y[:, 0], max_size=110)),
     "pcr's folds": ("cross-validating", lambda X, Y: lmfast.pcr(X[:40], Y[:40], cv=5)),
     "pls": ("finding components", lambda X, Y: lmfast.pls(X, Y[:, 0])),
     "each pls": ("finding components", lambda X, Y: lmfast.pls(X, Y, max_size=100)),
@@ -495,35 +494,28 @@ def test_import_lists_every_name_but_loads_none_before_its_use():
     assert not loaded & {"lmfast.fitting", "lmfast.methods", *lmfast.__all__}
 
 
-def resident_bytes():
-    gc.collect()
-    return psutil.Process().memory_info().rss
-
-
 @pytest.mark.heavy
-def test_100_000_calls_leak_nothing(rng):
-    X, y = regression(rng, 40, 3)
-    gappy, g = np.where(X[7, 1] == X, np.nan, X), np.arange(40) % 3
+def test_100_000_calls_leak_nothing():
+    """In a new process, whose heap has no holes from other tests to hide or mimic a leak."""
+    growth = run_python("""
+        import contextlib, gc, sys, numpy as np, psutil
+        from lmfast import best_subsets, lasso, ols, pls, rolling, screen, stepwise
 
-    def refused():
-        with pytest.raises(ValueError, match="missing"):
-            lmfast.ols(gappy, y)
+        rng = np.random.default_rng(0)
+        X, y, g = rng.standard_normal((40, 3)), rng.standard_normal(40), np.arange(40) % 3
+        gappy = np.where(X[7, 1] == X, np.nan, X)
 
-    calls = [
-        lambda: lmfast.ols(X, y).pvalues,
-        lambda: lmfast.ols(X, y, by=g).coef,
-        lambda: lmfast.ols(X, y, cov="HC1").predict(X),
-        refused,
-        lambda: lmfast.lasso(X, y),
-        lambda: lmfast.pls(X, y),
-        lambda: lmfast.best_subsets(X, y),
-        lambda: lmfast.stepwise(X, y),
-        lambda: lmfast.rolling(X, y, window=9),
-        lambda: lmfast.screen(X, y),
-    ]
-    marks = []
-    for rounds in 500, 10_000:
-        for call in calls * rounds:
-            call()
-        marks.append((resident_bytes(), sys.getrefcount(X), sys.getallocatedblocks()))
-    assert (np.subtract(marks[1], marks[0]) < [1_000_000, 1, 2000]).all()
+        def use_after(rounds):
+            for _ in range(rounds):
+                ols(X, y).pvalues, ols(X, y, by=g).coef, ols(X, y, cov="HC1").predict(X)
+                lasso(X, y), pls(X, y), best_subsets(X, y), stepwise(X, y)
+                rolling(X, y, window=9), screen(X, y)
+                with contextlib.suppress(ValueError):
+                    ols(gappy, y)
+            gc.collect()
+            return psutil.Process().memory_info().rss, sys.getrefcount(X), sys.getallocatedblocks()
+
+        before = use_after(500)
+        print(*np.subtract(use_after(10_000), before))
+    """)
+    assert (np.array(growth.split(), int) < [1_000_000, 1, 2000]).all()
