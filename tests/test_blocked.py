@@ -9,7 +9,7 @@ import test_accuracy as accuracy
 from helpers import autoregressive, close, conditioned, run_python, with_ones
 
 import lmfast
-from lmfast.core import runtime
+from lmfast.core import progress
 
 # Householder, with a ragged last band; and the Gram matrix, where that is well conditioned.
 SHAPES = [(150, 131), (330, 141)]
@@ -205,7 +205,7 @@ def test_long_calls_show_progress_and_answer_ctrl_c(rng, monkeypatch, name):
             shown.append(done)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(runtime.Progress, "show", show)
+    monkeypatch.setattr(progress.Progress, "show", show)
     X = np.lib.stride_tricks.sliding_window_view(rng.standard_normal(n + p - 1), p)
     with pytest.raises(KeyboardInterrupt):
         function(X, rng.standard_normal(n), threads=1, **options)

@@ -14,7 +14,7 @@ import pytest
 from helpers import bytes_of, regression
 
 import lmfast
-from lmfast.core import runtime
+from lmfast.core import memory
 
 KINDS = "plain", "formula", "grouped", "responses"
 READ_BUFFER = zipfile.ZipExtFile.MIN_READ_SIZE  # a member that fits in it is checked by any read
@@ -267,7 +267,7 @@ def test_layout_and_byte_order_do_not_matter(change):
 
 def test_a_file_that_is_too_large_is_not_called_damaged(rng, monkeypatch):
     file = bytes_of(lmfast.accumulate(*regression(rng, 400, 300)))
-    monkeypatch.setattr(runtime, "memory_limit", lambda: 1e6)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e6)
     with pytest.raises(lmfast.TooLargeError):
         lmfast.load(io.BytesIO(file))
 

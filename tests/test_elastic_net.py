@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import ElasticNet
 
 import lmfast
-from lmfast.core import runtime
+from lmfast.core import progress
 from lmfast.methods import lasso
 
 
@@ -201,7 +201,7 @@ def test_a_long_call_shows_progress_and_answers_ctrl_c(stage, monkeypatch):
 
     X, y = draw(*{"fit": (400, 4000), "folds": (40, 9000), "df": (40, 20)}[stage])
     options = {"fit": {"l1_ratio": 1e-3}, "folds": {"cv": 10, "threads": 2}, "df": {}}[stage]
-    monkeypatch.setattr(runtime.Progress, "show", show)
+    monkeypatch.setattr(progress.Progress, "show", show)
     with pytest.raises(KeyboardInterrupt):
         _ = lmfast.elastic_net(X, y, **options).df
 

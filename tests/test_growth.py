@@ -8,7 +8,7 @@ import pytest
 from helpers import close, regression, unwarned
 
 import lmfast
-from lmfast.core import _lmcore, runtime
+from lmfast.core import _lmcore, memory
 from lmfast.data.design import Design
 from lmfast.methods import subsets
 
@@ -64,7 +64,7 @@ def test_a_formula_that_is_too_large_is_refused_before_its_columns_are_made(rng)
 def test_threads_are_given_up_before_memory_runs_out(rng, monkeypatch, calls_to):
     X, y = regression(rng, 600 * (_lmcore.SQUAT_ASPECT + 1), 600)
     passes, square = calls_to(_lmcore, "accumulate"), 8 * 601**2
-    monkeypatch.setattr(runtime, "memory_limit", lambda: 9 * square)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 9 * square)
     lmfast.accumulate(X, y, threads=16)
     assert passes[0][0].threads == 3
 

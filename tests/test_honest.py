@@ -10,7 +10,7 @@ from helpers import autoregressive, close, conditioned, lstsq, regression, with_
 from scipy import optimize
 
 import lmfast
-from lmfast.core import runtime
+from lmfast.core import progress
 from lmfast.methods import search_df, subsets
 
 SEARCHES = {
@@ -133,7 +133,7 @@ def test_an_exact_fit_is_chosen_and_not_tested(rng):
 
 def test_a_printout_shows_its_progress_and_runs_no_search_that_it_does_not_need(rng, monkeypatch):
     (X, y), shown = weak(rng, 40, 5), []
-    monkeypatch.setattr(runtime.Progress, "show", lambda self, *_: shown.append(self._label))
+    monkeypatch.setattr(progress.Progress, "show", lambda self, *_: shown.append(self._label))
     assert "search_df" not in repr(lmfast.best_subsets(X, y, cv=3)) + repr(SEARCHES["bic"](X, y))
     assert "repeating the search" not in shown
     assert "search_df" in repr(lmfast.best_subsets(X, y))

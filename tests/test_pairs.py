@@ -12,7 +12,7 @@ from helpers import close
 from scipy import stats
 
 import lmfast
-from lmfast.core import runtime
+from lmfast.core import memory
 from lmfast.methods import pairs, screening
 
 FIELDS = "coef", "stderr", "df", "nobs", "status"
@@ -196,7 +196,7 @@ def test_aliasing_is_reported():
 
 def test_too_many_hits_are_refused(rng, monkeypatch):
     X = rng.standard_normal((30, 1)) + 0.3 * rng.standard_normal((30, 400))
-    monkeypatch.setattr(runtime, "memory_limit", lambda: 1e7)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e7)
     for max_pvalue, words in (None, "Pass max_pvalue"), (0.5, "chance alone"), (1e-4, "so far"):
         with pytest.raises(lmfast.TooLargeError, match=words):
             lmfast.screen(X, X, max_pvalue=max_pvalue)

@@ -16,7 +16,7 @@ import threadpoolctl
 from helpers import conditioned, needs_dask_cluster, regression, run_python
 
 import lmfast
-from lmfast.core import cgroups, runtime
+from lmfast.core import cgroups, memory, progress, threads
 
 on_linux = pytest.mark.skipif(
     sys.platform != "linux", reason="needs fork, cgroups, ulimit or /proc"
@@ -106,7 +106,7 @@ def test_progress_shows_only_on_a_terminal(rng, monkeypatch, terminal):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(lmfast.core.runtime.Progress, "DELAY", 0)
+    monkeypatch.setattr(progress.Progress, "DELAY", 0)
     with pytest.warns(lmfast.SelectionWarning):
         lmfast.best_subsets(
             rng.standard_normal((200, 120)), rng.standard_normal(200), time_limit=0.5
@@ -217,7 +217,7 @@ STREAMS = {
 
 @pytest.fixture
 def prompt_progress(monkeypatch):
-    monkeypatch.setattr(runtime.Progress, "DELAY", 0)
+    monkeypatch.setattr(progress.Progress, "DELAY", 0)
 
 
 @pytest.mark.usefixtures("prompt_progress")
@@ -246,7 +246,8 @@ def test_progress_stays_out_of_logs_and_survives_a_closed_stdout(rng, monkeypatc
 
 FIT_WITH_PROGRESS = """
     import io, sys, types, warnings, numpy as np, lmfast
-    lmfast.core.runtime.Progress.DELAY = 0
+    from lmfast.core.progress import Progress
+    Progress.DELAY = 0
     batches = [(np.arange(5.0), np.arange(5.0) ** 2)] * 3
     {}
     try:
@@ -279,15 +280,15 @@ def test_progress_in_odd_places(setting, outcome):
 
 
 @pytest.mark.parametrize(
-    ("setting", "threads"),
+    ("setting", "count"),
     [
         *{"3": 3, " 3\t": 3, "+3": 3, "03": 3, "5,2": 5, "5 , 2,1": 5}.items(),
         *((bad, None) for bad in ("", "0", "-2", "2.5", "4 4", "1_0", "٣", "5,", "5,0", "5,x")),
         pytest.param("9" * 5000, None, id="overflow"),
     ],
 )
-def test_omp_num_threads_is_parsed_as_gcc_does(setting, threads):
-    assert runtime._openmp_threads(setting) == threads
+def test_omp_num_threads_is_parsed_as_gcc_does(setting, count):
+    assert threads._openmp_threads(setting) == count
 
 
 def test_omp_num_threads_is_read_at_import():
@@ -311,26 +312,26 @@ def test_a_dask_cluster_leaves_the_threads_as_they_were():
             loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
             distributed.LocalCluster(n_workers=1, **loopback).close()
         assert os.environ["OMP_NUM_THREADS"] == "1", "Dask no longer sets it"
-        assert (lmfast.info()["threads"], lmfast.core.runtime.thread_limit) == (before, None)
+        assert (lmfast.info()["threads"], threads.thread_limit) == (before, None)
     """)
 
 
 def test_threadpoolctl_limits_nest_and_are_restored(monkeypatch):
-    def threads():
+    def in_use():
         return lmfast.info()["threads"]
 
-    monkeypatch.setattr(runtime, "_OMP_THREADS", 5)
+    monkeypatch.setattr(threads, "_OMP_THREADS", 5)
     with threadpoolctl.threadpool_limits(3):
         for inner in 1, 3, 5, 8:
             with threadpoolctl.threadpool_limits(inner, user_api="lmfast"):
-                assert threads() == inner
-            assert threads() == 3
+                assert in_use() == inner
+            assert in_use() == 3
         with threadpoolctl.threadpool_limits(1, user_api="blas"):
-            assert threads() == 3
-        assert threads() == 3
-    assert threads() == 5
-    monkeypatch.setattr(runtime, "_OMP_THREADS", 6)
-    assert threads() == 6  # no limit of 5 was left behind
+            assert in_use() == 3
+        assert in_use() == 3
+    assert in_use() == 5
+    monkeypatch.setattr(threads, "_OMP_THREADS", 6)
+    assert in_use() == 6  # no limit of 5 was left behind
 
 
 @pytest.fixture
@@ -347,8 +348,8 @@ def control_groups(tmp_path, monkeypatch):
             (tmp_path / name).write_bytes(os.fsencode(f"{text}\n"))
 
     def forget():
-        runtime._cpu_quota.cache_clear()
-        runtime._total_memory.cache_clear()
+        threads._cpu_quota.cache_clear()
+        memory._total_memory.cache_clear()
 
     monkeypatch.setattr(cgroups, "PROC", tmp_path)
     forget()
@@ -417,9 +418,9 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_limits_of_control_groups(control_groups, monkeypatch, layout):
     control_groups(*LAYOUTS[layout])
-    monkeypatch.setattr(runtime, "_OMP_THREADS", None)
+    monkeypatch.setattr(threads, "_OMP_THREADS", None)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert (runtime.memory_limit(), lmfast.info()["threads"]) == (10**8, 3)
+    assert (memory.memory_limit(), lmfast.info()["threads"]) == (10**8, 3)
     with pytest.raises(lmfast.TooLargeError, match="too large for the 100 MB of memory here"):
         lmfast.ols(np.broadcast_to(1.0, (5000, 4000)), np.ones(5000))
 
@@ -438,7 +439,7 @@ def test_control_groups_that_set_no_limit(control_groups):
 def test_the_size_guard_follows_a_ulimit(limit, field):
     run_python(f"""
         import resource, numpy as np, pytest, lmfast
-        from lmfast.core.runtime import check_memory, memory_limit
+        from lmfast.core.memory import check_memory, memory_limit
         before = memory_limit()
         mapped = 1024 * int(open("/proc/self/status").read().split("{field}:")[1].split()[0])
         soft, hard = resource.getrlimit(resource.{limit})
@@ -462,11 +463,11 @@ def test_the_size_guard_follows_a_ulimit(limit, field):
 
 
 def test_the_size_guard_sees_the_memory_of_the_machine():
-    assert 1e8 < runtime.memory_limit() <= psutil.virtual_memory().total
+    assert 1e8 < memory.memory_limit() <= psutil.virtual_memory().total
 
 
 def test_small_fits_do_not_ask_the_system_about_memory(rng, monkeypatch):
-    monkeypatch.setattr(runtime, "memory_limit", lambda: pytest.fail("It asked."))
+    monkeypatch.setattr(memory, "memory_limit", lambda: pytest.fail("It asked."))
     X, y = regression(rng, 100, 5)
     lmfast.ols(X, y).predict(X)
     assert lmfast.ols(X, y, by=np.arange(100) % 3).vcov.shape == (3, 6, 6)

@@ -13,7 +13,8 @@ from collections import namedtuple
 import numpy as np
 
 from lmfast.core import errors
-from lmfast.core import runtime
+from lmfast.core.progress import Progress
+from lmfast.core.threads import default_threads
 
 include "buffers.pxi"
 include "lazy.pxi"
@@ -65,7 +66,7 @@ cdef c_bool poll(void *context, int64_t done, int64_t total) noexcept with gil:
     try:
         PyErr_CheckSignals()
         if call.progress is None:
-            call.progress = runtime.Progress(call.label)
+            call.progress = Progress(call.label)
         call.progress.show(done, total)
     except BaseException as error:
         call.error = error
@@ -78,7 +79,7 @@ cdef Call begin(Call call, str label, object threads, double values):
     call.watch.poll = poll
     call.watch.context = <void *>call
     call.exec.watch = &call.watch
-    call.exec.threads = 1 if values < FEWEST_TO_SHARE else max(1, min(threads or runtime.default_threads(), 1024))
+    call.exec.threads = 1 if values < FEWEST_TO_SHARE else max(1, min(threads or default_threads(), 1024))
     return call
 
 

@@ -15,8 +15,9 @@ import numpy as np
 from lmfast.core import _lmcore
 from lmfast.core._lmcore import PAD
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import memory_limit
 from lmfast.core.numerics import FloatArray, IntArray, doubles, lined_zeros, quietly, unit_of
-from lmfast.core.runtime import Progress, memory_limit
+from lmfast.core.progress import Progress
 
 MOST_STEPS = 20_000
 # The rate of convergence is that of the last few steps. With no more than _FEW_STEPS to go at that

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import threadpoolctl
 
-from lmfast.core import _lmcore, runtime
+from lmfast.core import _lmcore, threads
 from lmfast.core.errors import check_choice
 
 __version__ = _lmcore.VERSION
@@ -45,7 +45,7 @@ def info() -> Info:
         "version": __version__,
         "kernel": _kernel,
         "kernels": _lmcore.kernels(),
-        "threads": runtime.default_threads(),
+        "threads": threads.default_threads(),
     }
 
 
@@ -55,12 +55,12 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     check_symbols = ("PyInit__lmcore",)
 
     def get_num_threads(self) -> int:
-        return runtime.default_threads()
+        return threads.default_threads()
 
     def set_num_threads(self, num_threads: int) -> None:
         # Restoring the default must leave no limit behind.
-        runtime.thread_limit = (
-            None if num_threads == runtime.available_threads() else max(1, num_threads)
+        threads.thread_limit = (
+            None if num_threads == threads.available_threads() else max(1, num_threads)
         )
 
     def get_version(self) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.errors import check_range
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import AnyArray, FloatArray, IntArray, PerMember, integers, norm
-from lmfast.core.runtime import check_memory
 
 NOBS, DROPPED, WEIGHT = _lmcore.NOBS, _lmcore.DROPPED, _lmcore.WEIGHT
 LOG_WEIGHT, ABSORBED, COUNTS = _lmcore.LOG_WEIGHT, _lmcore.ABSORBED, _lmcore.COUNTS

@@ -9,6 +9,7 @@ from lmfast.core import _lmcore
 from lmfast.core._lmcore import EXACT_CAP, STORED_MARGIN, Solution
 from lmfast.core.errors import RankWarning, check_range, warn
 from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import ABSORBED, NOBS, Moments
 from lmfast.core.numerics import (
     EPSILON,
@@ -28,7 +29,6 @@ from lmfast.core.numerics import (
     unit_of,
     where,
 )
-from lmfast.core.runtime import check_memory
 
 # How many times its own rounding an aliased relation may be broken by.
 _ESTIMABLE_MARGIN = 8

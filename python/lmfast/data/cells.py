@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, integers
-from lmfast.core.runtime import check_memory
 from lmfast.data.columns import Columns, as_floats
 from lmfast.data.levels import sort_runs
 from lmfast.data.rows import Rows

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmfast.core.runtime import check_memory
+from lmfast.core.memory import check_memory
 from lmfast.data.absorbed import RowLevels, Wanted, listed_factors
 from lmfast.data.keys import Keys
 from lmfast.data.levels import Levels, combine, recode

@@ -12,7 +12,7 @@ from lmfast.core.errors import SelectionWarning, check_choice, check_count, chec
 from lmfast.core.moments import COUNTS, Moments
 from lmfast.core.numerics import FloatArray, IntArray, doubles, norm
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.data.blocks import read_block
 from lmfast.data.design import Design, labels
 from lmfast.data.frames import as_frame

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from lmfast.core.errors import RankWarning, check_number, warn
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.data.blocks import read_block
 from lmfast.data.columns import (
     Coded,

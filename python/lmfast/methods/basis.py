@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import EPSILON, FloatArray, norm
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import check_memory
 from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows
 from lmfast.sources.reduction import moments_of

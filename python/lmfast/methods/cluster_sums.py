@@ -9,8 +9,8 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.errors import check_range
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import BoolArray, FloatArray, IntArray, integers
-from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels
 from lmfast.data.cells import Cells, Maps, bounds_of, padded
 from lmfast.data.design import plain_design

@@ -4,6 +4,7 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import NOBS
 from lmfast.core.numerics import (
     BoolArray,
@@ -21,7 +22,7 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.problem import Problem
 from lmfast.core.products import product
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.methods.models import (
     Held,
     Models,

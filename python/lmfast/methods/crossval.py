@@ -21,7 +21,7 @@ from lmfast.core.numerics import (
     unit_of,
 )
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.methods.models import Held, Models, Sweep
 from lmfast.sources.folds import Folded
 from lmfast.sources.labelled import Labelled

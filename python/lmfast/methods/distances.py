@@ -18,10 +18,11 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.distributions import f_quantile
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import NOBS, WEIGHT, Moments
 from lmfast.core.numerics import EPSILON, FloatArray, norm, quietly, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.data.rows import Rows
 from lmfast.methods.components import Components
 from lmfast.methods.recipes import Method, Pcr

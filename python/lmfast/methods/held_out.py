@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import NOBS, Moments
 from lmfast.core.numerics import (
     AnyArray,
@@ -20,7 +21,7 @@ from lmfast.core.numerics import (
     quietly,
     under_zeros,
 )
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.data.cells import bounds_of
 from lmfast.data.columns import as_floats
 from lmfast.data.rows import Rows

@@ -10,10 +10,11 @@ from typing import Self
 
 import numpy as np
 
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import COUNTS, Moments
 from lmfast.core.numerics import EPSILON, FloatArray, along, doubles, norm, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.methods.components import PartialComponents
 from lmfast.methods.models import column_scales, compact_problem
 from lmfast.methods.separate import each_member

@@ -4,9 +4,10 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import EPSILON, FloatArray, doubles, norm, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.methods.models import column_scales, compact_problem
 from lmfast.methods.net import Ladder, Net, Units, solve
 from lmfast.methods.penalised import GRID_SIZE, Penalised

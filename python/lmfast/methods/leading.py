@@ -7,8 +7,8 @@ A first gives way to a triangle R with R'R = A A', whose right vectors are A's l
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import FloatArray, doubles
-from lmfast.core.runtime import check_memory
 from lmfast.methods.svd import Svd, row_triangle
 
 # With fewer rows or columns, in all or to each component, the full SVD is as quick.

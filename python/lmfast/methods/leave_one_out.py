@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import NOBS, WEIGHT, Moments
 from lmfast.core.numerics import (
     BoolArray,
@@ -19,7 +20,7 @@ from lmfast.core.numerics import (
     under_zeros,
     unit_of,
 )
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.data.cells import Cells
 from lmfast.methods import ridge_complement, ridge_rows
 from lmfast.methods.components import Components

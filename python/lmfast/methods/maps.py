@@ -3,10 +3,10 @@
 import numpy as np
 
 from lmfast.core.errors import check_range
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import FloatArray, PerMember, along, quietly, times, transposed
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import check_memory
 from lmfast.data.cells import Maps
 
 

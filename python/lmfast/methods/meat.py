@@ -8,6 +8,7 @@ import numpy as np
 from lmfast.core import _lmcore
 from lmfast.core.errors import check_range
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import affordable_threads, check_memory
 from lmfast.core.numerics import (
     FloatArray,
     IntArray,
@@ -18,7 +19,6 @@ from lmfast.core.numerics import (
     transposed,
 )
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import affordable_threads, check_memory
 from lmfast.data.cells import Cells, Maps, padded, ranges
 from lmfast.data.rows import Rows
 from lmfast.methods.maps import score_maps, shared_map

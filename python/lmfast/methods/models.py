@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     EPSILON,
     AnyArray,
@@ -25,7 +26,6 @@ from lmfast.core.numerics import (
     transposed,
 )
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import check_memory
 
 
 class Noise(NamedTuple):

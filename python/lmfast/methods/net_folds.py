@@ -10,7 +10,8 @@ import numpy as np
 
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import FloatArray, norm
-from lmfast.core.runtime import Progress, default_threads
+from lmfast.core.progress import Progress
+from lmfast.core.threads import default_threads
 from lmfast.methods.lasso import Sparse
 from lmfast.methods.models import column_scales
 from lmfast.methods.net import Ladder, Net, Units, solve

@@ -8,8 +8,9 @@ import numpy as np
 from lmfast.core import _lmcore
 from lmfast.core._lmcore import PAIR, STRIP
 from lmfast.core.distributions import t_pvalue
+from lmfast.core.memory import affordable_threads, check_memory
 from lmfast.core.numerics import EPSILON, AnyArray, BoolArray, IntArray, quietly
-from lmfast.core.runtime import Progress, affordable_threads, check_memory
+from lmfast.core.progress import Progress
 from lmfast.data.columns import columns_between
 from lmfast.data.rows import Rows
 from lmfast.methods.basis import Basis, basis_of

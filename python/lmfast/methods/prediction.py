@@ -9,6 +9,7 @@ import numpy as np
 from lmfast.core import _lmcore
 from lmfast.core.errors import check_choice, check_count
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     AnyArray,
     BoolArray,
@@ -24,7 +25,6 @@ from lmfast.core.numerics import (
     transposed,
 )
 from lmfast.core.problem import Problem, blank, is_estimable
-from lmfast.core.runtime import check_memory
 from lmfast.data.cells import Cases, Cells
 from lmfast.data.keys import Keys, count_responses
 from lmfast.data.levels import Levels, Runs, recode, sort_runs

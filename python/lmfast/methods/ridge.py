@@ -3,6 +3,7 @@
 import numpy as np
 
 from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     FloatArray,
     IntArray,
@@ -15,7 +16,6 @@ from lmfast.core.numerics import (
 )
 from lmfast.core.problem import Problem
 from lmfast.core.products import product
-from lmfast.core.runtime import check_memory
 from lmfast.methods import ridge_direct, ridge_misses
 from lmfast.methods.models import Held, Smoother
 from lmfast.methods.penalised import GRID_SIZE, Penalised

@@ -3,9 +3,9 @@
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import FloatArray, doubles
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import check_memory
 
 # With fewer directions or more penalties, a decomposition costs little more, and gives df too.
 _FEWEST_DIRECTIONS, _MOST_PENALTIES = 32, 8

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import FloatArray, norm, quietly
 from lmfast.core.problem import Problem
 from lmfast.core.products import product
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.methods import ridge_misses
 from lmfast.methods.models import column_scales
 from lmfast.methods.ridge import Ridge, filters_of

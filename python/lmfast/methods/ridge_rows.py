@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lmfast.core.numerics import BoolArray, FloatArray, IntArray
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.data.rows import Rows
 from lmfast.methods.ridge import Ridge
 

@@ -8,7 +8,7 @@ import numpy as np
 from lmfast.core.moments import Moments
 from lmfast.core.numerics import AnyArray, FloatArray, IntArray, quietly, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.data.columns import Columns, columns_between
 from lmfast.data.design import labels
 from lmfast.data.keys import Keys

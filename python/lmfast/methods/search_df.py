@@ -18,7 +18,7 @@ import numpy as np
 
 from lmfast.core.numerics import FloatArray, IntArray, prepend, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.methods.models import Models, Sweep
 from lmfast.methods.perturbation import Perturbations
 from lmfast.methods.recipes import Method

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import FloatArray, IntArray, PerMember, integers
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.methods.models import Held, Models, Smoother
 
 

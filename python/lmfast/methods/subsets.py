@@ -9,9 +9,9 @@ import numpy as np
 
 from lmfast.core import _lmcore
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import affordable_threads, check_memory
 from lmfast.core.numerics import BoolArray, FloatArray, IntArray, unit_of
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import affordable_threads, check_memory
 from lmfast.data.cells import bounds_of
 from lmfast.methods.models import Held, Models, Noise, Sweep, free_directions
 from lmfast.methods.terms import Terms

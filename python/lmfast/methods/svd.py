@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import EPSILON, FloatArray, doubles, norm
 from lmfast.core.products import product
-from lmfast.core.runtime import check_memory
 from lmfast.data.design import plain_design
 from lmfast.data.rows import Rows
 from lmfast.sources.reduction import moments_of

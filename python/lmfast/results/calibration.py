@@ -4,7 +4,7 @@ import numpy as np
 
 from lmfast.core.errors import check_number
 from lmfast.core.numerics import FloatArray, IntArray, PerMember, along, integers, norm, pick
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.data.request import Data, Missing
 from lmfast.data.rows import Rows
 from lmfast.data.weights import weigh

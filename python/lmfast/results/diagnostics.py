@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     FloatArray,
     IntArray,
@@ -16,7 +17,7 @@ from lmfast.core.numerics import (
     where,
 )
 from lmfast.core.problem import Problem, blank
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.data.rows import Rows
 from lmfast.methods.deletion import Deletion, others_share
 from lmfast.methods.leverage import examine, most_leverage

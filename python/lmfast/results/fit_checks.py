@@ -3,8 +3,8 @@
 import numpy as np
 
 from lmfast.core.errors import check_choice, check_count
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import FloatArray
-from lmfast.core.runtime import check_memory
 from lmfast.data.columns import as_floats
 from lmfast.data.design import labels
 from lmfast.data.read import read_new

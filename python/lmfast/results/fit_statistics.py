@@ -7,6 +7,7 @@ import numpy as np
 
 from lmfast.core.distributions import f_pvalue
 from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     BoolArray,
     FloatArray,
@@ -23,7 +24,6 @@ from lmfast.core.numerics import (
     where,
 )
 from lmfast.core.problem import Problem
-from lmfast.core.runtime import check_memory
 from lmfast.data.design import Design
 from lmfast.data.request import PLAIN, Reading
 from lmfast.methods import hypotheses

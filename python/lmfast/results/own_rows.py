@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lmfast.core.frozen import lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     EPSILON,
     AnyArray,
@@ -20,7 +21,6 @@ from lmfast.core.numerics import (
     scattered,
     where,
 )
-from lmfast.core.runtime import check_memory
 from lmfast.data.columns import as_floats
 from lmfast.data.keys import count_responses
 from lmfast.data.request import Data

@@ -7,6 +7,7 @@ import numpy as np
 
 from lmfast.core.distributions import f_pvalue
 from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import (
     AnyArray,
     BoolArray,
@@ -19,7 +20,6 @@ from lmfast.core.numerics import (
     prepend,
     where,
 )
-from lmfast.core.runtime import check_memory
 from lmfast.data.design import labels
 from lmfast.data.request import Reading
 from lmfast.methods.crossval import Errors

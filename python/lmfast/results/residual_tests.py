@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import AnyArray, FloatArray, IntArray, doubles, integers, quietly
-from lmfast.core.runtime import Progress, check_memory
+from lmfast.core.progress import Progress
 from lmfast.data.cells import bounds_of
 from lmfast.data.design import labels
 from lmfast.methods.residual_tests import TESTS, Members, Outcome, Residuals

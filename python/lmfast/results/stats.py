@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from lmfast.core.frozen import lazy, quiet_lazy
+from lmfast.core.memory import check_memory
 from lmfast.core.moments import ABSORBED, DROPPED, NOBS, Moments
 from lmfast.core.numerics import (
     EPSILON,
@@ -20,7 +21,6 @@ from lmfast.core.numerics import (
     transposed,
     where,
 )
-from lmfast.core.runtime import check_memory
 from lmfast.data.design import Design, labels
 from lmfast.data.keys import Keys
 from lmfast.methods.lookup import Lookup

@@ -6,8 +6,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import FloatArray, IntArray, lined_zeros
-from lmfast.core.runtime import check_memory
 from lmfast.data.absorbed import RowLevels
 from lmfast.data.cells import padded
 from lmfast.data.design import plain_design

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from lmfast.core import _lmcore
+from lmfast.core.memory import affordable_threads, check_memory
 from lmfast.core.moments import DROPPED, NOBS, Moments
 from lmfast.core.numerics import IntArray, integers
-from lmfast.core.runtime import affordable_threads, check_memory
 from lmfast.data.cells import Cells
 from lmfast.data.rows import Rows
 from lmfast.data.windows import Windows, within_horizon

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from lmfast.core.runtime import Progress
+from lmfast.core.progress import Progress
 from lmfast.data.coding import Coding, names_response
 from lmfast.data.design import Design
 from lmfast.data.read import formulas

@@ -12,8 +12,8 @@ import pandas as pd
 from formulaic.parser import types as parsed
 
 from lmfast.core.errors import FormulaError
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import EPSILON, AnyArray, FloatArray, quietly
-from lmfast.core.runtime import check_memory
 from lmfast.data.coding import Coding
 from lmfast.data.columns import Coded, Columns, as_floats, finite_floats
 from lmfast.data.design import Design, Term, check_distinct

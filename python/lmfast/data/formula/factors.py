@@ -10,8 +10,8 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from lmfast.core.errors import FormulaError, listed
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray
-from lmfast.core.runtime import check_memory
 from lmfast.data.design import check_distinct
 from lmfast.data.levels import find_levels, recode
 from lmfast.data.series import as_series, declared_levels

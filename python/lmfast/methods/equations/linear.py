@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lmfast.core.errors import listed
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import AnyArray, FloatArray
-from lmfast.core.runtime import check_memory
 from lmfast.data.design import INTERCEPT, Design
 from lmfast.methods.equations.tokens import END, NAME, NUMBER, Token, Vocabulary, fault
 

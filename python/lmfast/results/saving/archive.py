@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from lmfast.core.memory import check_memory
 from lmfast.core.numerics import AnyArray
-from lmfast.core.runtime import check_memory
 from lmfast.report.saved import File
 from lmfast.results.saving.record import Record, are_names, check_version, expect
 
