@@ -206,7 +206,8 @@ def test_a_row_without_a_fold_stays_dropped(frame, named):
     frame["fold"] = (frame.year % 4).where(frame.year > 0)
     cv = "fold" if named else frame.fold.to_numpy()
     model = lmfast.stepwise("y ~ a + b", data=frame, cv=cv, missing="drop").at(1)
-    same(model.refit(frame, cov="HC1"), lmfast.ols("y ~ a", data=frame.dropna(), cov="HC1"))
+    for rows in frame, frame.to_dict("list"):
+        same(model.refit(rows, cov="HC1"), lmfast.ols("y ~ a", data=frame.dropna(), cov="HC1"))
 
 
 def test_models_and_their_refits_are_saved(gappy, tmp_path):

@@ -124,6 +124,8 @@ def _with_folds(path: PathStatistics, request: Request) -> Request:
     labels: Data = path._validation.labels if path._validation and path.n_dropped else None
     if isinstance(labels, np.ndarray):
         data = request.data
+        if isinstance(data, Mapping):  # whose columns are all of one length
+            data = next(iter(data.values()), None)
         shape = (len(data),) if isinstance(data, list) else getattr(data, "shape", ())
         same_length = shape[:1] == labels.shape
         labels = np.where(labels < 0, np.nan, 0) if same_length and labels.min() < 0 else None
