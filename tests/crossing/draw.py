@@ -135,7 +135,8 @@ def _predictor_count(dice, function, size):
         case "cholesky" | "pilot" | "threads":
             return dice.between({"cholesky": 3, "pilot": 18, "threads": 30}[size], 36)
         case "broad":
-            return dice.near([routes.LANE_COLUMNS - 1, routes.MOST_LANE_PREDICTORS + 1])
+            by_columns = routes.GROUP_LANE_COLUMNS - 1, routes.LANE_COLUMNS - 1
+            return dice.near([*by_columns, routes.MOST_LANE_PREDICTORS + 1])
         case "squat":
             return dice.near([routes.BLOCKED_COLUMNS, routes.BLOCKED_COLUMNS + 9])
         case "bounded":

@@ -13,7 +13,7 @@ MOST_LANE_PREDICTORS = 63  # with more, no response gets a matrix of its own in 
 FEWEST_MEATS_IN_LANES = 4
 STRIP = 64  # columns, or responses, that a scan of all pairs takes at a time
 LANES, LANE_COLUMNS = 8, 48  # so many responses, of no more columns, are solved a lane each
-LANE_ROWS = 256  # groups and folds of no more rows are reduced a lane each
+LANE_ROWS, GROUP_LANE_COLUMNS = 256, 24  # groups and folds within these are reduced a lane each
 THREADED_VALUES, THREADED_WORK, THREADED_TERMS = 16_384, 3e6, 24
 SPARSE_TERMS = 64  # a search for a few of so many is bounded by the least eigenvalue
 LEAST_ROOM = 1e-3  # a row whose leverage is nearer to 1 is left out by fitting again
@@ -122,7 +122,7 @@ def sides_taken(case):
         if case.count >= LANES:
             shortest = min(case.rows(i).n for i in range(LANES))
             beyond["groups too long for lanes"] = shortest > LANE_ROWS
-            beyond["too broad for lanes"] = m > LANE_COLUMNS
+            beyond["too broad for lanes"] = m > GROUP_LANE_COLUMNS
     if case.batch == "pairs":
         beyond["more responses than groups"] = responses > len(case.groups)
     elif "cov" in case.options:
