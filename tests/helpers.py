@@ -15,9 +15,9 @@ import pytest
 
 import lmfast
 
-needs_dask_cluster = pytest.mark.skipif(
+needs_workers = pytest.mark.skipif(
     sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"),
-    reason="under Wine, a Dask cluster waits for ever for the clock to be as coarse as Windows'",
+    reason="under Wine, Dask's and joblib's workers can hang, on its clock and on its pipes",
 )
 
 

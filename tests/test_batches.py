@@ -412,3 +412,31 @@ def test_responses_and_predictors_are_matched_by_name(rng, names):
 def test_a_code_for_gaps_that_no_double_holds(code):
     x = np.array([code, code - 1, code - 4096, 5, 7, 9])
     assert lmfast.screen(x, np.arange(6.0), missing_value=code, missing="drop").nobs == 5
+
+
+@pytest.mark.parametrize("count", [3, 70])
+@pytest.mark.parametrize("gaps_in", ["X", "Y"])
+@pytest.mark.parametrize("absorbs", [False, True])
+def test_responses_that_lose_the_same_rows_are_as_without_them(rng, count, gaps_in, absorbs):
+    X, Y = rng.standard_normal((300, 4)), rng.standard_normal((300, count))
+    firm, lost = np.arange(300) // 6, rng.random(300) < 0.1
+    X[firm == 3, 3], X[firm != 3, 3] = 1, 0  # which gives that cluster a leverage of 1
+    {"X": X[:, 1], "Y": Y}[gaps_in][lost] = np.nan
+
+    def answers(rows, **options):
+        x, y = X[rows, : 3 if absorbs else 4], Y[rows]
+        options["absorb"] = firm[rows] if absorbs else None
+        fits = [lmfast.ols(x, y, cov=cov, **options) for cov in ("classical", "HC1", "HAC")]
+        fits.append(lmfast.ols(x, y, cov="cluster", clusters=firm[rows], **options))
+        paths = [
+            method(x, y, cv=cv, **options)
+            for method in (lmfast.cp_sweep, lmfast.ridge, lmfast.pls)
+            for cv in ([firm[rows] % 3] if absorbs else [firm[rows] % 3, "loo"])
+        ]
+        return [fit.stderr for fit in fits] + [path.cv_mse for path in paths], fits[0].n_dropped
+
+    with unwarned():
+        (ours, dropped), (theirs, _) = answers(slice(None), missing="drop"), answers(~lost)
+    assert (dropped == lost.sum()).all()
+    for pair in zip(ours, theirs, strict=True):
+        close(*pair)

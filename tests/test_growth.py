@@ -114,3 +114,21 @@ def test_all_of_a_calls_searches_share_its_time_limit(rng, calls_to, monkeypatch
     searches.clear()
     with unwarned(), pytest.raises(ValueError, match="too short even for stepwise"):
         lmfast.best_subsets(X, y, cv=4, time_limit=4)
+
+
+@pytest.mark.parametrize("method", [lmfast.ridge, lmfast.pcr, lmfast.pls])
+@pytest.mark.parametrize("gaps", [None, "predictor", "every response"])
+def test_wide_responses_with_the_same_rows_share_their_root(rng, method, gaps):
+    X, Y = rng.standard_normal((30, 2000)), rng.standard_normal((30, 3))
+    options = {"penalties": [100, 1]} if method is lmfast.ridge else {"max_size": 2}
+    options |= {"cv": np.arange(30) % 3, "missing": "drop"}
+    if gaps == "predictor":
+        X[5, 0] = Y[5, 1] = np.nan
+    elif gaps:
+        Y[5] = np.nan
+
+    def held_out(y):
+        return method(X, y, **options).select("cv").held_out(X, y)
+
+    close(held_out(Y)[:, 2], held_out(Y[:, 2]))
+    assert peak_bytes(lambda: held_out(Y)) < 20 * X.nbytes

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import threadpoolctl
-from helpers import conditioned, needs_dask_cluster, regression, run_python
+from helpers import conditioned, needs_workers, regression, run_python
 
 import lmfast
 from lmfast.core import cgroups, memory, progress, threads
@@ -301,7 +301,7 @@ def test_omp_num_threads_is_read_at_import():
 
 
 @pytest.mark.heavy
-@needs_dask_cluster
+@needs_workers
 def test_a_dask_cluster_leaves_the_threads_as_they_were():
     run_python("""
         import os

@@ -4,7 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import close, regression
+from helpers import close, needs_workers, regression
 from sklearn import config_context
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
@@ -55,6 +55,7 @@ def test_constant_weights_change_nothing(rng):
     close(weighted.coef_, plain.coef_)
 
 
+@needs_workers
 @pytest.mark.heavy
 def test_a_pipeline_in_a_grid_search_in_workers(rng):
     X = pd.DataFrame(rng.standard_normal((200, 6)), columns=list("abcdef"))

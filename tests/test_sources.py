@@ -15,7 +15,7 @@ import pyarrow.parquet
 import pytest
 import statsmodels.formula.api as smf
 from dask.callbacks import Callback
-from helpers import close, needs_dask_cluster, same_fit, unwarned
+from helpers import close, needs_workers, same_fit, unwarned
 
 import lmfast
 from lmfast.data.formula import reader
@@ -284,7 +284,7 @@ def test_memory_does_not_grow_with_the_chunks():
 
 
 @pytest.mark.heavy
-@needs_dask_cluster
+@needs_workers
 def test_a_worker_is_killed_between_the_passes(data, tmp_path):
     from dask.distributed import Client, LocalCluster
 

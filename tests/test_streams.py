@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from helpers import close, needs_dask_cluster, regression, run_python, same_fit
+from helpers import close, needs_workers, regression, run_python, same_fit
 
 import lmfast
 
@@ -145,7 +145,7 @@ def test_dask_frames(data):
 
 
 @pytest.mark.heavy
-@needs_dask_cluster
+@needs_workers
 def test_a_worker_dies_during_the_fit(rng, tmp_path):
     from dask.distributed import Client, LocalCluster
 

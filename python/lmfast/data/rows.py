@@ -199,6 +199,12 @@ class Rows:
             flags[flags] = lost_to_all(self.take(np.flatnonzero(flags)))
         return flags
 
+    def responses_share_gaps(self) -> bool:
+        """Whether a row that lacks one response also lacks a predictor, or every response."""
+        bare = self.but(weights=None, freq=None)
+        for_a_response = bare.but(arrays=bare.x).counts() & ~bare.counts()
+        return not (for_a_response & ~bare.unserved()).any()
+
     def project(
         self, centre: FloatArray, matrix: FloatArray, kept: int | None = None
     ) -> FloatArray:

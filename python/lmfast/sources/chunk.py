@@ -42,7 +42,7 @@ class Chunk(NamedTuple):
             return True
         if rows.own_weights is not None or self.number is not None:
             return False
-        return np.array_equal(rows.counts(), rows.but(arrays=rows.x).counts())
+        return np.array_equal(rows.counts(), self.counts_for_any())
 
     def counts_for_any(self) -> BoolArray:
         """Whether each row counts for some response."""

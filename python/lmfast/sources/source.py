@@ -1,11 +1,20 @@
 """A source: rows in any form, over which passes can be run."""
 
-from typing import Any, Generic, Never, TypeVar
+from typing import Generic, Never, TypeVar
 
 import numpy as np
 
 from lmfast.core.moments import NOBS, Moments
-from lmfast.core.numerics import EPSILON, IntArray, along, norm, quietly, times, transposed, unit_of
+from lmfast.core.numerics import (
+    EPSILON,
+    FloatArray,
+    IntArray,
+    along,
+    norm,
+    quietly,
+    transposed,
+    unit_of,
+)
 from lmfast.data.read import restyle
 from lmfast.data.request import Request
 from lmfast.sources.chunk import Chunk, read_chunk
@@ -95,18 +104,22 @@ def have_same_rows(first: Summary, again: Summary) -> bool:
         or first.places_of(again).min(initial=0) < 0
     ):
         return False
-    a, b = first.moments.expanded(), again.moments.expanded()
+    a, b = first.moments, again.moments
+    if a.shared != b.shared:
+        a, b = a.expanded(), b.expanded()
     with quietly():
         lengths = norm(a.root, axis=-2)
         rounding = 64 * EPSILON * abs(a.high) * along(a.weight**0.5)
         units = unit_of(lengths + rounding / _CLOSE)
 
-        def marks(moments: Moments) -> Any:
+        def marks(moments: Moments) -> tuple[FloatArray, FloatArray, FloatArray]:
             root = moments.root / units[..., None, :]
             shift = ((moments.high - a.high) + moments.low) * along(moments.weight**0.5) / units
-            return shift, norm(root, axis=-2), times(transposed(root), root[..., -1])
+            products = transposed(moments.x_part(root)) @ root[..., moments.predictors :]
+            return shift, norm(root, axis=-2), products
 
-        return bool(np.allclose(marks(a), marks(b), rtol=0, atol=_CLOSE))
+        pairs = zip(marks(a), marks(b), strict=True)
+        return all(np.allclose(ours, theirs, rtol=0, atol=_CLOSE) for ours, theirs in pairs)
 
 
 class InMemory(Source):
