@@ -304,3 +304,33 @@ def test_joint_pls_needs_the_same_rows(tmp_path):
         lmfast.pls(X, Y, joint=True, missing="drop")
     with pytest.raises(ValueError, match="nominal"):
         lmfast.pls(X, Y, joint=True, df_method="effective")
+
+
+def dependent_rows(kind, rng, n, p):
+    if kind == "dummies":
+        return np.hstack([np.eye(p // 2)[rng.integers(p // 2, size=n)] for _ in range(2)])
+    if kind == "repeats":
+        return rng.standard_normal((n, p))[rng.integers(n, size=n)]
+    left, right = (np.linalg.qr(rng.standard_normal((size, n - 4)))[0] for size in (n, p))
+    return left * rng.choice([1, 2, 5], n - 4) @ right.T
+
+
+@pytest.mark.parametrize("kind", ["dummies", "repeats", "tied spectrum"])
+@pytest.mark.parametrize(("p", "offset"), [(20, 0), (22, 1e6), (60, 0)])
+@pytest.mark.parametrize("joint", [False, True])
+def test_pls_on_dependent_wide_rows_ends_at_the_shortest_least_squares(rng, kind, p, offset, joint):
+    for signal in [0, 1, 1e2, 1e4] * 5:
+        X = dependent_rows(kind, rng, 21, p)
+        Y = signal * X[:, :2] + rng.standard_normal((21, 2))
+        shortest = np.linalg.lstsq(X - X.mean(axis=0), Y[:, 0], rcond=1e-9)[0]
+        slopes = lmfast.pls(X + offset, Y, scale=False, joint=joint)[0].coef[-1, 1:]
+        assert_allclose(slopes, shortest, atol=1e-6 * abs(shortest).max())
+
+
+@pytest.mark.parametrize("stored", [lambda X: X + 1e6, np.float32])
+def test_the_lasso_does_not_fit_the_rounding_of_dependent_wide_rows(rng, stored):
+    for _ in range(5):
+        X, y = dependent_rows("tied spectrum", rng, 13, 14), rng.standard_normal(13)
+        least = np.linalg.lstsq(np.c_[np.ones(13), X], y, rcond=1e-9)[0]
+        rss = np.sum((y - np.c_[np.ones(13), X] @ least) ** 2)
+        assert_allclose(lmfast.lasso(stored(X), y).rss[-1], rss, rtol=1e-4)

@@ -24,6 +24,7 @@ from lmfast.core.problem import Problem
 from lmfast.core.products import product
 from lmfast.core.progress import Progress
 from lmfast.methods.models import (
+    Compact,
     Held,
     Models,
     Smoother,
@@ -32,7 +33,7 @@ from lmfast.methods.models import (
     running_slopes,
     tail_norms,
 )
-from lmfast.methods.spectrum import Spectrum
+from lmfast.methods.spectrum import Spectrum, lacking_rank
 from lmfast.methods.svd import UNEVEN, even_lengths
 
 
@@ -170,7 +171,22 @@ class Pls(PartialComponents):
         super().__init__(problem)
         self.effective = effective
         self.scales = column_scales(problem, scale)
-        matrix, y, floor = compact_problem(problem)
+        self._find(compact_problem(problem), max_size)
+        if spectrum := lacking_rank(problem, self.scales, transposed(self.basis)):
+            self._find(spectrum.up_to_rank(), max_size)
+            self.scores = spectrum.left @ self.scores
+        if not scale and not even_lengths(problem.moments.x_part(problem.lengths) * self.scales):
+            self._check_reached(max_size)
+
+    def _check_reached(self, max_size: int | None) -> None:
+        """Short columns can be lost in the rounding of long ones, so that a path ends too soon."""
+        if np.any(ended := np.count_nonzero(self.spreads, axis=-1) != max_size):
+            least = self.problem.pivoted[0].residual + 1e-6 * self.problem.total
+            if np.any(ended & (self.raw_residual[..., -1] > least)):
+                raise ValueError(UNEVEN)
+
+    def _find(self, compact: Compact, max_size: int | None) -> None:
+        problem, (matrix, y, floor) = self.problem, compact
         (depth, p), members = matrix.shape, problem.moments.size
         rows = problem.centred.data[NOBS] - problem.fixed_df
         most = int(min(depth, p, rows, p if max_size is None else max_size))
@@ -206,11 +222,6 @@ class Pls(PartialComponents):
         self.spreads = np.einsum("...ij,...ij->...j", self.weights, self.loadings)
         residuals = residuals[np.arange(members)[:, None], np.minimum(self.size, counts[:, None])]
         self.raw_residual = np.hypot(residuals[own] * y_unit, along(floor))
-        # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
-        if not scale and (ended := counts != max_size).any() and not even_lengths(lengths):
-            least = problem.pivoted[0].residual + 1e-6 * problem.total
-            if (ended & (self.raw_residual[..., -1] > least)).any():
-                raise ValueError(UNEVEN)
 
     def take(self, problem: Problem, index: int | IntArray) -> Models:
         _ = self.effective_df  # which needs the scores in the rows of this problem's own root

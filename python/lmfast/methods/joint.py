@@ -6,6 +6,7 @@ moments of a batch suffice. For one response this is ordinary PLS.
 """
 
 import copy
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -16,8 +17,9 @@ from lmfast.core.numerics import EPSILON, FloatArray, along, doubles, norm, unit
 from lmfast.core.problem import Problem
 from lmfast.core.progress import Progress
 from lmfast.methods.components import PartialComponents
-from lmfast.methods.models import column_scales, compact_problem
+from lmfast.methods.models import Compact, column_scales, compact_problem
 from lmfast.methods.separate import each_member
+from lmfast.methods.spectrum import Spectrum, lacking_rank
 from lmfast.methods.svd import UNEVEN, even_lengths
 
 _EXHAUSTED = 1024 * EPSILON  # a share of a length that is only rounding
@@ -37,9 +39,22 @@ class JointPls(PartialComponents):
             _check_same_rows(problem)
         first = parts[0]
         self.scales = column_scales(first, scale)
+        lengths = first.moments.x_part(first.lengths) * self.scales
+        self._find(map(compact_problem, parts), lengths, max_size)
+        if lacking_rank(first, self.scales, self.basis.T):
+            spectra = (Spectrum(part, self.scales) for part in parts)
+            self._find((spectrum.up_to_rank() for spectrum in spectra), lengths, max_size)
+        self.df = doubles(self.size + first.fixed_df)
+        self.trace = np.full(len(self.size), np.nan)
+        # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
+        if self.size[-1] != max_size and not scale and not even_lengths(lengths):
+            least = np.hstack([part.pivoted[0].residual for part in parts])
+            if norm(self.residual[:, -1]) > norm(least) + 1e-6 * norm(problem.total):
+                raise ValueError(UNEVEN)
+
+    def _find(self, parts: Iterable[Compact], lengths: FloatArray, max_size: int | None) -> None:
         matrices, y, floor = _stacked(parts)
         # In units that keep the squares of both sides in range.
-        lengths = first.moments.x_part(first.lengths) * self.scales
         x_unit, y_unit = unit_of(lengths.max(initial=0)), unit_of(norm(y).max())
         scales = self.scales / x_unit
         _, depth, p = matrices.shape
@@ -47,21 +62,12 @@ class JointPls(PartialComponents):
         weights, loadings, rotations, effects, residuals = _components(
             matrices, scales, y / y_unit, most
         )
-
         self.size = np.arange(len(weights) + 1)
-        self.df = doubles(self.size + first.fixed_df)
-        self.trace = np.full(len(self.size), np.nan)
         self.weights, self.loadings = weights.T, loadings.T * x_unit
         self.basis = (rotations * scales).T
         self.spreads = np.einsum("ij,ij->j", self.weights, self.loadings)
         self.effects = effects.T * y_unit
-        residual = np.hypot(residuals.T * y_unit, along(floor))
-        self.residual = problem.without_rounding(residual)
-        # Short columns can be lost in the rounding of long ones, so that the path ends too soon.
-        if len(weights) != max_size and not scale and not even_lengths(lengths):
-            least = np.hstack([part.pivoted[0].residual for part in parts])
-            if norm(residual[:, -1]) > norm(least) + 1e-6 * norm(problem.total):
-                raise ValueError(UNEVEN)
+        self.residual = self.problem.without_rounding(np.hypot(residuals.T * y_unit, along(floor)))
 
     def with_one_design(self) -> Self:
         """The same components, on moments in which the responses share their design."""
@@ -111,13 +117,13 @@ def _check_same_rows(problem: Problem) -> None:
         )
 
 
-def _stacked(parts: list[Problem]) -> tuple[FloatArray, FloatArray, FloatArray]:
+def _stacked(parts: Iterable[Compact]) -> tuple[FloatArray, FloatArray, FloatArray]:
     """A matrix for each part; and for each member its vector, and the length that lies outside."""
-    matrices, vectors, floors = zip(*map(compact_problem, parts), strict=True)
-    if len(parts) == 1:
+    matrices, vectors, floors = zip(*parts, strict=True)
+    if (count := len(matrices)) == 1:
         return matrices[0][None], np.atleast_2d(vectors[0]), np.atleast_1d(floors[0])
     depth = max(map(len, matrices))
-    stack, y = np.zeros((len(parts), depth, matrices[0].shape[1])), np.zeros((len(parts), depth))
+    stack, y = np.zeros((count, depth, matrices[0].shape[1])), np.zeros((count, depth))
     for i, (matrix, vector) in enumerate(zip(matrices, vectors, strict=True)):
         stack[i, : len(matrix)], y[i, : len(vector)] = matrix, vector
     return stack, y, np.array(floors)

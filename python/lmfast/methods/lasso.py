@@ -5,12 +5,13 @@ import numpy as np
 from lmfast.core import _lmcore
 from lmfast.core.frozen import lazy
 from lmfast.core.memory import check_memory
-from lmfast.core.numerics import EPSILON, FloatArray, doubles, norm, unit_of
+from lmfast.core.numerics import EPSILON, FloatArray, along, doubles, norm, unit_of
 from lmfast.core.problem import Problem
 from lmfast.core.progress import Progress
 from lmfast.methods.models import column_scales, compact_problem
 from lmfast.methods.net import Ladder, Net, Units, solve
 from lmfast.methods.penalised import GRID_SIZE, Penalised
+from lmfast.methods.spectrum import lacking_rank
 
 # With a smaller ridge than this, a Gram matrix's rounding would show in the degrees of freedom.
 _LEAST_RIDGE = 1e-5
@@ -134,12 +135,21 @@ class _Homotopy:
     """The lasso's whole path, which works on the root and so has the accuracy of QR."""
 
     def __init__(self, problem: Problem, units: Units) -> None:
-        self.units = units
+        self.problem, self.units = problem, units
         self.matrix, self.y, self.floor = compact_problem(problem)
 
     def knots(self, smallest: float, ridge: float = 0) -> tuple[FloatArray, FloatArray]:
         """Down to ``smallest``, in the units' penalties, and the slopes at each. A ridge is a row
         more for each column."""
+        knots, slopes = self._follow(smallest, ridge)
+        steps = np.diff(slopes, axis=0)
+        steps /= along(unit_of(norm(steps @ self.matrix.T)))
+        if spectrum := lacking_rank(self.problem, self.units.scales[:-1], steps):
+            self.matrix, self.y, self.floor = spectrum.up_to_rank()
+            return self._follow(smallest, ridge)
+        return knots, slopes
+
+    def _follow(self, smallest: float, ridge: float) -> tuple[FloatArray, FloatArray]:
         scales = self.units.scales[:-1]
         columns, multiples, y = self.matrix.T, scales, self.y / self.units.y
         if ridge:

@@ -355,7 +355,10 @@ def column_scales(problem: Problem, standardise: bool) -> FloatArray:
     return scales
 
 
-def compact_problem(problem: Problem) -> tuple[FloatArray, FloatArray, PerMember]:
+Compact = tuple[FloatArray, FloatArray, PerMember]
+
+
+def compact_problem(problem: Problem) -> Compact:
     """A matrix and a vector with the same least-squares problem, and the residual length that lies
     outside them. With a shared design, those two lead with the batch axis."""
     moments = problem.moments

@@ -3,15 +3,16 @@
 import numpy as np
 
 from lmfast.core.frozen import lazy
-from lmfast.core.numerics import FloatArray, PerMember, along, norm, unit_of
+from lmfast.core.numerics import FloatArray, PerMember, along, norm, quietly, unit_of
 from lmfast.core.problem import Problem
 from lmfast.core.products import product
 from lmfast.methods import leading
-from lmfast.methods.models import compact_problem
+from lmfast.methods.models import Compact, compact_problem
 from lmfast.methods.svd import WELL_CONDITIONED, Svd, even_lengths, scaled_svd, uneven_svd
 
 # The rank rule would keep a singular value that is so many times what storing the columns can make.
 _SURELY_REAL = 1e3
+_LEAST_SHARE = 1e-4  # of the largest, under which a singular value is put to the rank rule
 # Slopes from the left vectors alone lose the square of the condition number. Up to this, one
 # refinement wins that back.
 _WORST_TO_REFINE = 1e4
@@ -38,6 +39,10 @@ class Spectrum:
         if len(svd.singular) < len(svd.left):
             floor = np.hypot(floor, norm(y - product(self.effects, svd.left.T, problem.threads)))
         self.floor: PerMember = floor  # the length of y outside them
+
+    def up_to_rank(self) -> Compact:
+        """As ``compact_problem``, with a row for each left vector."""
+        return product(self.left.T, self._matrix, self.problem.threads), self.effects, self.floor
 
     def axes(self) -> FloatArray:
         """p × d: the right vectors."""
@@ -102,6 +107,23 @@ def least_real(problem: Problem, scales: FloatArray) -> float:
     return _SURELY_REAL * float(norm(rounding * scales))
 
 
+def lacking_rank(problem: Problem, scales: FloatArray, slopes: FloatArray) -> Spectrum | None:
+    """The spectrum, if a method may have fitted the rounding of wide rows that are dependent.
+
+    ``compact_problem`` does not find their rank. But the rows of ``slopes``, each of which gives
+    fitted values of length 1, would then have to cancel a great deal.
+    """
+    moments = problem.moments
+    if moments.depth > moments.predictors:
+        return None
+    doubt = np.maximum(_LEAST_SHARE * problem.lengths, _SURELY_REAL * problem.rounding)
+    with quietly():
+        if norm(slopes * moments.x_part(doubt)).max(initial=0) < 1:
+            return None
+    spectrum = Spectrum(problem, scales)
+    return spectrum if len(spectrum.singular) < moments.depth else None
+
+
 def _leading(problem: Problem, scales: FloatArray, lengths: FloatArray, count: int) -> Svd | None:
     """Found without the rank; or None if the whole spectrum is as quick, or is needed."""
     matrix = problem.moments.x_part(problem.moments.root)
@@ -123,7 +145,7 @@ def _up_to_rank(
         svd = scaled_svd(matrix, scales, problem.threads)
         # The rank rule is costly on wide data, so it is asked only if there is a doubt.
         real = svd.above_rounding()
-        least = max(1e-4 * svd.singular.max(initial=0), least_real(problem, scales))
+        least = max(_LEAST_SHARE * svd.singular.max(initial=0), least_real(problem, scales))
         if problem.moments.depth <= problem.moments.predictors and (real.singular > least).all():
             return real
     return svd.first(int(min(np.count_nonzero(svd.singular), problem.pivoted[0].rank.max())))
