@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from helpers import close, conditioned, regression, with_ones
+from helpers import close, conditioned, regression, unwarned, with_ones
 
 import lmfast
 
@@ -212,3 +212,22 @@ def test_a_batch_tests_plain_and_awkward_members_as_each_alone_is(cov):
         expected = [statistic(fit) for fit in alone]
         assert np.flatnonzero(np.isnan(expected)).tolist() == [9, 65]
         np.testing.assert_allclose(statistic(fits), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("cov", ["HC1", "HAC"])
+def test_a_constant_response_has_no_f_where_dummies_span_the_constant(rng, cov):
+    X = np.c_[np.eye(2)[np.arange(1500) % 2], 1000 + rng.standard_normal(1500)]
+    fits = lmfast.ols(X, np.full(1500, 0.1), intercept=False, cov=cov, by=np.arange(1500) // 30)
+    assert np.isnan(fits.fvalue).all()
+
+
+def test_members_whose_clusters_are_examined_in_portions_are_as_alone(rng, monkeypatch):
+    monkeypatch.setattr("lmfast.methods.leverage._DOUBLES_AT_ONCE", 100)
+    clusters, Y = np.arange(60) // 10, rng.standard_normal((60, 9))
+    X = np.c_[rng.standard_normal((60, 3)), clusters == 2]
+    Y[rng.random(Y.shape) < 0.1] = np.nan
+    options = {"cov": "cluster", "clusters": clusters, "missing": "drop"}
+    with unwarned():
+        alone = [lmfast.ols(X, y, **options).stderr for y in Y.T]
+        close(lmfast.ols(X, Y, **options).stderr, alone)
+    assert np.isnan(alone).sum() >= 9

@@ -1,5 +1,7 @@
 """Rows and clusters that all but decide some part of a fit."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lmfast.core.moments import Moments
@@ -15,6 +17,7 @@ from lmfast.core.numerics import (
     transposed,
 )
 from lmfast.core.problem import Problem
+from lmfast.core.progress import Progress
 from lmfast.data.cells import Cells
 from lmfast.data.keys import Keys
 from lmfast.methods.cluster_sums import Sums
@@ -30,6 +33,7 @@ _LEAST_ROOM = 2e-6
 # A cluster that holds all but this share of a direction holds all of it, but for rounding.
 _WHOLE_CLUSTER = 1e-12
 _CLEARLY = 0.999
+_DOUBLES_AT_ONCE = 2**24
 
 
 def most_leverage(problem: Problem) -> PerMember:
@@ -128,18 +132,28 @@ def blind_in_clusters(
     """Unit directions that lie wholly in one cluster, whose rows have a singular value of 1 there;
     and their owners. Members that share a design are stood for by the first."""
     whole, least = problem.moments, whole_share(problem)
-    alike = whole.members is None
-    flagged = np.arange(whole.size) == 0 if alike else members
-    heavy = _heavy_clusters(sums, flagged, least)
-    owners, found = [np.zeros(0, np.int64)], [np.zeros((0, problem.coordinates.shape[-1]))]
-    if not len(heavy):
-        return owners[0], found[0]
+    heavy = _heavy_clusters(sums, members if whole.members else np.arange(whole.size) == 0, least)
+    found = [(np.zeros(0, np.int64), np.zeros((0, problem.coordinates.shape[-1])))]
+    # Each heavy cluster gets moments, so a large batch goes a few members at a time.
+    firsts = heavy.columns[0].searchsorted(heavy.columns[0])
+    portions = firsts * (whole.predictors + 1) ** 2 // _DOUBLES_AT_ONCE
+    with Progress("examining clusters") as progress:
+        for portion in np.unique(portions):
+            progress.show(portion, portions[-1] + 1)
+            some = heavy.take(np.flatnonzero(portions == portion))
+            clusters = _MomentsOfClusters(way, sums.keys, some, whole.members is None)
+            found += _blind_among(problem, source.read_again(clusters), least)
+    owners, directions = zip(*found, strict=True)
+    return np.concatenate(owners), np.concatenate(directions)
 
-    asked = np.unique(heavy.columns[0])
-    own = () if alike else asked
+
+def _blind_among(
+    problem: Problem, clusters: Labelled, least: FloatArray
+) -> Iterator[tuple[IntArray, FloatArray]]:
+    whole, asked = problem.moments, np.unique(clusters.owners)
+    own = () if whole.members is None else asked
     coordinates = oriented_coordinates(problem)[own]
     high, low = whole.x_part(whole.high)[own], whole.x_part(whole.low)[own]
-    clusters = source.read_again(_MomentsOfClusters(way, sums.keys, heavy, alike))
     for cluster in clusters.in_turn(asked):
         gaps = (cluster.x_part(cluster.high) - high) + (cluster.x_part(cluster.low) - low)
         mean = (along(cluster.weight**0.5) * prepend(1, gaps))[..., None, :]
@@ -152,6 +166,4 @@ def blind_in_clusters(
         compact = np.concatenate([mean, spread], axis=-2)
         _, singular, directions = np.linalg.svd(compact @ coordinates, full_matrices=False)
         blind = singular**2 > least[asked, None]
-        owners.append(asked[np.nonzero(blind)[0]])
-        found.append(directions.reshape(*blind.shape, -1)[blind])
-    return np.concatenate(owners), np.concatenate(found)
+        yield asked[np.nonzero(blind)[0]], directions.reshape(*blind.shape, -1)[blind]

@@ -351,9 +351,11 @@ class FitStatistics(TStatistics, Scores, Batchable):
         is Wald's statistic over ``df_model``. It is infinite for an exact fit. Absorbed effects are
         not tested, and what they explain is then left out of ``ss_reg``.
         """
-        if self._robust is not None:
-            return self._f_test(hypotheses.slopes_vanish(self._problem, self._df_model)).fvalue
-        return ratio(ratio(self._explained_within, self._sigma) ** 2, self._df_model)
+        classical = ratio(ratio(self._explained_within, self._sigma) ** 2, self._df_model)
+        if self._robust is None:
+            return classical
+        robust = self._f_test(hypotheses.slopes_vanish(self._problem, self._df_model)).fvalue
+        return where(self._sigma == 0, classical, robust)
 
     @lazy
     def f_pvalue(self) -> PerMember:
