@@ -14,15 +14,13 @@ INLINE void cross_tile(lm_panel a, lm_panel b, int rows, double sign, lm_panel o
     vec sums[4 * 4] = {{0}};
     UNROLL for (int c = 0; c < width; c++) __builtin_prefetch(lm_column(out, c));
     for (int row = 0; row < rows; row += LANES) {
-        vec x[4];
+        vec y[4];
         __builtin_prefetch(fetch + row * sizeof(double));
-        UNROLL for (int k = 0; k < 4; k++) x[k] =
-            held(load(lm_column(a, k < a.columns ? k : 0) + row));
-        UNROLL for (int c = 0; c < width; c++) {
-            vec y = diagonal ? x[c] : held(load(lm_column(b, c < b.columns ? c : 0) + row));
-            UNROLL for (int k = 0; k < 4; k++) {
-                if (!diagonal || k <= c) sums[4 * c + k] += x[k] * y;
-            }
+        UNROLL for (int c = 0; c < width; c++) y[c] =
+            held(load(lm_column(b, c < b.columns ? c : 0) + row));
+        UNROLL for (int k = 0; k < (diagonal ? width : 4); k++) {
+            vec x = diagonal ? y[k] : held(load(lm_column(a, k < a.columns ? k : 0) + row));
+            UNROLL for (int c = diagonal ? k : 0; c < width; c++) sums[4 * c + k] += x * y[c];
         }
     }
     double totals[4 * 4];
@@ -50,9 +48,11 @@ INLINE void cross_square(lm_panel a, lm_panel b, int rows, double sign, lm_panel
     if (diagonal && a.columns == 4) {
         cross_tile(a, b, rows, sign, out, fetch, 4, true);
     } else if (a.columns == 4 && b.columns == 4) {
-        for (int j = 0; j < 4; j += TILE)
+        /* Given two tiles in a row, GCC runs out of AVX2's registers, and loses a third. */
+        ROLLED for (int j = 0; j < 4; j += TILE) {
             cross_tile(a, lm_columns(b, j, TILE), rows, sign, lm_columns(out, j, TILE), fetch, TILE,
                        false);
+        }
     } else if (diagonal) {
         cross_tile(a, b, rows, sign, out, fetch, 3, true);
     } else if (TILE == 4 && b.columns > 2) {
@@ -66,7 +66,7 @@ INLINE void cross_square(lm_panel a, lm_panel b, int rows, double sign, lm_panel
 
 static void cross(lm_panel a, lm_panel b, int rows, double sign, lm_panel out, lm_ahead ahead) {
     /* A band of a's columns stays in the first-level cache while those of b stream past it. */
-    enum { BAND_VALUES = 3072 };
+    enum { BAND_VALUES = SMALL_CACHES ? 2048 : 3072 };
     bool symmetric = a.data == b.data;
     int band = (int)lm_max(8, BAND_VALUES / lm_max(1, rows) / 4 * 4);
     if (2 * a.columns <= 3 * band) band = a.columns;
@@ -104,7 +104,10 @@ INLINE void sum_tile(lm_panel a, lm_panel b, bool add, lm_panel out, vec sums[4]
     }
     for (int i = a.columns - 1; i >= 0; i--) {
         vec x[TALL_TILE];
-        UNROLL for (int k = 0; k < height; k++) x[k] = held(load(lm_column(a, i) + k * LANES));
+        UNROLL for (int k = 0; k < height; k++) {
+            x[k] = load(lm_column(a, i) + k * LANES);
+            if (width > 1) x[k] = held(x[k]);
+        }
         UNROLL for (int c = 0; c < width; c++) {
             double multiple = lm_column(b, c)[i];
             UNROLL for (int k = 0; k < height; k++) sums[c][k] += x[k] * multiple;

@@ -19,6 +19,9 @@
 #define TILE 2
 #endif
 
+/* The processors with fewer registers mostly have 32 kB and 512 kB of cache, or less. */
+#define SMALL_CACHES (TILE == 2)
+
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -120,6 +123,7 @@ INLINE void exchange(vec *a, vec *b, int run) {
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define ROLLED _Pragma("GCC unroll 1")
 
 INLINE void transpose(vec v[LANES]) {
     UNROLL for (int stage = 0; stage < __builtin_ctz(LANES); stage++) {
