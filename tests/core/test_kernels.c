@@ -352,6 +352,19 @@ static void add_centred(int n) {
     CHECK(agree(sums, expected));
 }
 
+static void add_centred_rows(int n) {
+    int rows = (int)lm_padded(n), width = lm_kernel->lanes + n % 11;
+    lm_panel x = random_panel(width * rows, 1), terms = random_panel(width, 2);
+    lm_panel sums = random_panel(rows, 1), expected = copy_of(sums);
+    EACH (i, rows) {
+        EACH (j, width)
+            expected.data[i] += (x.data[i * width + j] - AT(terms, j, 0)) * AT(terms, j, 1);
+    }
+    lm_centred_rows given = {x.data, terms.data, lm_column(terms, 1), width};
+    lm_kernel->add_centred_rows(&given, rows, sums.data);
+    CHECK(agree(sums, expected));
+}
+
 /* It is orthogonal if tau (1 + v'v) = 2. */
 static void tiny_reflection(int n) {
     double *x = random_panel(n + 1, 1).data;
@@ -1486,6 +1499,7 @@ static void (*const TESTS[])(int size) = {
     add_scaled,
     add_exactly,
     add_centred,
+    add_centred_rows,
     there_and_back,
     cross_chosen,
     rotate_down,

@@ -58,6 +58,34 @@ static void add_centred(const lm_centred_column terms[LM_ABREAST], int rows, dou
     }
 }
 
+/* Each term waits for the one before it, so narrow vectors go several at a time. */
+static void add_centred_rows(const lm_centred_rows *given, int rows, double *sums) {
+    enum { VECTORS = LM_PAD / LANES, LEAST_AHEAD = 512 };
+    const lm_centred_rows x = *given; /* which the stores cannot alias */
+    ptrdiff_t ahead = lm_max(LEAST_AHEAD, (ptrdiff_t)LM_PAD * x.width);
+    for (ptrdiff_t i = 0; i < rows; i += LM_PAD) {
+        const double *top = x.values + i * x.width, *next = top + ahead;
+        vec sum[VECTORS];
+        UNROLL for (int v = 0; v < VECTORS; v++) sum[v] = load(sums + i + v * LANES);
+        for (int end = x.width; end > 0; end -= LANES) {
+            int j = (int)lm_max(0, end - LANES);
+            UNROLL for (int l = 0; l < LANES; l++) __builtin_prefetch(next + l * LM_PAD);
+            next += LANES * LM_PAD;
+            UNROLL for (int v = 0; v < VECTORS; v++) {
+                vec tile[LANES];
+                UNROLL for (int l = 0; l < LANES; l++) {
+                    tile[l] = load(top + (v * LANES + l) * x.width + j) - load(x.centre + j);
+                }
+                transpose(tile);
+                UNROLL for (int l = LANES - 1; l >= 0; l--) {
+                    if (j + l < end) sum[v] += tile[l] * x.slopes[j + l];
+                }
+            }
+        }
+        UNROLL for (int v = 0; v < VECTORS; v++) store(sums + i + v * LANES, sum[v]);
+    }
+}
+
 static void rotate(double *x, double *y, ptrdiff_t count, double cosine, double sine) {
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES) {

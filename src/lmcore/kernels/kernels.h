@@ -122,6 +122,12 @@ typedef struct {
     double centre, slope;
 } lm_centred_column;
 
+/* At least a vector's width of such columns, in rows that follow one another. */
+typedef struct {
+    const double *values, *centre, *slopes;
+    int width;
+} lm_centred_rows;
+
 /* With A the columns times their scales (two of gemv):
  *
  *     loading = A'score;  weight = loading - multiple offset;  image += A weight */
@@ -362,6 +368,8 @@ typedef struct {
     void (*there_and_back)(const lm_round_trip *job);
     /* Adds each of the terms in turn to the padded sums (gemv). */
     void (*add_centred)(const lm_centred_column terms[LM_ABREAST], int rows, double *sums);
+    /* Likewise, from the last column to the first. */
+    void (*add_centred_rows)(const lm_centred_rows *x, int rows, double *sums);
     /* x, y = cosine x + sine y, cosine y - sine x (rot) */
     void (*rotate)(double *x, double *y, ptrdiff_t count, double cosine, double sine);
     /* Rotates rows i and i + 1 of x, for each i from 0 to `count` in turn, by a cosine and a sine

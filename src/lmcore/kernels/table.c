@@ -50,6 +50,7 @@ const lm_kernels LM_TABLE = {
     .add_scaled = add_scaled,
     .add_exactly = add_exactly,
     .add_centred = add_centred,
+    .add_centred_rows = add_centred_rows,
     .rotate = rotate,
     .rotate_down = rotate_down,
     .there_and_back = there_and_back,

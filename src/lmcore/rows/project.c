@@ -21,24 +21,31 @@ typedef struct {
     int64_t owner, first, out_stride;
 } job;
 
-/* Whether the rows are bare columns of doubles, which can be read where they lie. */
-static bool are_columns(const lm_rows *rows) {
-    for (const lm_array *x = rows->arrays; x < rows->arrays + rows->array_count; x++) {
-        bool aligned = ((uintptr_t)x->data | (uintptr_t)x->column_stride) % sizeof(double) == 0;
-        if (x->type != LM_F64 || x->row_stride != sizeof(double) || !aligned) return false;
-        if (x->swapped || x->has_gap || x->table || x->chunks) return false;
-    }
-    return !rows->index && !rows->weights && !rows->freq && !rows->effects.count;
+static bool is_by_column(const lm_array *x) {
+    return x->row_stride == sizeof(double);
 }
 
-/* The one output of a task of such rows, with the bits that a block would give it. Memory is
- * quicker for a few long columns at a time than for a block's many short ones. Returns the number
- * of rows done, which is 0 if they need a block's checks. */
-static int map_columns(const lm_mapped *mapped, const lm_rows *rows, int64_t first, int64_t end,
-                       double *out) {
-    int count = (int)(end - first) / LM_PAD * LM_PAD, j = rows->columns, waiting = 0;
+/* Whether the rows are bare doubles, which can be read where they lie: by column, or else all by
+ * row. */
+static bool are_bare(const lm_rows *rows) {
+    for (const lm_array *x = rows->arrays; x < rows->arrays + rows->array_count; x++) {
+        uintptr_t places = (uintptr_t)x->data | (uintptr_t)(x->row_stride | x->column_stride);
+        bool is_by_row = rows->array_count == 1 && x->column_stride == sizeof(double) &&
+                         x->row_stride == x->width * x->column_stride &&
+                         x->width >= lm_kernel->lanes;
+        if (x->type != LM_F64 || places % sizeof(double)) return false;
+        if (x->swapped || x->has_gap || x->table || x->chunks) return false;
+        if (!is_by_column(x) && !is_by_row) return false;
+    }
+    return rows->array_count && !rows->index && !rows->weights && !rows->freq &&
+           !rows->effects.count;
+}
+
+/* Memory is quicker for a few long columns at a time than for a block's many short ones. */
+static void add_by_column(const lm_mapped *mapped, const lm_rows *rows, int64_t first, int count,
+                          double *out) {
+    int j = rows->columns, waiting = 0;
     lm_centred_column terms[LM_ABREAST];
-    lm_zero(out, count);
     for (int a = rows->array_count - 1; a >= 0; a--) {
         const lm_array *x = &rows->arrays[a];
         for (int c = x->width - 1; c >= 0; c--, j--) {
@@ -51,6 +58,25 @@ static int map_columns(const lm_mapped *mapped, const lm_rows *rows, int64_t fir
             waiting %= LM_ABREAST;
         }
     }
+}
+
+static void add_by_row(const lm_mapped *mapped, const lm_array *x, int64_t first, int count,
+                       double *out) {
+    lm_centred_rows terms = {(const double *)x->data + first * x->width, mapped->centre,
+                             mapped->matrix.data + 1, x->width};
+    lm_kernel->add_centred_rows(&terms, count, out);
+}
+
+/* The one output of a task of bare rows, with the bits that a block would give it. Returns the
+ * number of rows done, which is 0 if they need a block's checks. */
+static int map_bare(const lm_mapped *mapped, const lm_rows *rows, int64_t first, int64_t end,
+                    double *out) {
+    int count = (int)(end - first) / LM_PAD * LM_PAD;
+    lm_zero(out, count);
+    if (is_by_column(rows->arrays))
+        add_by_column(mapped, rows, first, count, out);
+    else
+        add_by_row(mapped, rows->arrays, first, count, out);
     double constant = mapped->matrix.data[0];
     for (int i = 0; i < count; i++) out[i] += constant;
     return lm_kernel->all_finite((lm_panel){out, 0, 1}, count) ? count : 0;
@@ -63,8 +89,8 @@ static lm_status map_task(void *context, int64_t task, const lm_exec *self) {
     int outputs = mapped->out.columns, kept = job->kept;
     int64_t row = task * job->cut.step, end = lm_task_end(job->cut, task);
     if (task > 0) LM_TRY(lm_check(self));
-    if (outputs == 1 && kept == 1 && !mapped->has_gaps && are_columns(job->rows))
-        row += map_columns(mapped, job->rows, job->first + row, job->first + end, job->out + row);
+    if (outputs == 1 && kept == 1 && !mapped->has_gaps && are_bare(job->rows))
+        row += map_bare(mapped, job->rows, job->first + row, job->first + end, job->out + row);
     for (; row < end; row += mapped->block.count) {
         if (outputs > 64) LM_TRY(lm_check(self));
         LM_TRY(lm_mapped_load(mapped, job->rows, job->first + row, job->first + end));
