@@ -164,6 +164,7 @@ class Pls(PartialComponents):
     _BY_MODEL = "df", "effective_df", "trace", "residual", "raw_residual"
     _DERIVED = "slopes", "vip", "signs", "explained"
     per_member = (*_BY_COMPONENT, *_BY_MODEL, *_DERIVED)
+    scores: FloatArray
 
     def __init__(
         self, problem: Problem, max_size: int | None, scale: bool, effective: bool
