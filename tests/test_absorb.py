@@ -560,3 +560,10 @@ def test_a_training_set_does_not_fit_the_error_of_the_effects(rng):
             for column in (spike, spike + effects)
         )
         np.testing.assert_allclose(shifted, plain, rtol=1e-9)
+
+
+def test_three_factors_are_charged_no_more_than_the_rows(rng):
+    factors = np.array([[0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 0], [0, 1, 2, 0, 1, 2]]).T
+    with unwarned():
+        fit = lmfast.ols(rng.standard_normal(6), rng.standard_normal(6), absorb=factors)
+    assert (fit.df_absorbed, fit.df_resid, fit.status) == (6, 0, "saturated")

@@ -317,3 +317,10 @@ def test_a_batch_averages_as_its_members_do(rng, name, gaps):
         alone = method(X, Y[:, j], missing="drop").average()
         close([*models.weights[j], models.rss[j]], [*alone.weights, alone.rss], atol=1e-9)
         close([models.predict(X)[:, j], member.predict(X)], [alone.predict(X)] * 2)
+
+
+def test_a_member_with_no_noise_estimate_has_no_average(rng):
+    X, y = rng.standard_normal((11, 2)), rng.standard_normal(11)
+    with unwarned():
+        average = lmfast.cp_sweep(X, y, by=np.arange(11) == 0, max_size=0).average()
+    assert np.isnan(average.rss).tolist() == [False, True]

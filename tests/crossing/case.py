@@ -111,7 +111,7 @@ class Case:
 
     def _window(self, row):
         by, places = self.sample.side("by"), np.arange(len(self.sample))
-        if "half_life" in self.options and "times" in self.sample.sides:
+        if "times" in self.sample.sides:
             by = np.where(np.isnan(self.sample.sides["times"]), np.nan, by)
         if "span" in self.options:
             ago = self.sample.sides["times"][row] - self.sample.sides["times"]

@@ -11,6 +11,7 @@ import lmfast
 from crossing import refusals
 from crossing.agreement import agree
 from crossing.case import LEAST_SQUARES_PATHS, SEARCHES
+from crossing.reference import Borderline
 
 # netCDF's fill value, which has ruined many a mean.
 _WILD = float(np.float32(9.97e36))
@@ -142,6 +143,9 @@ def row_order_does_not_matter(trial):
 
 def level_order_does_not_matter(trial):
     sample = trial.case.sample
+    is_path = trial.case.function in LEAST_SQUARES_PATHS
+    if is_path and any(one.status == "aliased" and not one.fit.rss for one in trial.fitted):
+        raise Borderline("whether an exact fit counts as saturated turns on its estimable slopes")
     factors = {
         name: factor._replace(order=factor.order[::-1], declared="formula")
         for name, factor in sample.factors.items()

@@ -144,7 +144,8 @@ class ModelStatistics(Batchable):
         """The model's weighted residual sum of squares."""
         if self._weights is None:
             return self._own(self._path.rss)
-        return residual_of_average(self._path._residual, self._weights) ** 2
+        residual = residual_of_average(self._path._residual, self._weights)
+        return where(self.index < 0, np.nan, residual**2)
 
     @lazy
     def vip(self) -> FloatArray:

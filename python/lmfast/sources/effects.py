@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfast.core.moments import Moments
+from lmfast.core.moments import NOBS, Moments
 from lmfast.core.numerics import AnyArray, BoolArray, FloatArray, IntArray, PerMember, integers
 from lmfast.data.cells import ranges
 from lmfast.data.keys import Keys
@@ -139,7 +139,7 @@ class Effects(NamedTuple):
             rank = rank - best[joining, members]
             best = np.where(best < 0, -1, np.maximum(best, shared[joining, :, members].T))
             best[joining, members] = -1
-        return rank.reshape(self.plain.shape)[()]
+        return np.minimum(rank.reshape(self.plain.shape), self.plain.count(NOBS))[()]
 
     def select(self, predictors: Sequence[int]) -> "Effects":
         responses = range(self.plain.predictors, self.factors[0].table.shape[2])

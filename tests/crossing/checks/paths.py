@@ -10,6 +10,7 @@ from crossing.case import LEAST_SQUARES_PATHS, SEARCHES, SPARSE_PATHS
 from crossing.checks.member import from_plain_rows
 from crossing.checks.models import (
     FAINTEST,
+    component_count,
     components_of,
     folds_refitted,
     given,
@@ -39,6 +40,8 @@ def path_statistics(trial):
         fit, models = member.fit, models_of(trial, member)
         simulated = (path.search_df, path.variance) if case.function in SEARCHES else ()
         expected = statistics(fit, models, case.function, case.options, *simulated)
+        if case.function == "pls":  # to repeat the last model is to take no step
+            expected["step_fvalue"][1 + component_count(trial, member) :] = np.nan
         least = expected["rss"].min(where=expected["rss"] > 0, initial=np.inf)
         member.loosen(fit.tolerance_at(least**0.5))
         member.has(path, coef_scale(fit, expected["coef"]), coef=expected.pop("coef"))
