@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import autoregressive, close, conditioned, lstsq, regression, with_ones
+from helpers import autoregressive, close, conditioned, lstsq, regression, unwarned, with_ones
 from scipy import optimize
 
 import lmfast

@@ -12,13 +12,14 @@ INLINE void cross_tile(lm_panel a, lm_panel b, int rows, double sign, lm_panel o
                        const char *fetch, int width, bool diagonal) {
     typedef double four __attribute__((vector_size(4 * sizeof(double))));
     vec sums[4 * 4] = {{0}};
+    int height = diagonal ? width : 4;
     UNROLL for (int c = 0; c < width; c++) __builtin_prefetch(lm_column(out, c));
     for (int row = 0; row < rows; row += LANES) {
         vec y[4];
         __builtin_prefetch(fetch + row * sizeof(double));
         UNROLL for (int c = 0; c < width; c++) y[c] =
             held(load(lm_column(b, c < b.columns ? c : 0) + row));
-        UNROLL for (int k = 0; k < (diagonal ? width : 4); k++) {
+        UNROLL for (int k = 0; k < height; k++) {
             vec x = diagonal ? y[k] : held(load(lm_column(a, k < a.columns ? k : 0) + row));
             UNROLL for (int c = diagonal ? k : 0; c < width; c++) sums[4 * c + k] += x * y[c];
         }
