@@ -567,3 +567,13 @@ def test_three_factors_are_charged_no_more_than_the_rows(rng):
     with unwarned():
         fit = lmfast.ols(rng.standard_normal(6), rng.standard_normal(6), absorb=factors)
     assert (fit.df_absorbed, fit.df_resid, fit.status) == (6, 0, "saturated")
+
+
+def test_a_row_that_alone_varies_within_its_level_has_no_residual_to_standardize(rng):
+    firm = np.arange(900) % 3
+    X = np.c_[rng.standard_normal(900), firm + 0.1]
+    X[0, 1] = 7
+    for _ in range(40):
+        y, sides = rng.standard_normal(900), {"weights": rng.uniform(0.5, 2, 900), "absorb": firm}
+        table = lmfast.ols(X, y, **sides).diagnostics(X, y, **sides)
+        assert np.flatnonzero(np.isnan(table["standardized"])).tolist() == [0]

@@ -25,14 +25,16 @@ class Deletion:
     """One member's fit without one of its rows, which has no repeats and is not a singleton."""
 
     def __init__(self, problem: Problem, rows: Rows, row: int) -> None:
-        levels = rows.own(rows.effects[0][0])
+        levels = np.unique(rows.own(rows.effects[0][0]), return_inverse=True)[1]
         table = Cells.of_all(rows).table()
         values, weights, freq = table[:, :-2], table[:, -2], table[:, -1]
         self.weight, weights[row] = weights[row], 0
-        mates = np.flatnonzero(levels == levels[row])
-        shares = weights[mates] * freq[mates]
-        values[mates] -= (values[mates] * shares[:, None]).sum(axis=0) / shares.sum()
-        self.row, self.level_weight = values[row], shares.sum()
+        # Centring every level also takes out the effects' rounding, which could pass for a column.
+        shares = weights * freq
+        totals = np.bincount(levels, shares)
+        for column in values.T:
+            column -= (np.bincount(levels, shares * column) / unit_of(totals))[levels]
+        self.row, self.level_weight = values[row], totals[levels[row]]
 
         design = plain_design(problem.moments.predictors, 0)
         others = Rows([values[:, :-1]], [values[:, -1]], rows.count, design)
