@@ -284,3 +284,9 @@ def test_joint_pls_with_a_gap_that_all_responses_share(rng, n, p, cv):
     for name in "t2", "q":
         close(found[name], expected[name])
         close(found[f"{name}_limit"], expected[f"{name}_limit"], rtol=0.15)  # other rotations
+
+
+def test_a_lone_repeated_row_is_held_out_from_its_twins():
+    X, y, freq = np.array([[1.0, 2, 3], [4, 6, 5]]), np.array([7.0, 9]), [3, 0]
+    model = lmfast.pls(X, y, freq=freq, cv="loo")[0]
+    np.testing.assert_array_equal(model.held_out(X, y, freq=freq), [7, np.nan])

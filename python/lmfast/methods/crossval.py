@@ -154,7 +154,7 @@ def trainings(
 ) -> Iterator[tuple[int, Moments | None]]:
     """As ``training_sets``, for folds that are at hand."""
     # Wide folds' roots are as large as their rows, so partial sums would each be a copy.
-    if outside is None and are_wide(folds):
+    if outside is None and len(folds) > 1 and are_wide(folds):
         for fold in range(len(folds)):
             yield fold, pooled([*folds[:fold], *folds[fold + 1 :]])
         return

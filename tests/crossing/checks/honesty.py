@@ -38,7 +38,9 @@ def charges(trial):
 def _without_rivals(trial):
     """Which models of a search would be the same for any response."""
     options, size, design = trial.case.options, trial.result.size, trial.case.sample.design
-    if "best_by" in options or options.get("direction") == "both":
+    # A path of no steps stands for wherever another response's would end.
+    stayed = trial.case.function == "stepwise" and len(size) == 1
+    if "best_by" in options or options.get("direction") == "both" or stayed:
         return np.zeros(len(size), bool)
     forced = sum(len(t.columns) for t in design.terms if t.name in options.get("force", ()))
     return (size == forced) | (size == len(design.names))
