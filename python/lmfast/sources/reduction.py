@@ -122,7 +122,7 @@ def moments_of_responses(rows: Rows, p: int, count: int) -> tuple[Moments, IntAr
     if by_basis and (projected := _projections(rows, p, count)):
         return projected
     moments = _joint_moments(rows, p, count)
-    are_alike = not moments.data[DROPPED] or rows.responses_share_gaps()
+    are_alike = count < 2 or not moments.data[DROPPED] or rows.responses_share_gaps()
     return moments, np.arange(0 if are_alike else count)
 
 
