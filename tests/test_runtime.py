@@ -312,7 +312,7 @@ def test_a_dask_cluster_leaves_the_threads_as_they_were():
             loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
             distributed.LocalCluster(n_workers=1, **loopback).close()
         assert os.environ["OMP_NUM_THREADS"] == "1", "Dask no longer sets it"
-        assert (lmfast.info()["threads"], threads.thread_limit) == (before, None)
+        assert (lmfast.info()["threads"], lmfast.core.threads.thread_limit) == (before, None)
     """)
 
 
