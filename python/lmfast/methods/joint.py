@@ -41,9 +41,9 @@ class JointPls(PartialComponents):
         self.scales = column_scales(first, scale)
         lengths = first.moments.x_part(first.lengths) * self.scales
         self._find(map(compact_problem, parts), lengths, max_size)
-        if lacking_rank(first, self.scales, self.basis.T):
-            spectra = (Spectrum(part, self.scales) for part in parts)
-            self._find((spectrum.up_to_rank() for spectrum in spectra), lengths, max_size)
+        if spectrum := lacking_rank(first, self.scales, self.basis.T):
+            others = (Spectrum(part, self.scales).up_to_rank() for part in parts[1:])
+            self._find([spectrum.up_to_rank(), *others], lengths, max_size)
         self.df = doubles(self.size + first.fixed_df)
         self.trace = np.full(len(self.size), np.nan)
         # Short columns can be lost in the rounding of long ones, so that the path ends too soon.

@@ -137,15 +137,19 @@ class _Homotopy:
     def __init__(self, problem: Problem, units: Units) -> None:
         self.problem, self.units = problem, units
         self.matrix, self.y, self.floor = compact_problem(problem)
+        self.may_lack_rank = problem.moments.depth <= problem.moments.predictors
 
     def knots(self, smallest: float, ridge: float = 0) -> tuple[FloatArray, FloatArray]:
         """Down to ``smallest``, in the units' penalties, and the slopes at each. A ridge is a row
         more for each column."""
         knots, slopes = self._follow(smallest, ridge)
+        if not self.may_lack_rank:
+            return knots, slopes
         steps = np.diff(slopes, axis=0)
         steps /= along(unit_of(norm(steps @ self.matrix.T)))
         if spectrum := lacking_rank(self.problem, self.units.scales[:-1], steps):
             self.matrix, self.y, self.floor = spectrum.up_to_rank()
+            self.may_lack_rank = False
             return self._follow(smallest, ridge)
         return knots, slopes
 
