@@ -14,7 +14,7 @@ from lmfast.core.numerics import BoolArray, FloatArray, IntArray, integers
 from lmfast.data.absorbed import RowLevels
 from lmfast.data.cells import Cells, Maps, bounds_of, padded
 from lmfast.data.design import plain_design
-from lmfast.data.keys import Keys
+from lmfast.data.keys import Keys, count_responses
 from lmfast.data.levels import recode
 from lmfast.data.rows import Rows
 from lmfast.data.ways import with_crossings
@@ -136,7 +136,7 @@ class ClusterScores:
         if is_whole and len(ways) > 1 and are_rows:
             ways.pop()
         if not (is_whole and scoring.in_lanes):
-            responses = len(chunk.rows.responses or (None,))
+            responses = count_responses(chunk.rows.responses)
             return self._sums(chunk, ways, chunk.cells(), scoring.maps, responses)
         # No cluster has rows elsewhere, so only the products of its sums need be kept.
         first = chunk.runs()._replace(rows=chunk.rows.response(0))
@@ -196,7 +196,7 @@ class ClusterScores:
             if emptied[layer].any()
         ]
         rows = chunk.rows
-        if chunk.factors and self.nesting and (rows.drop or rows.weighting):
+        if chunk.factors and self.nesting and rows.may_skip:
             rows = rows.but(effects=())
             flags.append(~(rows if rows.responses is None else rows.response(layer)).counts())
         return np.any(flags, axis=0) if flags else None
